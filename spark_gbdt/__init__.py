@@ -1,0 +1,39 @@
+"""Gradient-boosted trees for Spark. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import Any
+
+from spark_gbdt.errors import DataError, DeviceError, GBDTError, ModelFileError, SettingError, WorkerError
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `train` and `Booster` need no PySpark and a Spark driver loads no kernels.
+_LAZY = {
+    "train": "spark_gbdt.boosting.train",
+    "Booster": "spark_gbdt.model.booster",
+    "GBDTClassifier": "spark_gbdt.spark.classification",
+    "GBDTClassificationModel": "spark_gbdt.spark.classification",
+    "GBDTRegressor": "spark_gbdt.spark.regression",
+    "GBDTRegressionModel": "spark_gbdt.spark.regression",
+}
+
+__all__ = [
+    "Booster",
+    "DataError",
+    "DeviceError",
+    "GBDTClassificationModel",
+    "GBDTClassifier",
+    "GBDTError",
+    "GBDTRegressionModel",
+    "GBDTRegressor",
+    "ModelFileError",
+    "SettingError",
+    "WorkerError",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,13 @@
+"""How a fit went. It is no part of the model."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FitSummary:
+    devices: list[str]  # by worker: "cpu" or "cuda"
+    threads: list[int]  # by worker
+    rows: list[int]  # by worker, without rows of zero weight
+    transport: str  # "none", "tcp" or "nccl"
+    seconds: dict[str, float]  # on the first worker, by phase: read, sketch, bin, boost
+    positive_class: str | int | bool | None  # the class whose probability a logistic model predicts

@@ -1,0 +1,1 @@
+"""The CUDA back end: kernels in .cu files, launched through CuPy."""

@@ -1,0 +1,1 @@
+"""Batches to typed columns, category tables, the sketch and the bins."""

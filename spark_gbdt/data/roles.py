@@ -1,0 +1,18 @@
+"""Which column of the input plays which part."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Roles:
+    label: str
+    features: tuple[str, ...]
+    categorical: tuple[str, ...] = ()  # columns, or single slots of an array column as `slot_name` spells them
+    weight: str | None = None
+    task: Literal["classification", "regression"] | None = None  # None leaves it to the objective and the label
+    min_classes: int = 0  # classes that the label's metadata declares, present in the rows or not
+
+
+def slot_name(column: str, slot: int) -> str:
+    return f"{column}[{slot}]"

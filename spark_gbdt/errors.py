@@ -1,0 +1,34 @@
+"""The exceptions that this library raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GBDTError(Exception):
+    """The base of them all."""
+
+
+class SettingError(GBDTError, ValueError):
+    """A parameter is unknown, out of range, or at odds with another."""
+
+
+class DataError(GBDTError, ValueError):
+    """The input cannot be trained on or scored."""
+
+
+class DeviceError(GBDTError, RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+class WorkerError(GBDTError, RuntimeError):
+    """A worker failed, fell silent or could not be reached."""
+
+
+class ModelFileError(GBDTError, ValueError):
+    """Stored bytes are not a model that this release can read."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
