@@ -1,0 +1,106 @@
+"""Joins the workers of one fit, and chooses their transport."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from spark_gbdt.collective.base import Collective, SingleProcess
+from spark_gbdt.collective.handshake import listen, meet_peers
+from spark_gbdt.collective.mesh import Mesh
+from spark_gbdt.collective.tcp import TcpCollective
+from spark_gbdt.errors import DeviceError, SettingError, WorkerError
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_TIMEOUT = 2_000_000.0  # seconds; `poll` takes milliseconds in 31 bits
+
+
+@contextmanager
+def connect(
+    *,
+    rank: int,
+    size: int,
+    exchange: Callable[[str], list[str]],
+    secret: bytes,
+    host: str,
+    timeout: float,
+    transport: str = "auto",
+    gpu: str | None = None,
+) -> Iterator[Collective]:
+    """Yield this worker's collective. An exception that leaves the block is reported to the other workers.
+
+    `exchange` takes a string from every worker and returns them all. It is called once, and never for one worker.
+    `secret` is random, and shared by the workers of this fit alone. `host` is the local address to listen on, and
+    `timeout` the seconds that a peer may be silent. `gpu` tells the current GPU from all others in the cluster.
+    """
+    if transport not in ("auto", "nccl", "tcp"):
+        raise SettingError(f"transport must be 'auto', 'nccl' or 'tcp', not {transport!r}.")
+    if size == 1:
+        yield SingleProcess()
+        return
+    if not secret:
+        raise ValueError("The workers' secret must not be empty.")
+    with TcpCollective(_open_mesh(rank, size, exchange, secret, host, min(timeout, _LONGEST_TIMEOUT))) as tcp:
+        if _agree_on_nccl(tcp, transport, gpu):
+            from spark_gbdt.collective.nccl import NcclCollective
+
+            with NcclCollective(tcp) as collective:
+                yield collective
+        else:
+            yield tcp
+
+
+def _open_mesh(
+    rank: int, size: int, exchange: Callable[[str], list[str]], secret: bytes, host: str, timeout: float
+) -> Mesh:
+    try:
+        listener = listen(host)
+    except (OSError, UnicodeError) as error:
+        problem = f"Rank {rank} cannot listen on host {host!r}: {error}."
+        exchange(json.dumps({"problem": problem}))  # the others wait there with no deadline
+        raise WorkerError(problem) from error
+    with listener:
+        own_card = json.dumps({"rank": rank, "address": listener.getsockname()[:2]})
+        cards = [json.loads(card) for card in exchange(own_card)]
+        for card in cards:
+            if "problem" in card:
+                raise WorkerError(card["problem"])
+        cards.sort(key=lambda card: card["rank"])
+        ranks = [card["rank"] for card in cards]
+        if ranks != list(range(size)):
+            raise WorkerError(f"Expected {size} workers with ranks from 0, but found ranks {ranks}.")
+        return Mesh(rank, meet_peers(listener, rank, [card["address"] for card in cards], secret, timeout), timeout)
+
+
+def _agree_on_nccl(tcp: TcpCollective, transport: str, gpu: str | None) -> bool:
+    """Decided from gathered values only, so that every worker returns or raises the same."""
+    transports, gpus = zip(*map(json.loads, tcp.all_gather(json.dumps([transport, gpu]).encode())), strict=True)
+    if len(set(transports)) > 1:
+        raise SettingError(f"The workers were given different values of transport: {list(transports)}.")
+    if transport == "tcp":
+        return False
+    if None in gpus:
+        obstacle = f"rank {gpus.index(None)} does not train on a GPU"
+        if transport == "nccl":
+            raise SettingError(f"transport='nccl' needs a GPU on every worker, but {obstacle}.")
+    elif transport == "auto" and len(set(gpus)) < tcp.size:
+        obstacle = "some workers share a GPU"
+    else:
+        problems = tcp.all_gather(_why_no_nccl().encode())
+        if not any(problems):
+            return True
+        obstacle = next(f"on rank {rank} {problem.decode()}" for rank, problem in enumerate(problems) if problem)
+        if transport == "nccl":
+            raise DeviceError(f"transport='nccl' cannot be used: {obstacle}.")
+    logger.info("Reducing over TCP, not NCCL: %s.", obstacle)
+    return False
+
+
+def _why_no_nccl() -> str:
+    """Empty if this worker can use NCCL."""
+    try:
+        from spark_gbdt.collective.nccl import is_available
+    except ImportError as error:
+        return f"CuPy cannot be imported ({error})"
+    return "" if is_available() else "CuPy cannot load NCCL (install nvidia-nccl-cu12 or nvidia-nccl-cu13)"

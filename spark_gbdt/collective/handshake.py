@@ -1,0 +1,169 @@
+"""Opens authenticated connections between every pair of workers.
+
+The higher rank dials. The listener sends a random challenge; the dialler answers with who it is, a challenge of
+its own and a proof; the listener answers with its proof. Every message has a fixed size.
+"""
+
+import asyncio
+import hmac
+import ipaddress
+import secrets
+import socket
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+
+from spark_gbdt.errors import WorkerError
+
+Address = tuple[str, int]
+
+_CHALLENGE_BYTES = 32
+_PROOF_BYTES = 32
+_ANSWER = struct.Struct(f"!IB{_CHALLENGE_BYTES}s{_PROOF_BYTES}s")  # rank, channel, challenge, proof
+_MOST_STRANGERS = 64  # unauthenticated connections kept open, beyond those that the workers need
+
+
+class Channel(IntEnum):
+    """Each pair has two connections, so that a worker can say why it failed halfway through a message."""
+
+    DATA = 0
+    NOTICE = 1
+
+
+Connections = dict[tuple[int, int], socket.socket]  # by peer and channel
+
+
+def listen(host: str) -> socket.socket:
+    """Listen on a free port of the first address of `host` that belongs to this machine."""
+    problem = OSError("it stands for every interface, and the other workers need one address")
+    for family, _, _, _, address in socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM):
+        if not ipaddress.ip_address(address[0]).is_unspecified:
+            try:
+                return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+            except OSError as error:
+                problem = error
+    raise problem
+
+
+def meet_peers(
+    listener: socket.socket, rank: int, addresses: Sequence[Address], secret: bytes, timeout: float
+) -> Connections:
+    """Return non-blocking connections to all other workers, or raise within `timeout` seconds."""
+    meeting = _Meeting(rank, addresses, secret)
+    try:
+        asyncio.run(meeting.hold(listener, timeout))
+    except BaseException:
+        for connection in meeting.connections.values():
+            connection.close()
+        raise
+    return meeting.connections
+
+
+class _Meeting:
+    """All handshakes run side by side, so that a silent stranger holds up nobody."""
+
+    def __init__(self, rank: int, addresses: Sequence[Address], secret: bytes) -> None:
+        self.connections: Connections = {}
+        self._rank = rank
+        self._addresses = addresses
+        self._secret = secret
+        self._missing = {(peer, int(channel)) for peer in range(len(addresses)) if peer != rank for channel in Channel}
+        self._complete = asyncio.Event()
+
+    async def hold(self, listener: socket.socket, timeout: float) -> None:
+        try:
+            async with asyncio.timeout(timeout), asyncio.TaskGroup() as tasks:
+                accepting = tasks.create_task(self._accept(listener))
+                for peer, channel in sorted(self._missing):
+                    if peer < self._rank:
+                        tasks.create_task(self._dial(peer, channel))
+                await self._complete.wait()
+                accepting.cancel()
+        except TimeoutError:
+            absent = ", ".join(self._describe(peer) for peer in sorted({peer for peer, _ in self._missing}))
+            raise WorkerError(
+                f"No connection between {self._describe(self._rank)} and {absent} after {timeout:g} s (workerTimeout)."
+                " Check that the workers can reach each other's ports."
+            ) from None
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _accept(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        greetings: list[asyncio.Task[None]] = []
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except ConnectionAbortedError:
+                continue
+            # `asyncio.run` cancels the greetings that are still open at the end.
+            greetings = [greeting for greeting in greetings if not greeting.done()]
+            greetings.append(asyncio.create_task(self._greet(connection)))
+            if len(greetings) > len(Channel) * len(self._addresses) + _MOST_STRANGERS:
+                greetings.pop(0).cancel()
+            await asyncio.sleep(0)  # a flood of connections must not starve the handshakes
+
+    async def _greet(self, connection: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        challenge = secrets.token_bytes(_CHALLENGE_BYTES)
+        try:
+            await loop.sock_sendall(connection, challenge)
+            peer, channel, their_challenge, proof = _ANSWER.unpack(await _read(connection, _ANSWER.size))
+            challenges = challenge + their_challenge
+            is_genuine = hmac.compare_digest(proof, self._proof(peer, self._rank, channel, challenges))
+            if is_genuine and peer > self._rank and (peer, channel) in self._missing:
+                await loop.sock_sendall(connection, self._proof(self._rank, peer, channel, challenges))
+                self._admit(peer, channel, connection)
+        except OSError:
+            pass  # a stranger's trouble is not the fit's, and a worker reports its own
+        finally:
+            self._close_unless_admitted(connection)
+
+    async def _dial(self, peer: int, channel: int) -> None:
+        loop = asyncio.get_running_loop()
+        host, port = self._addresses[peer]
+        connection = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        try:
+            connection.setblocking(False)
+            await loop.sock_connect(connection, (host, port))
+            challenge = secrets.token_bytes(_CHALLENGE_BYTES)
+            challenges = await _read(connection, _CHALLENGE_BYTES) + challenge
+            proof = self._proof(self._rank, peer, channel, challenges)
+            await loop.sock_sendall(connection, _ANSWER.pack(self._rank, channel, challenge, proof))
+            their_proof = await _read(connection, _PROOF_BYTES)
+            if not hmac.compare_digest(their_proof, self._proof(peer, self._rank, channel, challenges)):
+                raise ConnectionError("what listens there does not know this fit's secret")
+            self._admit(peer, channel, connection)
+        except OSError as error:
+            raise WorkerError(f"Rank {self._rank} could not connect to {self._describe(peer)}: {error}.") from None
+        finally:
+            self._close_unless_admitted(connection)
+
+    def _proof(self, prover: int, verifier: int, channel: int, challenges: bytes) -> bytes:
+        # The order of the ranks keeps a proof from being sent back, or passed on to a third worker.
+        return hmac.digest(self._secret, struct.pack("!IIB", prover, verifier, channel) + challenges, "sha256")
+
+    def _admit(self, peer: int, channel: int, connection: socket.socket) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.connections[peer, channel] = connection
+        self._missing.discard((peer, channel))
+        if not self._missing:
+            self._complete.set()
+
+    def _close_unless_admitted(self, connection: socket.socket) -> None:
+        if connection not in self.connections.values():
+            connection.close()
+
+    def _describe(self, rank: int) -> str:
+        host, port = self._addresses[rank]
+        return f"rank {rank} ({host} port {port})"
+
+
+async def _read(connection: socket.socket, length: int) -> bytes:
+    received = b""
+    while len(received) < length:
+        part = await asyncio.get_running_loop().sock_recv(connection, length - len(received))
+        if not part:
+            raise ConnectionError("it closed the connection during the handshake")
+        received += part
+    return received
