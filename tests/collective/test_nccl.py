@@ -1,0 +1,94 @@
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from spark_gbdt.errors import DataError, WorkerError
+from tests.collective.workers import outcomes_of_nccl_ranks, run_nccl_ranks
+
+pytestmark = pytest.mark.gpu
+
+SHAPE = (2, 100_001)
+
+
+def values_of(rank):
+    return np.random.default_rng(rank).integers(-(2**60), 2**60, SHAPE)
+
+
+def make_every_call(collective):
+    import cupy
+
+    results = {"name": collective.name, "waits_for_device": collective.waits_for_device}
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for place, move in ("device", cupy.asarray), ("host", np.asarray):
+            total, largest, rows = (move(values_of(collective.rank)) for _ in range(3))
+            collective.sum(total)
+            collective.max(largest)
+            collective.sum(move(np.zeros(0, np.int64)))
+            results[place] = [cupy.asnumpy(array) for array in (total, largest, collective.reduce_scatter(rows))]
+
+        # Rank 1 joins this sum only once rank 0 has returned from it.
+        late = cupy.asarray(np.ones(SHAPE, np.int64))
+        stream.synchronize()
+        if collective.rank == 0:
+            collective.sum(late)
+            results["was_pending"] = not stream.done
+        results["gathered"] = collective.all_gather(bytes(collective.rank))
+        if collective.rank == 1:
+            collective.sum(late)
+        results["late"] = late.get()
+    results["swapped"] = collective.all_to_all([bytes([collective.rank, peer]) for peer in range(2)])
+    return results
+
+
+def lose_rank_one(collective, leave):
+    import cupy
+
+    values = cupy.asarray(values_of(collective.rank))
+    collective.sum(values)
+    values.get()
+    if collective.rank == 1:
+        time.sleep(0.5)  # until rank 0 waits on the GPU
+        leave()
+    collective.sum(values)
+    return values.get()
+
+
+def raise_on_rank_one(collective):
+    def leave():
+        raise DataError("The label is null.")
+
+    return lose_rank_one(collective, leave)
+
+
+def kill_rank_one(collective):
+    return lose_rank_one(collective, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def test_every_call_gives_the_right_result_and_the_host_does_not_wait():
+    inputs = [values_of(rank) for rank in range(2)]
+    by_rank = run_nccl_ranks(2, make_every_call)
+    assert by_rank[0]["was_pending"]
+    for rank, results in enumerate(by_rank):
+        assert (results["name"], results["waits_for_device"]) == ("nccl", False)
+        for total, largest, row in results["device"], results["host"]:
+            np.testing.assert_array_equal(total, sum(inputs))
+            np.testing.assert_array_equal(largest, np.maximum(*inputs))
+            np.testing.assert_array_equal(row, sum(inputs)[rank])
+        assert (results["late"] == 2).all()
+        assert results["gathered"] == [b"", b"\0"]
+        assert results["swapped"] == [bytes([0, rank]), bytes([1, rank])]
+
+
+def test_a_rank_that_waits_on_the_gpu_raises_its_peers_error():
+    survivor, _ = outcomes_of_nccl_ranks(2, raise_on_rank_one, timeout=45)
+    assert isinstance(survivor, DataError)
+    assert str(survivor) == "The label is null. (raised on rank 1)"
+
+
+def test_a_rank_that_waits_on_the_gpu_ends_when_its_peer_is_killed():
+    survivor, _ = outcomes_of_nccl_ranks(2, kill_rank_one, timeout=45)
+    assert isinstance(survivor, WorkerError)
+    assert str(survivor).startswith("Lost the connection to rank 1")
