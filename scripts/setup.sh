@@ -42,7 +42,7 @@ set_up() {
 create_environment() {
     local python
     for python in python3 python3.13 python3.12 python3.11 ""; do
-        [[ $python ]] || fail "Python 3.11 or newer is needed, and PATH has none ($(python3 --version 2>&1))."
+        [[ $python ]] || fail "Python 3.11 or newer is needed, and PATH has none."
         "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
     done
     if ! "$python" -c 'import ensurepip' 2>/dev/null; then
