@@ -1,0 +1,98 @@
+"""The TOML file that describes a training and scoring job. Reading one needs no Spark."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spark_gbdt.errors import SettingError, suggestion
+
+ESTIMATORS = ("classifier", "regressor")
+
+_STORAGE_KEYS = {"path": str, "format": str, "options": dict}
+_TABLE_KEYS: dict[str, dict[str, type]] = {
+    "train": _STORAGE_KEYS | {"schema": str},
+    "score": _STORAGE_KEYS | {"schema": str},
+    "output": _STORAGE_KEYS | {"columns": list},
+}
+_TOP_KEYS = {"estimator": str, "model": str, "overwrite": bool, "params": dict} | dict.fromkeys(_TABLE_KEYS, dict)
+_TYPE_NAMES = {str: "a string", bool: "true or false", dict: "a table", list: "a list"}
+
+
+@dataclass
+class Storage:
+    """Where rows are, as Spark's readers and writers want to be told."""
+
+    path: str | None = None
+    format: str = "parquet"
+    options: dict[str, str | bool | int | float] = field(default_factory=dict)
+    schema: str | None = None  # to read with, in DDL
+    columns: list[str] | None = None  # to write
+
+
+@dataclass
+class Job:
+    estimator: str | None = None
+    model: str | None = None
+    overwrite: bool = False
+    params: dict[str, Any] = field(default_factory=dict)
+    train: Storage = field(default_factory=Storage)
+    score: Storage = field(default_factory=Storage)
+    output: Storage = field(default_factory=Storage)
+
+
+def read_job_file(path: str | Path) -> Job:
+    try:
+        return _job(tomllib.loads(Path(path).read_bytes().decode("utf-8-sig")))
+    except OSError as error:
+        raise SettingError(f"Cannot read the job file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingError(f"The job file {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingError(f"The job file {path} is not valid TOML: {error}.") from None
+    except SettingError as error:
+        raise SettingError(f"In the job file {path}: {error}") from None
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """Split `NAME=VALUE`. The value is TOML where it reads as TOML, and text otherwise."""
+    name, equals, text = assignment.partition("=")
+    name = name.strip()
+    if not equals or not name:
+        raise SettingError(f"--set takes NAME=VALUE, such as maxIter=200, but got {assignment!r}.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, text
+    return name, text if name.endswith("Col") and not isinstance(value, str) else value  # a column may be called 2020
+
+
+def _job(document: dict[str, Any]) -> Job:
+    _check_keys(document, _TOP_KEYS, prefix="")
+    if document.get("estimator", ESTIMATORS[0]) not in ESTIMATORS:
+        choices = " or ".join(map(repr, ESTIMATORS))
+        raise SettingError(f"estimator must be {choices}, but is {document['estimator']!r}.")
+    tables: dict[str, Any] = {name: _storage(name, document[name]) for name in _TABLE_KEYS if name in document}
+    return Job(**(document | tables))
+
+
+def _storage(name: str, table: dict[str, Any]) -> Storage:
+    _check_keys(table, _TABLE_KEYS[name], prefix=f"{name}.")
+    for option, value in table.get("options", {}).items():
+        if not isinstance(value, str | bool | int | float):
+            raise SettingError(
+                f"{name}.options.{option} must be a string, number or boolean, but is {value!r}. "
+                "Put a name with a dot in quotes."
+            )
+    if "columns" in table and not (table["columns"] and all(isinstance(item, str) for item in table["columns"])):
+        raise SettingError(f"{name}.columns must list column names, but is {table['columns']!r}.")
+    return Storage(**table)
+
+
+def _check_keys(table: dict[str, Any], known: dict[str, type], prefix: str) -> None:
+    for key, value in table.items():
+        if key not in known:
+            hint = suggestion(key, known) or f" The keys here are {', '.join(known)}."
+            raise SettingError(f"Unknown key {prefix + key!r}.{hint}")
+        if not isinstance(value, known[key]):
+            raise SettingError(f"{prefix + key} must be {_TYPE_NAMES[known[key]]}, but is {value!r}.")

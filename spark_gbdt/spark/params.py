@@ -1,0 +1,115 @@
+"""The Params that the estimators and their models share. Their names are part of the stored format."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, HasWeightCol
+
+from spark_gbdt.errors import SettingError, suggestion
+from spark_gbdt.settings import ClusterSettings, Settings, camel_case, parse, specs
+
+SETTING_SPECS = {camel_case(name): spec for group in (Settings, ClusterSettings) for name, spec in specs(group).items()}
+
+Stage = TypeVar("Stage", bound=type)
+
+
+def _add_method(cls: type, verb: str, param_name: str, method: Callable[..., Any]) -> None:
+    method.__name__ = verb + param_name[0].upper() + param_name[1:]
+    method.__qualname__ = f"{cls.__name__}.{method.__name__}"
+    method.__doc__ = getattr(cls, param_name).doc
+    setattr(cls, method.__name__, method)
+
+
+def _getter(name: str) -> Callable[..., Any]:
+    return lambda self: self.getOrDefault(name)
+
+
+def _setter(name: str) -> Callable[..., Any]:
+    return lambda self, value: self._set(**{name: value})
+
+
+def with_setters(*names: str) -> Callable[[Stage], Stage]:
+    """Give a class `setName` for each of the named Params."""
+
+    def decorate(cls: Stage) -> Stage:
+        for name in names:
+            _add_method(cls, "set", name, _setter(name))
+        return cls
+
+    return decorate
+
+
+def _with_settings(cls: Stage) -> Stage:
+    for name, spec in SETTING_SPECS.items():
+        doc = f"{spec.help} Must be {spec.range}."
+        setattr(cls, name, Param(Params._dummy(), name, doc, partial(spec.checked, name)))
+        _add_method(cls, "get", name, _getter(name))
+    return cls
+
+
+@_with_settings
+class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
+    """One Param for each field of `Settings` and `ClusterSettings`, and the input columns."""
+
+    categoricalCols: Param[list[str]] = Param(
+        Params._dummy(),
+        "categoricalCols",
+        "Feature columns, or slots such as 'features[3]', to split by sets of values. "
+        "Strings, and whatever ML metadata marks nominal, are categorical anyway.",
+        TypeConverters.toListString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(categoricalCols=[], **{name: spec.default for name, spec in SETTING_SPECS.items()})
+
+    if TYPE_CHECKING:  # the generated Params, getters and setters
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def getCategoricalCols(self) -> list[str]:
+        """The columns and slots that were declared categorical."""
+        return self.getOrDefault(self.categoricalCols)
+
+    def set(self, param: Param, value: Any) -> None:
+        """Set one Param. None restores its default."""
+        self._set(**{self._resolveParam(param).name: value})
+
+    def _set(self, **values: Any) -> Self:
+        # Constructors, setters, parameter grids and loading all pass through here.
+        checked = {name: self._checked(name, value) for name, value in values.items()}
+        for name, value in checked.items():
+            if value is None:
+                self.clear(self.getParam(name))
+            else:
+                self._paramMap[self.getParam(name)] = value
+        return self
+
+    def _checked(self, name: str, value: Any) -> Any:
+        known = [param.name for param in self.params]
+        if name not in known:
+            raise SettingError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, known)}")
+        try:
+            return None if value is None else self.getParam(name).typeConverter(value)
+        except TypeError as error:
+            raise SettingError(f"{name} cannot be {value!r}. {error}.") from None
+
+    def _optional(self, name: str) -> Any:
+        """The value of a Param that has no default, or None."""
+        return self.getOrDefault(name) if self.isDefined(name) else None
+
+    def _settings(self, group: type) -> Any:
+        names = map(camel_case, specs(group))
+        return parse(group, {name: self.getOrDefault(name) for name in names}, camel_case)
+
+    def _feature_columns(self) -> tuple[str, list[str]]:
+        """The Param that names the feature columns, and those names."""
+        if not self.isSet(self.inputCols):
+            return "featuresCol", [self.getFeaturesCol()]
+        if self.isSet(self.featuresCol):
+            raise SettingError("inputCols and featuresCol are both set. Set only one of them.")
+        if not self.getInputCols():
+            raise SettingError("inputCols is empty. Name at least one feature column.")
+        return "inputCols", self.getInputCols()

@@ -1,0 +1,82 @@
+"""The driver's side of a fit: one shuffle, then one stage of workers."""
+
+import logging
+import re
+import secrets
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import DataFrame, Row, functions
+from pyspark.sql.types import StructField
+
+from spark_gbdt.backend import gpu_count
+from spark_gbdt.boosting.summary import FitSummary
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.errors import DataError, WorkerError
+from spark_gbdt.model.booster import Booster
+from spark_gbdt.settings import ClusterSettings, Settings
+from spark_gbdt.spark import outcome
+from spark_gbdt.spark.cluster import describe_cluster, is_local, task_gpus
+from spark_gbdt.spark.columns import for_arrow
+from spark_gbdt.spark.devices import check_device
+from spark_gbdt.spark.progress import show_progress
+from spark_gbdt.spark.resources import plan_workers
+from spark_gbdt.spark.worker import Worker
+
+logger = logging.getLogger("spark_gbdt")
+
+
+def train_on_cluster(
+    frame: DataFrame, fields: list[StructField], roles: Roles, settings: Settings, cluster_settings: ClusterSettings
+) -> tuple[Booster, FitSummary]:
+    """Train on the columns `fields`, which are all those that `roles` names."""
+    if frame.isStreaming:
+        raise DataError("A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams.")
+    context = frame.sparkSession.sparkContext
+    check_device(settings.device, is_local(context), task_gpus(context))
+    cluster = describe_cluster(context, cluster_settings.num_workers)
+    counts_gpus = cluster.is_local and settings.device != "cpu" and cluster_settings.num_workers is None
+    plan = plan_workers(cluster, cluster_settings.num_workers, settings.device, gpu_count() if counts_gpus else 0)
+    logger.info("Training on %d worker(s).", plan.workers)
+
+    conf = context.getConf()
+    host = conf.get("spark.driver.host", "localhost")
+    with show_progress(settings.max_iter, host, conf.get("spark.driver.bindAddress", host)) as reporter:
+        worker = Worker(
+            column_names=[field.name for field in fields],
+            roles=roles,
+            settings=settings,
+            cluster_settings=cluster_settings,
+            uses_barrier=plan.workers > 1,
+            is_local=cluster.is_local,
+            local_threads=plan.local_threads,
+            secret=secrets.token_bytes(32),
+            reporter=reporter,
+        )
+        shards = _deal_rows(frame, fields, plan.workers)
+        rows = _collect(shards.mapInArrow(worker, outcome.SCHEMA, barrier=worker.uses_barrier, profile=plan.profile()))
+        return outcome.read_outcome((row.kind, row.payload) for row in rows)
+
+
+def _deal_rows(frame: DataFrame, fields: list[StructField], workers: int) -> DataFrame:
+    # mapInArrow fails on a name with a dot, so the worker puts the names back.
+    selected = frame.select([for_arrow(field).alias(f"column_{index}") for index, field in enumerate(fields)])
+    # Always shuffle: a barrier stage refuses unions and coalesces, and the user's own steps keep all the cores.
+    if workers == 1:
+        return selected.repartition(1)
+    # Without a key, Spark would sort every partition first.
+    return selected.repartition(workers, functions.monotonically_increasing_id())
+
+
+def _collect(stage: DataFrame) -> list[Row]:
+    try:
+        return stage.collect()
+    except Py4JJavaError as error:
+        # Errors of the user's own steps arise before the shuffle, and pass through as Spark raised them.
+        text = str(error)
+        lost = re.search(r"Python worker exited unexpectedly|ExecutorLostFailure[^\n]*", text)
+        if lost is None or "barrier ResultStage" not in text:
+            raise
+        raise WorkerError(
+            f"A worker was lost during the fit: {lost[0]}. If it ran out of memory, "
+            "raise spark.executor.memoryOverhead or numWorkers."
+        ) from None

@@ -1,0 +1,98 @@
+"""The task that trains on one partition, together with its peers."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from pyspark import BarrierTaskContext, TaskContext
+
+from spark_gbdt.boosting.fit import fit
+from spark_gbdt.boosting.summary import FitSummary
+from spark_gbdt.collective.connect import connect
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.errors import WorkerError
+from spark_gbdt.model.booster import Booster
+from spark_gbdt.settings import ClusterSettings, Settings
+from spark_gbdt.spark.devices import open_task_backend
+from spark_gbdt.spark.outcome import failure_row, success_rows
+from spark_gbdt.spark.progress import Reporter
+
+
+class Rendezvous:
+    """A task's place among its peers, and the one `allGather` in which they meet."""
+
+    def __init__(self, task: TaskContext) -> None:
+        self._barrier = task if isinstance(task, BarrierTaskContext) else None
+        self._has_met = False
+        # Spark may run fewer tasks than were asked for, when it can prove that there are few rows.
+        addresses = [info.address for info in self._barrier.getTaskInfos()] if self._barrier else ["localhost:0"]
+        self.rank = task.partitionId()
+        self.size = len(addresses)
+        self.host = os.environ.get("SPARK_LOCAL_IP") or addresses[self.rank].rpartition(":")[0].strip("[]")
+
+    def exchange(self, message: str) -> list[str]:
+        messages = self._all_gather(message)
+        if None in messages:
+            raise WorkerError(f"Worker {messages.index(None)} failed before the workers had connected.")
+        return messages
+
+    def withdraw(self) -> None:
+        """Release the peers of a failed worker, which would wait for it in `allGather` for a year."""
+        if self.size > 1 and not self._has_met:
+            self._all_gather(None)
+
+    def _all_gather(self, message: str | None) -> list:
+        assert self._barrier is not None
+        self._has_met = True
+        return [json.loads(text) for text in self._barrier.allGather(json.dumps(message))]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """The function of the `mapInArrow` stage."""
+
+    column_names: list[str]
+    roles: Roles
+    settings: Settings
+    cluster_settings: ClusterSettings
+    uses_barrier: bool
+    is_local: bool
+    local_threads: int | None
+    secret: bytes = field(repr=False)
+    reporter: Reporter | None = field(repr=False)
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        task = BarrierTaskContext.get() if self.uses_barrier else TaskContext.get()
+        assert task is not None
+        rendezvous = Rendezvous(task)
+        try:
+            booster, summary = self._train(batches, task, rendezvous)
+        except Exception as error:
+            failure = failure_row(error, rendezvous.rank)
+            rendezvous.withdraw()
+            yield failure
+        else:
+            if rendezvous.rank == 0:
+                yield from success_rows(booster, summary)
+
+    def _train(
+        self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous
+    ) -> tuple[Booster, FitSummary]:
+        with (
+            open_task_backend(task, self.settings.device, self.is_local, self.local_threads) as backend,
+            connect(
+                rank=rendezvous.rank,
+                size=rendezvous.size,
+                exchange=rendezvous.exchange,
+                secret=self.secret,
+                host=rendezvous.host,
+                timeout=self.cluster_settings.worker_timeout,
+                transport=self.cluster_settings.transport,
+                gpu=backend.gpu_identity,
+            ) as collective,
+        ):
+            named = (batch.rename_columns(self.column_names) for batch in batches)
+            on_round = self.reporter if rendezvous.rank == 0 else None
+            return fit(named, self.roles, self.settings, backend, collective, on_round)
