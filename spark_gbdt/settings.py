@@ -99,6 +99,9 @@ class ClusterSettings:
     worker_timeout: float = _setting(float, 300.0, "Seconds that a worker may be silent.", least=0, excludes_least=True)
 
 
+NUM_THREADS = Spec(int, None, "CPU threads of a call without Spark. The default is one for each core.", least=1)
+
+
 def specs(group: type) -> dict[str, Spec]:
     """The specs of `Settings` or `ClusterSettings`, by snake_case name."""
     return {setting.name: setting.metadata["spec"] for setting in fields(group)}

@@ -1,0 +1,126 @@
+"""What a back end supplies, and the choice between the two. A back end holds kernels and no policy."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from spark_gbdt.arrays import Array, is_on_device
+from spark_gbdt.errors import DataError, DeviceError, SettingError
+from spark_gbdt.settings import NUM_THREADS
+from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
+
+_log = logging.getLogger("spark_gbdt")
+
+
+class Backend(Protocol):
+    name: str
+    threads: int
+    gpu_identity: str | None
+    xp: Any  # NumPy or CuPy
+
+    def to_device(self, array: Array) -> Array:
+        """The array where the kernels can read it, copied only if it is elsewhere."""
+
+    def records(self, kind: np.dtype, count: int) -> Array:
+        """Zeroed records. `to_host(records).view(kind).ravel()` reads them."""
+
+    def finish_phase(self) -> None:
+        """Wait for all work, and give back the memory that is no longer in use."""
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A cheaper way to repeat `work`, which never waits for the device and always makes the same calls."""
+
+    def count_cells(
+        self, matrix: Array, row_weights: Array | None, ranges: KeyRanges, weights: Array, extremes: Array
+    ) -> None:
+        """Add each value's weight to its cell, and raise the cell's extremes: the key's complement, and the key."""
+
+    def bin_rows(self, matrix: Array, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
+        """Write the bins of `matrix` into `block`, from `first_row` on."""
+
+    def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
+        """Write every output's gradients and Hessians, and add their exponents to `magnitudes`."""
+
+    def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
+        """Set the tree's scales, and make the root the batch."""
+
+    def build_histograms(self, growth: Growth, batch: Batch) -> None:
+        """Sum this worker's rows for the lighter node of each pair."""
+
+    def find_splits(self, growth: Growth, batch: Batch) -> None:
+        """Turn each parent's histogram into that of its heavier child, and give each node its best split."""
+
+    def split_nodes(self, growth: Growth, first_slot: int) -> None:
+        """Add children to the nodes that have a split, and make them the batch."""
+
+    def partition_rows(self, growth: Growth, batch: Batch) -> None:
+        """Give the nodes of a new batch their parents' rows."""
+
+    def add_tree(self, growth: Growth, output: int) -> None:
+        """Add each row's leaf value to its margin."""
+
+    def predict_margins(self, forest: PackedForest, matrix: Array) -> Array:
+        """Shape (rows, outputs), summed in float32 in the order of the trees, as in training."""
+
+    def probabilities(self, margins: Array) -> Array:
+        """The logistic function of one output, or the softmax of several."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpu_count() -> int:
+    try:
+        return _cuda().device_count()
+    except DeviceError:
+        return 0
+
+
+@contextmanager
+def open_backend(device: str, threads: int, gpu: int | None = None) -> Iterator[Backend]:
+    """On a GPU, makes device `gpu` (by default the current one) and the back end's stream current while it is open."""
+    if device != "cpu":
+        try:
+            usable = _cuda().usable_device(gpu)
+        except DeviceError as error:
+            if device == "cuda" or gpu is not None:
+                raise
+            _log.info("Computing on the CPU. %s", error)
+        else:
+            with _cuda().open_gpu(usable, threads) as backend:
+                yield backend
+            return
+    from spark_gbdt.cpu.backend import CpuBackend
+
+    with CpuBackend(threads) as backend:
+        yield backend
+
+
+def open_backend_for(inputs: Iterable[Any], device: str, num_threads: int | None) -> AbstractContextManager[Backend]:
+    """The back end for a user's call. Inputs that are on a GPU are computed on there."""
+    threads = NUM_THREADS.checked("num_threads", num_threads) or usable_cores()
+    gpus = {array.device.id for array in inputs if is_on_device(array)}
+    if not gpus:
+        return open_backend(device, threads)
+    if device == "cpu":
+        raise SettingError("device is 'cpu', but the input is on a GPU. Use device 'cuda', or copy it with .get().")
+    if len(gpus) > 1:
+        raise DataError(f"The inputs are on different GPUs: {sorted(gpus)}.")
+    return open_backend("cuda", threads, gpus.pop())
+
+
+def _cuda() -> Any:
+    try:
+        from spark_gbdt.cuda import device
+    except ImportError as error:
+        reason = " ".join(str(error).split())
+        raise DeviceError(
+            f"Device 'cuda' needs a GPU and CuPy, but CuPy cannot be imported ({reason}). "
+            "Install spark-gbdt with its cuda12 or cuda13 extra, or use device 'cpu'."
+        ) from None
+    return device

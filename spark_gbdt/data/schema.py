@@ -1,0 +1,38 @@
+"""The features of a model: the columns that they come from, and the tables of categorical ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from spark_gbdt.data.roles import slot_name
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    name: str
+    slots: int | None = None  # the length of an array or Vector; None for a column of single values
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name] if self.slots is None else [slot_name(self.name, slot) for slot in range(self.slots)]
+
+
+@dataclass(frozen=True)
+class FeatureSchema:
+    columns: tuple[InputColumn, ...]
+    # By feature number: sorted text or int64 values. A value's position is its code.
+    categories: dict[int, pa.Array] = field(default_factory=dict)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.feature_names]
+
+    def spans(self) -> Iterator[tuple[InputColumn, range]]:
+        """Each column with the numbers of its features."""
+        first = 0
+        for column in self.columns:
+            stop = first + (1 if column.slots is None else column.slots)
+            yield column, range(first, stop)
+            first = stop

@@ -1,0 +1,97 @@
+"""The distributed weighted quantile sketch.
+
+Values are counted by their order-preserving 32-bit keys in equal cells, and workers merge by integer sum. Each
+further round cuts up the cells that are still too coarse. No step depends on how the rows are ordered or spread.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spark_gbdt.arrays import Array, to_host
+from spark_gbdt.backend import Backend
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.cuts import Cells, choose_cuts, heavy_cells
+from spark_gbdt.data.dataset import Dataset
+from spark_gbdt.data.fixed_point import integer_weights, shared_scale
+from spark_gbdt.state import KeyRanges
+
+_FIRST_ROUND_BITS = 12
+_LEAST_BITS, _MOST_BITS = 4, 12  # of a later round
+_CELLS_PER_BIN = 4
+_FEATURES_AT_ONCE = 256
+_LAST_KEY = 2**32 - 1
+
+
+class _FeatureSketch:
+    """One feature's cells so far, and the key ranges that the next round is to count."""
+
+    def __init__(self, feature: int, max_bins: int) -> None:
+        self.feature = feature
+        self.cells = Cells(*np.empty((3, 0), np.int64))
+        self.lows, self.highs = np.array([0], np.int64), np.array([_LAST_KEY], np.int64)
+        self.shifts = np.array([32 - _FIRST_ROUND_BITS], np.int64)
+        self._max_bins = max_bins
+
+    def absorb(self, weights: np.ndarray, extremes: np.ndarray) -> None:
+        filled = np.flatnonzero(weights)
+        counted = (_LAST_KEY - extremes[filled, 0], extremes[filled, 1], weights[filled])
+        lows, highs, weights = (np.concatenate(pair) for pair in zip(self.cells, counted, strict=True))
+        order = np.argsort(lows, kind="stable")
+        cells = Cells(lows[order], highs[order], weights[order])
+
+        light_weight = int(cells.weights[~heavy_cells(cells, self._max_bins)].sum())
+        limit = light_weight // (_CELLS_PER_BIN * self._max_bins)
+        may_fit_one_bin_each = len(order) <= self._max_bins
+        coarse = (cells.lows < cells.highs) & (may_fit_one_bin_each | (cells.weights > limit))
+        self.cells = Cells(*(values[~coarse] for values in cells))
+        self.lows, self.highs = cells.lows[coarse], cells.highs[coarse]
+        bits = np.clip(_bit_length(cells.weights[coarse] / max(limit, 1)) + 2, _LEAST_BITS, _MOST_BITS)
+        self.shifts = np.maximum(_bit_length(self.highs - self.lows) - bits, 0)
+
+
+def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Collective) -> dict[int, np.ndarray]:
+    """The ascending float32 cuts of each numeric feature."""
+    weights = [run.weights for run in dataset.runs if run.weights is not None]
+    scale = shared_scale(weights, sum(dataset.rows), collective)
+    runs = [(run.matrix, None if run.weights is None else integer_weights(run.weights, scale)) for run in dataset.runs]
+    schema = dataset.schema
+    numeric = [feature for feature in range(len(schema.feature_names)) if feature not in schema.categories]
+    cuts: dict[int, np.ndarray] = {}
+    for first in range(0, len(numeric), _FEATURES_AT_ONCE):
+        sketches = [_FeatureSketch(feature, max_bins) for feature in numeric[first : first + _FEATURES_AT_ONCE]]
+        while unfinished := [sketch for sketch in sketches if len(sketch.lows)]:
+            _count_round(unfinished, runs, backend, collective)
+        cuts |= {sketch.feature: choose_cuts(sketch.cells, max_bins) for sketch in sketches}
+    return cuts
+
+
+def _count_round(
+    sketches: Sequence[_FeatureSketch],
+    runs: Sequence[tuple[Array, Array | None]],
+    backend: Backend,
+    collective: Collective,
+) -> None:
+    lows = np.concatenate([sketch.lows for sketch in sketches])
+    highs = np.concatenate([sketch.highs for sketch in sketches])
+    shifts = np.concatenate([sketch.shifts for sketch in sketches])
+    first_ranges = np.cumsum([0, *(len(sketch.lows) for sketch in sketches)])
+    first_cells = np.concatenate([[0], np.cumsum(((highs - lows) >> shifts) + 1)])
+    features = [sketch.feature for sketch in sketches]
+    tables = (features, first_ranges, lows, highs, shifts, first_cells)
+    ranges = KeyRanges(*(backend.to_device(np.array(table, np.uint32)) for table in tables))
+
+    weights = backend.xp.zeros(int(first_cells[-1]), np.int64)
+    extremes = backend.xp.zeros((len(weights), 2), np.int64)
+    for matrix, row_weights in runs:
+        backend.count_cells(matrix, row_weights, ranges, weights, extremes)
+    collective.sum(weights)
+    collective.max(extremes)
+
+    weights, extremes, bounds = to_host(weights), to_host(extremes), first_cells[first_ranges]
+    for sketch, begin, end in zip(sketches, bounds, bounds[1:], strict=False):
+        sketch.absorb(weights[begin:end], extremes[begin:end])
+
+
+def _bit_length(values: np.ndarray) -> np.ndarray:
+    return np.frexp(values.astype(np.float64))[1].astype(np.int64)

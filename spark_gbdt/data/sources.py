@@ -1,0 +1,77 @@
+"""The containers that users pass, cut into runs of rows of a size that is efficient to encode."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_gbdt.arrays import Array, is_on_device
+from spark_gbdt.errors import DataError
+
+_RUN_BYTES = 128 << 20
+
+
+def is_matrix(data: Any) -> bool:
+    return isinstance(data, np.ndarray) or is_on_device(data) or _is_sparse(data)
+
+
+def matrix_runs(matrix: Any) -> Iterator[Array]:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise DataError(
+            f"A matrix must have two dimensions and hold numbers, but has shape {matrix.shape} and type {matrix.dtype}."
+        )
+    if isinstance(matrix, np.ma.MaskedArray):
+        matrix = matrix.astype(np.float64).filled(np.nan)
+    if not _is_sparse(matrix):
+        yield matrix if is_on_device(matrix) else np.asarray(matrix)
+        return
+    matrix, step = matrix.tocsr(), max(1, _RUN_BYTES // max(1, 8 * matrix.shape[1]))
+    for first in range(0, matrix.shape[0], step):
+        yield matrix[first : first + step].toarray()
+
+
+def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatchReader:
+    """Any table as an Arrow stream. Columns other than `wanted` may be left out."""
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, pandas.DataFrame):
+        present = [str(name) for name in data.columns]
+        if wanted is not None and set(wanted) <= set(present):
+            data = data.loc[:, np.isin(present, wanted)]
+        try:
+            return pa.Table.from_pandas(data, preserve_index=False).to_reader()
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise DataError(f"The pandas frame cannot be read: {'; '.join(map(str, error.args))}") from None
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data]).to_reader()
+    if type(data).__module__.startswith("pyspark."):
+        raise DataError("A Spark DataFrame goes to GBDTClassifier, GBDTRegressor or their models.")
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise DataError(
+            f"Cannot read a {type(data).__name__}. Pass an Arrow table or stream, a pandas, Polars or cuDF frame, "
+            "or a NumPy, CuPy or SciPy matrix."
+        )
+    return pa.RecordBatchReader.from_stream(data)
+
+
+def table_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Join small batches and cut large ones, without copying."""
+    pending: list[pa.RecordBatch] = []
+    pending_bytes = 0.0
+    for batch in batches:
+        row_bytes = max(1.0, batch.nbytes / max(1, batch.num_rows))
+        step = max(1, int(_RUN_BYTES / row_bytes))
+        for first in range(0, batch.num_rows, step):
+            pending.append(batch.slice(first, step))
+            pending_bytes += row_bytes * pending[-1].num_rows
+            if pending_bytes >= _RUN_BYTES / 2:
+                yield pa.Table.from_batches(pending)
+                pending, pending_bytes = [], 0.0
+    if pending:
+        yield pa.Table.from_batches(pending)
+
+
+def _is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(data))
