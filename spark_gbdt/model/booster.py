@@ -1,0 +1,126 @@
+"""The trained model."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spark_gbdt.arrays import Array, is_on_device, to_host
+from spark_gbdt.backend import open_backend_for
+from spark_gbdt.data.targets import Classes
+from spark_gbdt.model import file_format
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.scorer import Scorer, pack
+from spark_gbdt.model.storage import read_model_bytes, write_atomically
+from spark_gbdt.settings import Settings, Spec, specs
+from spark_gbdt.state import PackedForest
+
+_OUTPUT = Spec(str, "response", "What `predict` returns.", choices=("response", "margin"))
+_IMPORTANCE = Spec(str, "gain", "What `feature_importance` sums.", choices=("gain", "count", "cover"))
+
+
+class Booster:
+    """Gradient-boosted trees. Get one from `train`, `Booster.load` or a Spark model's `booster`. It never changes."""
+
+    def __init__(self, contents: ModelContents) -> None:
+        self._contents = contents
+
+    @property
+    def objective(self) -> str:
+        return self._contents.objective
+
+    @property
+    def classes(self) -> Classes | None:
+        """The labels in the order of their probabilities, or None for a regression."""
+        classes = self._contents.classes
+        return None if classes is None else classes.copy()
+
+    @property
+    def input_columns(self) -> list[str]:
+        """The columns that a table needs to be scored."""
+        return [column.name for column in self._contents.schema.columns]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One for each single column and each slot of an array, in the order that a matrix must have."""
+        return list(self._contents.schema.feature_names)
+
+    @property
+    def num_trees(self) -> int:
+        """The boosting rounds. The trees that softmax grows in one round count as one."""
+        forest = self._contents.forest
+        return len(forest.tree_sizes) // forest.trees_per_round
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        output: str = "response",
+        num_trees: int | None = None,
+        device: str = "auto",
+        num_threads: int | None = None,
+    ) -> Array:
+        """Score rows. The result is the same, bit for bit, on the CPU and on a GPU.
+
+        Args:
+            data: anything that `train` takes. A table's columns are found by name, a matrix's by position.
+            output: "response" for the value or the probability, "margin" for the sum of the trees.
+            num_trees: use only the first rounds.
+            device: "cpu", "cuda", or "auto" for where the data is.
+            num_threads: CPU threads; by default one for each core.
+
+        Returns:
+            float32, of shape (rows,), or (rows, classes) for softmax. Logistic gives the probability of
+            `classes[1]`. A CuPy input gives a CuPy array.
+        """
+        _OUTPUT.checked("output", output)
+        rounds = Spec(int, None, "Rounds to use.", least=0, most=self.num_trees).checked("num_trees", num_trees)
+        if specs(Settings)["device"].checked("device", device) == "auto" and not is_on_device(data):
+            device = "cpu"
+        with open_backend_for([data], device, num_threads) as backend:
+            scorer = Scorer(self, backend, rounds)
+            scores = scorer.margins(data)
+            if output == "response":
+                scores = scorer.responses(scores)
+            scores = scores if self.objective == "softmax" else scores[:, 0]
+            return scores if is_on_device(data) else to_host(scores)
+
+    def feature_importance(self, kind: str = "gain") -> dict[str, float]:
+        """By feature, the total over its splits of their "gain", their "count" or their "cover" (Hessian sum)."""
+        forest, names = self._contents.forest, self.feature_names
+        is_split = forest.features >= 0
+        amounts = {"gain": forest.gains, "count": is_split, "cover": forest.covers}[_IMPORTANCE.checked("kind", kind)]
+        totals = np.bincount(forest.features[is_split], amounts[is_split], minlength=len(names))
+        return dict(zip(names, map(float, totals), strict=True))
+
+    def fingerprint(self) -> str:
+        """The SHA-256, in hex, of all that affects a prediction. Column names and training statistics do not."""
+        return self._contents.fingerprint()
+
+    def to_bytes(self) -> bytes:
+        return file_format.encode(self._contents)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Booster":
+        return cls(file_format.decode(bytes(data), "The data"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file. A file that is there already is replaced only once the new one is whole."""
+        write_atomically(Path(path), self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Booster":
+        """Read a file that `save` wrote, or the local folder of a saved Spark model."""
+        return cls(file_format.decode(read_model_bytes(Path(path)), str(path)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Booster.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return f"Booster(objective={self.objective!r}, num_trees={self.num_trees}, features={len(self.feature_names)})"
+
+    @cached_property
+    def _packed(self) -> PackedForest:
+        return pack(self._contents)

@@ -1,0 +1,68 @@
+"""Checks a loaded model's structure. The kernels check no bounds, so whatever they rely on is checked here."""
+
+import numpy as np
+
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.forest import Forest
+
+_MAX_FEATURES = 2**24
+
+
+def check_contents(contents: ModelContents) -> None:
+    """Raises ValueError with the first rule that is broken."""
+    schema, classes, forest = contents.schema, contents.classes, contents.forest
+    for column in schema.columns:
+        _require(isinstance(column.name, str), "column names are text")
+        _require(column.slots is None or (type(column.slots) is int and column.slots > 0), "arrays have slots")
+    feature_count = sum(column.slots or 1 for column in schema.columns)
+    _require(0 < feature_count <= _MAX_FEATURES, "the number of features is in range")
+
+    if contents.objective == "squared":
+        _require(classes is None, "a regression has no classes")
+    else:
+        kinds = {type(label) for label in classes} if isinstance(classes, list) else set()
+        _require(kinds in ({str}, {int}, {bool}), "classes are of one type")
+    outputs = {("squared", 0): 1, ("logistic", 2): 1}.get((contents.objective, len(classes or [])))
+    if contents.objective == "softmax" and classes is not None and len(classes) > 1:
+        outputs = len(classes)
+    _require(len(forest.base_margins) == outputs, "the objective is known, and fits the classes and the outputs")
+
+    table_sizes = np.zeros(feature_count, np.int64)
+    for feature, table in schema.categories.items():
+        _require(type(feature) is int and 0 <= feature < feature_count, "category tables belong to features")
+        _require(not table.null_count and table.equals(table.unique().sort()), "category tables ascend")
+        table_sizes[feature] = len(table)
+    _check_trees(forest, feature_count)
+    _check_category_lists(forest, table_sizes, list(schema.categories))
+
+
+def _check_trees(forest: Forest, feature_count: int) -> None:
+    nodes, width = forest.values.shape
+    by_node = [forest.features, forest.thresholds, forest.missing_goes_left, forest.left_children]
+    by_node += [forest.category_counts, forest.gains, forest.covers]
+    _require(all(len(array) == nodes for array in by_node), "the nodes' arrays have one length")
+    _require(np.all(forest.tree_sizes > 0) and forest.tree_sizes.sum(dtype=np.int64) == nodes, "trees hold all nodes")
+    _require(width > 0 and len(forest.base_margins) % width == 0, "the leaf width divides the outputs")
+    _require(len(forest.tree_sizes) % forest.trees_per_round == 0, "rounds are whole")
+    _require(np.all((forest.features >= -1) & (forest.features < feature_count)), "splits name features")
+    _require(np.all(forest.missing_goes_left <= 1), "missing values go left or right")
+    _require(np.isfinite(forest.values).all() and np.isfinite(forest.base_margins).all(), "values are finite")
+    _require(not np.isnan(forest.thresholds).any(), "thresholds are numbers")
+
+    splits = np.flatnonzero(forest.features >= 0)
+    roots, sizes = (np.repeat(by_tree, forest.tree_sizes)[splits] for by_tree in (forest.roots, forest.tree_sizes))
+    left = roots + forest.left_children[splits]
+    _require(np.all((left > splits) & (left + 1 < roots + sizes)), "children follow their parent within its tree")
+
+
+def _check_category_lists(forest: Forest, table_sizes: np.ndarray, categorical: list[int]) -> None:
+    counts = forest.category_counts
+    _require(np.all(counts >= 0) and counts.sum(dtype=np.int64) == len(forest.categories), "splits hold all codes")
+    _require(np.array_equal(counts > 0, np.isin(forest.features, categorical)), "categorical splits alone list codes")
+    limits = np.repeat(table_sizes[forest.features], counts)
+    _require(np.all((forest.categories >= 0) & (forest.categories < limits)), "listed codes are in their tables")
+
+
+def _require(holds: bool | np.bool_, rule: str) -> None:
+    if not holds:
+        raise ValueError(f"broken rule: {rule}")

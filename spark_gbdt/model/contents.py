@@ -1,0 +1,45 @@
+"""All that a model consists of, and its fingerprint."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_gbdt.data.schema import FeatureSchema
+from spark_gbdt.data.targets import Classes
+from spark_gbdt.model.forest import Forest
+
+
+@dataclass(frozen=True)
+class ModelContents:
+    objective: str
+    classes: Classes | None
+    schema: FeatureSchema
+    forest: Forest
+
+    def fingerprint(self) -> str:
+        """Features count by position, so the same values under other names, or in a Vector, give the same result."""
+        forest, tables = self.forest, self.schema.categories
+        arrays = [
+            forest.base_margins,
+            forest.tree_sizes,
+            forest.features,
+            forest.thresholds,
+            forest.missing_goes_left,
+            forest.left_children,
+            forest.category_counts,
+            forest.categories,
+            forest.values[forest.features < 0],
+        ]
+        described = [
+            self.objective,
+            self.classes,
+            len(self.schema.feature_names),
+            [[feature, tables[feature].to_pylist()] for feature in sorted(tables)],
+            [array.shape for array in arrays],
+        ]
+        digest = hashlib.sha256(json.dumps(described).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,40 @@
+"""The trees of a model, as flat arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+def _array(dtype: str, dimensions: int = 1) -> Any:
+    return field(metadata={"dtype": np.dtype(dtype), "dimensions": dimensions})
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees lie end to end, each with its root first and every child after its parent. They serve the outputs in
+    turn, each as many as its leaves are wide.
+
+    A numeric split sends a row left when its value is below the threshold. A categorical split lists the codes that
+    do not go the way of missing values; all others, and unseen values, do.
+    """
+
+    base_margins: np.ndarray = _array("<f4")  # by output
+    tree_sizes: np.ndarray = _array("<i4")  # by tree: its nodes
+    features: np.ndarray = _array("<i4")  # by node from here on; -1 in a leaf
+    thresholds: np.ndarray = _array("<f4")
+    missing_goes_left: np.ndarray = _array("u1")
+    left_children: np.ndarray = _array("<i4")  # counted from the tree's root; the right child is the next node
+    category_counts: np.ndarray = _array("<i4")
+    values: np.ndarray = _array("<f4", 2)  # (nodes, leaf width), with the learning rate applied
+    gains: np.ndarray = _array("<f8")
+    covers: np.ndarray = _array("<f8")  # the sum of the training rows' Hessians
+    categories: np.ndarray = _array("<i4")  # the splits' lists of codes, end to end
+
+    @property
+    def roots(self) -> np.ndarray:
+        return np.cumsum(self.tree_sizes, dtype=np.int64) - self.tree_sizes
+
+    @property
+    def trees_per_round(self) -> int:
+        return len(self.base_margins) // int(self.values.shape[1])
