@@ -1,0 +1,84 @@
+"""One worker's whole fit, from its rows to the model that every worker ends with."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.loop import boost
+from spark_gbdt.boosting.objectives import OBJECTIVES, base_margins, choose_objective
+from spark_gbdt.boosting.summary import FitSummary
+from spark_gbdt.boosting.unbinning import to_forest
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.binning import bin_dataset, lay_out
+from spark_gbdt.data.dataset import RawRows, read_dataset, rows_of_batches
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.sketch import find_cuts
+from spark_gbdt.errors import SettingError
+from spark_gbdt.model.booster import Booster
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.settings import Settings
+
+
+def fit(
+    batches: Iterable[pa.RecordBatch],
+    roles: Roles,
+    settings: Settings,
+    backend: Backend,
+    collective: Collective,
+    on_round: Callable[[int], None] | None = None,
+) -> tuple[Booster, FitSummary]:
+    """`on_round` is told now and then how many rounds are done."""
+    return fit_rows(rows_of_batches(batches, roles), roles, settings, backend, collective, on_round)
+
+
+def fit_rows(
+    source: Iterable[RawRows],
+    roles: Roles,
+    settings: Settings,
+    backend: Backend,
+    collective: Collective,
+    on_round: Callable[[int], None] | None = None,
+) -> tuple[Booster, FitSummary]:
+    seconds = {}
+
+    @contextmanager
+    def phase(name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        backend.finish_phase()
+        seconds[name] = time.perf_counter() - started
+
+    with phase("read"):
+        dataset = read_dataset(source, _with_task(roles, settings.objective), backend, collective)
+        objective = choose_objective(settings.objective, roles.label, dataset.classes)
+        total_rows = sum(dataset.rows)
+    with phase("sketch"):
+        layout = lay_out(dataset, find_cuts(dataset, settings.max_bins, backend, collective))
+    with phase("bin"):
+        placed_layout = layout.moved(backend.to_device)
+        blocks = bin_dataset(dataset, placed_layout, backend)
+    with phase("boost"):
+        start = base_margins(objective, dataset.classes, blocks, total_rows, collective)
+        trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)
+        booster = Booster(
+            ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start))
+        )
+
+    own = json.dumps([backend.name, backend.threads, seconds]).encode()
+    devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
+    positive_class = dataset.classes[1] if dataset.classes and objective.name == "logistic" else None
+    return booster, FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)
+
+
+def _with_task(roles: Roles, objective: str) -> Roles:
+    if objective == "auto":
+        return roles
+    task = OBJECTIVES[objective].task
+    if roles.task not in (None, task):
+        raise SettingError(f"Objective {objective!r} is for {task}, not for {roles.task}.")
+    return replace(roles, task=task)

@@ -1,0 +1,41 @@
+"""Turns grown trees, which split on bins, into a forest that splits on values."""
+
+import numpy as np
+
+from spark_gbdt.model.forest import Forest
+from spark_gbdt.records import BINS
+from spark_gbdt.state import BinLayout
+
+
+def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarray) -> Forest:
+    """`trees` are NODE tables, by round and then by output. `layout` is on the host."""
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([tree[field] for tree in trees])
+
+    gains, columns, left_bins = joined("gain"), joined("column"), joined("left_bins")
+    is_split = gains > 0
+    by_category = is_split & layout.is_categorical[columns].astype(bool)
+    # Bins up to b hold the values below edge b.
+    thresholds = layout.edges[columns, np.maximum(joined("last_left_bin"), 0)]
+
+    goes_left = np.unpackbits(left_bins[by_category].view(np.uint8), axis=1, bitorder="little")
+    exists = np.arange(BINS) < layout.bin_counts[columns[by_category], None]
+    listed = exists & (goes_left != goes_left[:, :1])
+    listing_splits, listed_bins = np.nonzero(listed)
+    category_counts = np.zeros(len(gains), np.int32)
+    category_counts[by_category] = listed.sum(axis=1)
+
+    return Forest(
+        base_margins=base_margins,
+        tree_sizes=np.array([len(tree) for tree in trees], np.int32),
+        features=np.where(is_split, layout.features[columns], -1),
+        thresholds=np.where(is_split & ~by_category, thresholds, 0),
+        missing_goes_left=(is_split & (left_bins[:, 0] & 1).astype(bool)).astype(np.uint8),
+        left_children=np.where(is_split, joined("left"), 0),
+        category_counts=category_counts,
+        categories=layout.edges[columns[by_category][listing_splits], listed_bins - 1].astype(np.int32),
+        values=joined("value")[:, None],
+        gains=gains,
+        covers=joined("cover"),
+    )

@@ -1,0 +1,155 @@
+"""Runs the CPU kernels on threads. `backend.Backend` says what each method does."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, splits
+from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
+
+# Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
+_LEAST_STEPS_PER_TASK = 100_000
+
+
+class CpuBackend:
+    """Its own threads, not Numba's: those are shared by the whole process, and survive neither fork nor two fits."""
+
+    name = "cpu"
+    gpu_identity: str | None = None
+    xp: Any = np
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "spark-gbdt")
+
+    def __enter__(self) -> "CpuBackend":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def to_device(self, array: ndarray) -> ndarray:
+        return array
+
+    def records(self, kind: np.dtype, count: int) -> ndarray:
+        return np.zeros(count, kind)
+
+    def finish_phase(self) -> None:
+        pass
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work
+
+    def count_cells(
+        self, matrix: ndarray, row_weights: ndarray | None, ranges: KeyRanges, weights: ndarray, extremes: ndarray
+    ) -> None:
+        row_weights = np.empty(0, np.int64) if row_weights is None else row_weights
+        tasks = self._tasks(8 * len(matrix) * len(ranges.features))
+        self._run(
+            binning.count_cells, tasks, _read_only(matrix), row_weights, *vars(ranges).values(), weights, extremes
+        )
+
+    def bin_rows(self, matrix: ndarray, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
+        arguments = (layout.features, layout.is_categorical, layout.edges, block.by_row, block.by_column, first_row)
+        self._run(binning.bin_rows, self._tasks(8 * len(matrix) * layout.columns), _read_only(matrix), *arguments)
+
+    def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
+        tasks = self._tasks(4 * block.margins.size)
+        totals, largest = (np.zeros((tasks, *array.shape), np.int64) for array in vars(magnitudes).values())
+        weights = np.empty(0, np.float32) if block.bins.weights is None else block.bins.weights
+        arguments = (block.margins, block.bins.labels, weights, block.gradients, totals, largest)
+        self._run(objectives.compute_gradients, tasks, loss, *arguments)
+        magnitudes.totals[:] += totals.sum(axis=0)
+        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
+
+    def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
+        nodes.start_tree(growth.rules, magnitudes.totals[output], magnitudes.largest[output], growth.tree, growth.nodes)
+        for block in growth.blocks:
+            self._run(
+                histograms.start_rows,
+                self._tasks(block.bins.rows),
+                growth.tree,
+                block.gradients[output],
+                block.order[0],
+            )
+
+    def build_histograms(self, growth: Growth, batch: Batch) -> None:
+        pool, layout = growth.histograms, growth.layout
+        if not growth.blocks:
+            pool[batch.first_slot : batch.first_slot + batch.pairs] = 0
+        for block in growth.blocks:
+            work = histograms.plan(growth.tree, growth.nodes, batch.first_slot, block.ranges, block.work)
+            tasks = self._tasks(work * layout.columns)
+            spare, spare_targets = np.empty((tasks, *pool.shape[1:]), np.int64), np.zeros((tasks, 3), np.int64)
+            self._run(
+                histograms.build,
+                tasks,
+                *(block.bins.by_row.view(np.uint32), block.gradients[batch.output].view(np.int32)),
+                *(block.order[batch.depth % 2], block.ranges, block.work),
+                *(growth.tree, growth.nodes, batch.first_slot, block is growth.blocks[0]),
+                *(layout.bin_offsets, pool, spare, spare_targets),
+            )
+            for task, (slot, begin, end) in enumerate(spare_targets.tolist()):
+                pool[slot, :, begin:end] += spare[task, :, begin:end]
+
+    def find_splits(self, growth: Growth, batch: Batch) -> None:
+        layout = growth.layout
+        if batch.depth == 0:
+            nodes.sum_root(growth.tree, growth.nodes, growth.histograms[0, 0, : layout.bin_counts[0]])
+        self._run(
+            splits.search,
+            self._tasks(10 * batch.pairs * layout.total_bins),
+            *(growth.tree, growth.nodes, batch.first_slot, growth.histograms),
+            *(layout.bin_offsets, layout.bin_counts, layout.is_categorical, growth.candidates),
+        )
+        splits.choose(growth.tree, growth.nodes, growth.candidates, layout.columns)
+
+    def split_nodes(self, growth: Growth, first_slot: int) -> None:
+        nodes.split_nodes(growth.tree, growth.nodes, first_slot)
+
+    def partition_rows(self, growth: Growth, batch: Batch) -> None:
+        for block in growth.blocks:
+            work = rows.plan_partition(growth.tree, growth.nodes, block.ranges, block.work)
+            self._run(
+                rows.partition,
+                self._tasks(2 * work),
+                *(growth.tree, growth.nodes, block.bins.by_column, block.ranges, block.work),
+                *(block.order[1 - batch.depth % 2], block.order[batch.depth % 2]),
+            )
+
+    def add_tree(self, growth: Growth, output: int) -> None:
+        depth = nodes.tree_depth(growth.tree, growth.nodes)
+        for block in growth.blocks:
+            tasks = self._tasks(2 * depth * block.bins.rows)
+            self._run(rows.add_tree, tasks, growth.nodes, depth, block.bins.by_column, block.margins[output])
+
+    def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
+        margins = np.tile(forest.base_margins, (len(matrix), 1))
+        arguments = (forest.steps, forest.values, forest.category_bits, forest.roots, margins)
+        tasks = self._tasks(16 * len(matrix) * len(forest.roots))
+        self._run(predict.predict_margins, tasks, _read_only(matrix), *arguments)
+        return margins
+
+    def probabilities(self, margins: ndarray) -> ndarray:
+        out = np.empty_like(margins)
+        self._run(objectives.probabilities, self._tasks(8 * margins.size), margins, out)
+        return out
+
+    def _tasks(self, steps: int) -> int:
+        return max(1, min(self.threads, steps // _LEAST_STEPS_PER_TASK))
+
+    def _run(self, kernel: Callable[..., None], tasks: int, *arguments: Any) -> None:
+        others = [self._pool.submit(kernel, task, tasks, *arguments) for task in range(1, tasks)]
+        kernel(0, tasks, *arguments)
+        for other in others:
+            other.result()
+
+
+def _read_only(matrix: ndarray) -> ndarray:
+    """Numba compiles a kernel anew for read-only arrays. Making every matrix one halves the variants."""
+    view = matrix.view()
+    view.flags.writeable = False
+    return view

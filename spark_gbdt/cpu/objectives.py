@@ -1,0 +1,122 @@
+"""Gradients and probabilities, in float32 and in the order of operations of cuda/objectives.cu."""
+
+import numpy as np
+from numpy import float32, int32, ndarray
+
+from spark_gbdt.cpu.intrinsics import bits_of, float_of, kernel, share
+from spark_gbdt.records import LEAST_EXPONENT, LEAST_HESSIAN, LOGISTIC, SQUARED
+
+_TILE = 1024
+_ONE = float32(1)
+
+
+@kernel
+def exponential(x: float32) -> float32:
+    """exp(x) for x <= 0, to two units in the last place, from additions and multiplications alone."""
+    x = max(x, float32(LEAST_EXPONENT))
+    twos = (x * float32(1.44269504) + float32(12582912)) - float32(12582912)  # rounds to a whole number
+    rest = (x - twos * float32(0.693359375)) + twos * float32(2.12194440e-4)
+    series = float32(1 / 5040) * rest + float32(1 / 720)
+    series = series * rest + float32(1 / 120)
+    series = series * rest + float32(1 / 24)
+    series = series * rest + float32(1 / 6)
+    series = series * rest + float32(0.5)
+    series = series * rest + _ONE
+    series = series * rest + _ONE
+    return series * float_of(int32((int32(twos) + 127) << 23))
+
+
+@kernel
+def _both_probabilities(margin: float32) -> tuple[float32, float32]:
+    """Of class 1 and of class 0. Neither is taken from the other, so the smaller keeps its precision."""
+    odds = exponential(-abs(margin))
+    larger = _ONE / (_ONE + odds)
+    smaller = odds * larger
+    return (larger if margin >= 0 else smaller), (smaller if margin >= 0 else larger)
+
+
+@kernel
+def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, begin: int, end: int) -> None:
+    largest, total = np.full(end - begin, -np.inf, float32), np.zeros(end - begin, float32)
+    for output in range(len(margins)):
+        own = margins[output, begin:end]
+        for row in range(len(own)):
+            largest[row] = max(largest[row], own[row])
+    for output in range(len(margins)):
+        own, out = margins[output, begin:end], gradients[output, begin:end]
+        for row in range(len(own)):
+            out[row, 0] = exponential(own[row] - largest[row])
+            total[row] += out[row, 0]
+    for output in range(len(margins)):
+        own, out = labels[begin:end], gradients[output, begin:end]
+        for row in range(len(own)):
+            probability = out[row, 0] / total[row]
+            out[row, 0] = probability - float32(own[row] == output)
+            out[row, 1] = max(float32(2) * probability * (_ONE - probability), float32(LEAST_HESSIAN))
+
+
+@kernel
+def _add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
+    for channel in range(2):
+        total = count = most = 0
+        for row in range(len(pairs)):
+            exponent = (bits_of(pairs[row, channel]) >> 23) & 255
+            total, count, most = total + exponent, count + (exponent > 0), max(most, exponent)
+        totals[channel, 0] += total
+        totals[channel, 1] += count
+        largest[channel] = max(largest[channel], most)
+
+
+@kernel
+def compute_gradients(
+    task: int,
+    tasks: int,
+    loss: int,
+    margins: ndarray,
+    labels: ndarray,
+    weights: ndarray,
+    gradients: ndarray,
+    totals: ndarray,
+    largest: ndarray,
+) -> None:
+    """`weights` is empty if every row weighs 1. `totals` and `largest` are those of `Magnitudes`, by task."""
+    first, stop = share(task, tasks, len(labels))
+    for begin in range(first, stop, _TILE):
+        end = min(begin + _TILE, stop)
+        own_margins, own_labels, out = margins[0, begin:end], labels[begin:end], gradients[0, begin:end]
+        if loss == SQUARED:
+            for row in range(len(out)):
+                out[row, 0], out[row, 1] = own_margins[row] - own_labels[row], _ONE
+        elif loss == LOGISTIC:
+            for row in range(len(out)):
+                positive, negative = _both_probabilities(own_margins[row])
+                out[row, 0] = -negative if own_labels[row] > 0 else positive
+                out[row, 1] = max(positive * negative, float32(LEAST_HESSIAN))
+        else:
+            _softmax_gradients(margins, labels, gradients, begin, end)
+        own_weights = weights[begin:end]
+        for output in range(len(margins)):
+            out = gradients[output, begin:end]
+            for row in range(len(own_weights)):
+                out[row, 0] *= own_weights[row]
+                out[row, 1] *= own_weights[row]
+            _add_exponents(out, totals[task, output], largest[task, output])
+
+
+@kernel
+def probabilities(task: int, tasks: int, margins: ndarray, out: ndarray) -> None:
+    """Both arrays have shape (rows, outputs)."""
+    begin, end = share(task, tasks, len(margins))
+    outputs = margins.shape[1]
+    for row in range(begin, end):
+        if outputs == 1:
+            out[row, 0] = _both_probabilities(margins[row, 0])[0]
+            continue
+        largest, total = margins[row, 0], float32(0)
+        for output in range(outputs):
+            largest = max(largest, margins[row, output])
+        for output in range(outputs):
+            out[row, output] = exponential(margins[row, output] - largest)
+            total += out[row, output]
+        for output in range(outputs):
+            out[row, output] /= total

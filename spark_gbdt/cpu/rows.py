@@ -1,0 +1,84 @@
+"""Kernels that send rows down the growing tree."""
+
+import numpy as np
+from numpy import int32, ndarray, uint32, uint64
+
+from spark_gbdt.cpu.intrinsics import atomic_add, kernel, share
+from spark_gbdt.records import BINS
+
+_PARTITION_TILE = 4096
+_WALK_TILE = 256
+
+
+@kernel
+def plan_partition(trees: ndarray, nodes: ndarray, ranges: ndarray, work: ndarray) -> int:
+    """Start each pair's ranges at the two ends of its parent's, and lay the parents' rows end to end."""
+    pairs = trees[0].batch_size // 2
+    work[0] = 0
+    for pair in range(pairs):
+        left = trees[0].batch_first + 2 * pair
+        begin, end = ranges[nodes[left].parent, 0], ranges[nodes[left].parent, 1]
+        ranges[left, 0] = ranges[left, 1] = begin
+        ranges[left + 1, 0] = ranges[left + 1, 1] = end
+        work[pair + 1] = work[pair] + end - begin
+    return work[pairs]
+
+
+@kernel
+def partition(
+    task: int,
+    tasks: int,
+    trees: ndarray,
+    nodes: ndarray,
+    by_column: ndarray,
+    ranges: ndarray,
+    work: ndarray,
+    source: ndarray,
+    target: ndarray,
+) -> None:
+    """Tiles land in any order, which integer sums do not mind."""
+    lefts, rights = np.empty(_PARTITION_TILE, int32), np.empty(_PARTITION_TILE, int32)
+    goes_left = np.empty(BINS, np.uint8)
+    at, stop = share(task, tasks, work[trees[0].batch_size // 2])
+    pair = 0
+    while at < stop:
+        while work[pair + 1] <= at:
+            pair += 1
+        left = trees[0].batch_first + 2 * pair
+        parent = nodes[nodes[left].parent]
+        bins, first = by_column[parent.column], ranges[nodes[left].parent, 0] + at - work[pair]
+        rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
+        at += len(rows)
+        for value in range(BINS):
+            goes_left[value] = parent.left_bins[value >> 5] >> (value & 31) & 1
+
+        left_count = uint64(0)
+        for place in range(len(rows)):
+            row = rows[place]
+            lefts[left_count] = rights[uint64(place) - left_count] = row
+            left_count += uint64(goes_left[bins[uint32(row)]])
+        to_left = int32(left_count)
+        to_right = int32(len(rows) - to_left)
+        left_target = target[atomic_add(ranges, 2 * left + 1, to_left) :]
+        right_target = target[atomic_add(ranges, 2 * left + 2, -to_right) - to_right :]
+        for place in range(to_left):
+            left_target[place] = lefts[place]
+        for place in range(to_right):
+            right_target[place] = rights[place]
+
+
+@kernel
+def add_tree(task: int, tasks: int, nodes: ndarray, depth: int, by_column: ndarray, margins: ndarray) -> None:
+    """Walks a tile of rows one level at a time, with no branch: a leaf leads to itself."""
+    reached, flat_bins = np.empty(_WALK_TILE, uint32), by_column.reshape(-1)
+    begin, end = share(task, tasks, len(margins))
+    for first in range(begin, end, _WALK_TILE):
+        own, bins = margins[first : min(first + _WALK_TILE, end)], flat_bins[first:]
+        reached[:] = 0
+        for _ in range(depth):
+            for row in range(len(own)):
+                node = nodes[reached[row]]
+                value = uint32(bins[uint64(node.column * len(margins) + row)])
+                reached[row] = uint32(node.left) + (~(node.left_bins[value >> uint32(5)] >> (value & uint32(31))) & 1)
+        for row in range(len(own)):
+            own[row] += nodes[reached[row]].value

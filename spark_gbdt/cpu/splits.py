@@ -1,0 +1,167 @@
+"""The search for each node's best split, in float64 and in the order of operations of cuda/splits.cu."""
+
+from typing import Any
+
+import numpy as np
+from numpy import float64, ndarray
+
+from spark_gbdt.cpu.histograms import built_node
+from spark_gbdt.cpu.intrinsics import kernel, share
+from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES
+
+
+@kernel
+def shrunk(gradients: int, l1: float) -> float:
+    """The magnitude of a gradient sum after the L1 penalty."""
+    return max(abs(float64(gradients)) - l1, 0.0)
+
+
+@kernel
+def _node_score(pull: float, curvature: float, max_step: float) -> float:
+    if max_step > 0 and pull > max_step * curvature:
+        return max_step * (2.0 * pull - curvature * max_step)
+    return pull * pull / curvature
+
+
+@kernel
+def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: Any) -> float:
+    """0 if a child is too light."""
+    left_mass, right_mass = float64(left_hessians), float64(node.sum_hessians - left_hessians)
+    if left_mass < tree.min_hessian or right_mass < tree.min_hessian:
+        return 0.0
+    left, right = shrunk(left_gradients, tree.l1), shrunk(node.sum_gradients - left_gradients, tree.l1)
+    left_curvature, right_curvature, max_step = left_mass + tree.l2, right_mass + tree.l2, tree.max_step
+    if max_step > 0 and (left > max_step * left_curvature or right > max_step * right_curvature):
+        return _node_score(left, left_curvature, max_step) + _node_score(right, right_curvature, max_step)
+    return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature)
+
+
+@kernel
+def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any) -> None:
+    """Ties go to the lowest bin, then to missing values on the right. `counts` is empty if rows are not counted."""
+    rows = counts[:, 0].sum()
+    best_score, best_bin, best_side, best_gradients, best_hessians = 0.0, 0, 0, 0, 0
+    for missing_goes_left in range(1 + (sums[0, 1] > 0)):
+        gradients, hessians = missing_goes_left * sums[0, 0], missing_goes_left * sums[0, 1]
+        left_rows = missing_goes_left * counts[0, 0] if rows else 0
+        for last in range(len(sums) - 1):
+            if last:
+                gradients, hessians = gradients + sums[last, 0], hessians + sums[last, 1]
+                left_rows += counts[last, 0] if rows else 0
+            if rows and min(left_rows, rows - left_rows) < tree.min_rows:
+                continue
+            score = _children_score(gradients, hessians, node, tree)
+            if score >= best_score and (score > best_score or last < best_bin):
+                best_score, best_bin, best_side = score, last, missing_goes_left
+                best_gradients, best_hessians = gradients, hessians
+    best.score, best.left_gradients, best.left_hessians = best_score, best_gradients, best_hessians
+    best.last_left_bin = best_bin
+    best.missing_goes_left = best_side if sums[0, 1] else best_hessians > node.sum_hessians - best_hessians
+
+
+@kernel
+def _ranked_bins(sums: ndarray, l2: float, ranked: ndarray, steps: ndarray) -> int:
+    """Fill `ranked` with the categories that have rows, by their leaf values and then by bin. Returns how many."""
+    present = 0
+    for category in range(1, len(sums)):
+        if sums[category, 1]:
+            step, place = float64(sums[category, 0]) / (float64(sums[category, 1]) + l2), present
+            while place and steps[place - 1] > step:
+                steps[place], ranked[place] = steps[place - 1], ranked[place - 1]
+                place -= 1
+            steps[place], ranked[place] = step, category
+            present += 1
+    return present
+
+
+@kernel
+def _search_categorical(
+    sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any, ranked: ndarray, steps: ndarray
+) -> None:
+    """Sends left the categories from one end of their ranking. Ties go to the low end, then to the smaller set."""
+    rows, present = counts[:, 0].sum(), _ranked_bins(sums, tree.l2, ranked, steps)
+    best.score, best.left_hessians, best.last_left_bin = 0.0, 0, -1
+    best_first = best_size = 0
+    for from_top in range(2):
+        gradients = hessians = left_rows = 0
+        for size in range(1, min(present, MAX_LISTED_CATEGORIES) + 1):
+            category = ranked[present - size if from_top else size - 1]
+            gradients, hessians = gradients + sums[category, 0], hessians + sums[category, 1]
+            left_rows += counts[category, 0] if rows else 0
+            if rows and min(left_rows, rows - left_rows) < tree.min_rows:
+                continue
+            score = _children_score(gradients, hessians, node, tree)
+            if score > best.score:
+                best.score, best.left_gradients, best.left_hessians = score, gradients, hessians
+                best_first, best_size = from_top * (present - size), size
+    best.missing_goes_left = not sums[0, 1] and best.left_hessians > node.sum_hessians - best.left_hessians
+    for word in range(BINS // 32):
+        best.left_bins[word] = 0
+    for place in range(best_first, best_first + best_size):
+        best.left_bins[ranked[place] >> 5] |= 1 << (ranked[place] & 31)
+    if best.missing_goes_left:
+        for category in range(BINS):
+            if category >= len(sums) or not sums[category, 1]:
+                best.left_bins[category >> 5] |= 1 << (category & 31)
+
+
+@kernel
+def search(
+    task: int,
+    tasks: int,
+    trees: ndarray,
+    nodes: ndarray,
+    first_slot: int,
+    histograms: ndarray,
+    bin_offsets: ndarray,
+    bin_counts: ndarray,
+    is_categorical: ndarray,
+    candidates: ndarray,
+) -> None:
+    """Tasks take equal parts of all pairs and columns."""
+    tree, columns = trees[0], len(bin_counts)
+    ranked, steps = np.empty(BINS, np.int64), np.empty(BINS, float64)
+    first_item, end_item = share(task, tasks, (tree.batch_size + 1) // 2 * columns)
+    for item in range(first_item, end_item):
+        pair, column = divmod(item, columns)
+        begin, end = bin_offsets[column], bin_offsets[column] + bin_counts[column]
+        built = built_node(trees, nodes, first_slot, pair)
+        for member in range(2 * pair, min(2 * pair + 2, tree.batch_size)):
+            node, best = nodes[tree.batch_first + member], candidates[member * columns + column]
+            own = histograms[node.slot]
+            if tree.batch_first + member != built:
+                for plane in range(len(own)):
+                    parent = own[plane, begin:end].reshape(-1)
+                    sibling = histograms[first_slot + pair, plane, begin:end].reshape(-1)
+                    for cell in range(len(parent)):
+                        parent[cell] -= sibling[cell]
+            sums, counts = own[0, begin:end], own[-1, begin : end if len(own) > 1 else begin]
+            if node.sum_hessians < 1.99 * tree.min_hessian:
+                best.score = 0.0
+            elif is_categorical[column]:
+                _search_categorical(sums, counts, node, tree, best, ranked, steps)
+            else:
+                _search_numeric(sums, counts, node, tree, best)
+
+
+@kernel
+def choose(trees: ndarray, nodes: ndarray, candidates: ndarray, columns: int) -> None:
+    """Give each node of the batch its best candidate, if that gains enough. Ties go to the lowest column."""
+    tree = trees[0]
+    for member in range(tree.batch_size):
+        node, own, column = nodes[tree.batch_first + member], candidates[member * columns :], 0
+        for other in range(columns):
+            if own[other].score > own[column].score:
+                column = other
+        best = own[column]
+        pull, curvature = shrunk(node.sum_gradients, tree.l1), float64(node.sum_hessians) + tree.l2
+        gain = best.score - _node_score(pull, curvature, tree.max_step)
+        if not (gain > tree.min_gain and gain > best.score * LEAST_RELATIVE_GAIN):
+            continue
+        node.gain = gain * tree.hessian_scale / tree.gradient_scale / tree.gradient_scale
+        node.column, node.last_left_bin = column, best.last_left_bin
+        node.left_gradients, node.left_hessians = best.left_gradients, best.left_hessians
+        for word in range(BINS // 32):
+            numeric_bits = (1 << min(max(best.last_left_bin + 1 - 32 * word, 0), 32)) - 1
+            node.left_bins[word] = best.left_bins[word] if best.last_left_bin < 0 else numeric_bits
+        node.left_bins[0] = (np.int64(node.left_bins[0]) & ~1) | best.missing_goes_left
