@@ -1,0 +1,36 @@
+"""Compile every CUDA kernel with NVRTC, which needs no GPU, for the oldest and a recent architecture."""
+
+import re
+import sys
+
+from cuda.bindings import nvrtc
+
+from spark_gbdt.cuda.source import OPTIONS, program
+
+ARCHITECTURES = ("sm_75", "sm_90")
+
+
+def compile_for(architecture: str) -> tuple[bool, str]:
+    """Whether it compiled, and the compiler's report."""
+    _, unit = nvrtc.nvrtcCreateProgram(program().encode(), b"spark_gbdt.cu", 0, [], [])
+    # CuPy adds -ftz=true to every compilation.
+    options = [*OPTIONS, "-ftz=true", f"--gpu-architecture={architecture}", "--ptxas-options=--verbose", "--no-cache"]
+    (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [option.encode() for option in options])
+    report = b" " * nvrtc.nvrtcGetProgramLogSize(unit)[1]
+    nvrtc.nvrtcGetProgramLog(unit, report)
+    return status == nvrtc.nvrtcResult.NVRTC_SUCCESS, report.decode().rstrip("\0")
+
+
+def main() -> None:
+    for architecture in ARCHITECTURES:
+        compiled, report = compile_for(architecture)
+        if not compiled or "warning" in report:
+            sys.exit(f"{architecture}:\n{report}")
+        kernels = re.findall(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", report, re.S)
+        print(f"{architecture}: {len(kernels)} kernels")
+        for name, spilled, registers in sorted(kernels):
+            print(f"  {name:20} {registers:>3} registers, {spilled} bytes spilled")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+// Kernels that read raw values: the sketch's counts, and the bins. Strides count floats.
+
+__device__ inline float canonical(float value) { return fabsf(value) < LEAST_NORMAL ? 0.0f : value; }
+
+// One block for a feature (x) and a run of rows (y). Blocks that run together read the same rows.
+extern "C" __global__ void count_cells(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride,
+                                       const i64* row_weights, const u32* features, const u32* first_ranges,
+                                       const u32* lows, const u32* highs, const u32* shifts, const u32* first_cells,
+                                       u64* weights, u64* extremes) {
+  const float* values = matrix + features[blockIdx.x] * feature_stride;
+  u32 first_range = first_ranges[blockIdx.x], range_count = first_ranges[blockIdx.x + 1] - first_range;
+  i64 end = rows * (blockIdx.y + 1) / gridDim.y;
+  for (i64 first = rows * blockIdx.y / gridDim.y; first < end; first += blockDim.x) {
+    i64 row = first + threadIdx.x;
+    float value = row < end ? canonical(values[row * row_stride]) : 0.0f;
+    int bits = __float_as_int(value);
+    u32 key = bits ^ ((bits >> 31) | 0x80000000u), range = first_range;
+    for (u32 remaining = range_count; remaining > 1; remaining -= remaining >> 1)
+      if (lows[range + (remaining >> 1)] <= key) range += remaining >> 1;
+    bool counts = row < end && value == value && lows[range] <= key && key <= highs[range];
+    i64 cell = counts ? first_cells[range] + ((key - lows[range]) >> shifts[range]) : -1ll;
+
+    // A feature with few values would queue up on a few addresses, so one lane adds for all that share its cell.
+    u32 sharers = __match_any_sync(ALL_LANES, (int)cell);
+    if (!counts) continue;
+    if (row_weights) atomicAdd(weights + cell, (u64)row_weights[row]);
+    else if (__ffs(sharers) - 1 == (threadIdx.x & 31)) atomicAdd(weights + cell, (u64)__popc(sharers));
+    if (__ldcg(extremes + 2 * cell) < ~key) atomicMax(extremes + 2 * cell, (u64)~key);
+    if (__ldcg(extremes + 2 * cell + 1) < key) atomicMax(extremes + 2 * cell + 1, (u64)key);
+  }
+}
+
+// One thread for a row (x) of a group of columns (y).
+extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride, i64 columns,
+                                    const int* features, const u8* is_categorical, const float* edges, u32* by_row,
+                                    u8* by_column, i64 group_width, i64 block_rows, i64 first_row) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  u32* words = by_row + (blockIdx.y * block_rows + first_row + row) * (group_width / 4);
+  for (int word = 0; word < group_width / 4; word++) {
+    u32 packed = 0;
+#pragma unroll
+    for (int byte = 0; byte < 4; byte++) {
+      i64 column = blockIdx.y * group_width + 4 * word + byte;
+      if (column >= columns) break;
+      const float* own_edges = edges + column * BINS;
+      float value = canonical(matrix[row * row_stride + features[column] * feature_stride]);
+      u32 bin = 0;
+      for (int step = BINS / 2; step; step /= 2)
+        if (own_edges[bin + step - 1] <= value) bin += step;
+      if (is_categorical[column] && bin && own_edges[bin - 1] != value) bin = 0;
+      by_column[column * block_rows + first_row + row] = bin;
+      packed |= bin << 8 * byte;
+    }
+    words[word] = packed;
+  }
+}

@@ -1,0 +1,76 @@
+// What every kernel file uses. The records and constants of records.py are declared before this.
+
+constexpr u32 ALL_LANES = 0xffffffffu;
+constexpr float LEAST_NORMAL = 1.17549435e-38f;
+
+// One bin of a histogram. In the plane that counts rows, `gradients` holds the count.
+struct __align__(16) Sums {
+  i64 gradients, hessians;
+};
+
+__device__ inline Sums operator+(Sums a, Sums b) { return {a.gradients + b.gradients, a.hessians + b.hessians}; }
+__device__ inline Sums operator-(Sums a, Sums b) { return {a.gradients - b.gradients, a.hessians - b.hessians}; }
+
+// CuPy compiles with -ftz=true whatever it is told, and the CPU keeps subnormals. These keep them too.
+__device__ inline float exact_add(float a, float b) {
+  float sum;
+  asm("add.rn.f32 %0, %1, %2;" : "=f"(sum) : "f"(a), "f"(b));
+  return sum;
+}
+
+__device__ inline float exact_subtract(float a, float b) {
+  float difference;
+  asm("sub.rn.f32 %0, %1, %2;" : "=f"(difference) : "f"(a), "f"(b));
+  return difference;
+}
+
+__device__ inline float exact_multiply(float a, float b) {
+  float product;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
+  return product;
+}
+
+__device__ inline float exact_narrow(double wide) {
+  float narrow;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(wide));
+  return narrow;
+}
+
+__device__ inline i64 first_thread_item() { return blockIdx.x * (i64)blockDim.x + threadIdx.x; }
+__device__ inline i64 grid_threads() { return gridDim.x * (i64)blockDim.x; }
+
+__device__ inline i64 warp_inclusive_sum(i64 value) {
+  for (int distance = 1; distance < 32; distance *= 2) {
+    i64 before = __shfl_up_sync(ALL_LANES, value, distance);
+    if ((threadIdx.x & 31) >= distance) value += before;
+  }
+  return value;
+}
+
+// Returns `total` plus the values of the threads before this one, and adds the whole block's to `total`.
+__device__ inline i64 block_exclusive_sum(i64 value, i64& total) {
+  __shared__ i64 warp_totals[32];
+  i64 inclusive = warp_inclusive_sum(value), before = total + inclusive - value;
+  if ((threadIdx.x & 31) == 31) warp_totals[threadIdx.x >> 5] = inclusive;
+  __syncthreads();
+  for (int warp = 0; warp < blockDim.x >> 5; warp++) {
+    if (warp < threadIdx.x >> 5) before += warp_totals[warp];
+    total += warp_totals[warp];
+  }
+  __syncthreads();
+  return before;
+}
+
+// The pair whose part of `work`, which holds where each pair's part begins, contains `position`.
+__device__ inline int pair_at(const i64* work, int pairs, i64 position) {
+  int pair = 0;
+  for (int remaining = pairs; remaining > 1; remaining -= remaining >> 1)
+    if (work[pair + (remaining >> 1)] <= position) pair += remaining >> 1;
+  return pair;
+}
+
+// The node of a pair whose histogram is built from rows.
+__device__ inline int built_node(const Tree* tree, const Node* nodes, int first_slot, int pair) {
+  int left = tree->batch_first + 2 * pair;
+  return left + (nodes[left].slot != first_slot + pair);
+}

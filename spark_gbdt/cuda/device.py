@@ -1,0 +1,51 @@
+"""Finds a GPU, and holds it for one fit or one scoring job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cupy
+
+from spark_gbdt.cuda.backend import CudaBackend
+from spark_gbdt.errors import DeviceError
+
+_LEAST_CAPABILITY = 75
+
+
+def device_count() -> int:
+    """At least 1, or DeviceError with the reason."""
+    try:
+        count = int(cupy.cuda.runtime.getDeviceCount())
+    except RuntimeError as error:
+        raise DeviceError(f"Device 'cuda' needs a GPU, but CUDA finds none: {error}") from None
+    if not count:
+        raise DeviceError("Device 'cuda' needs a GPU, but CUDA finds none.")
+    return count
+
+
+def usable_device(index: int | None) -> cupy.cuda.Device:
+    """GPU `index`, by default the current one, or DeviceError with the reason that it will not do."""
+    count = device_count()
+    if index is not None and not 0 <= index < count:
+        raise DeviceError(f"GPU {index} was asked for, but this process sees {count}. Check CUDA_VISIBLE_DEVICES.")
+    device = cupy.cuda.Device(index)
+    if int(device.compute_capability) < _LEAST_CAPABILITY:
+        capability = int(device.compute_capability) / 10
+        raise DeviceError(f"GPU {device.id} has compute capability {capability}, and the kernels need 7.5 or more.")
+    return device
+
+
+@contextmanager
+def open_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
+    """A memory pool of its own lets the back end give everything back, and leaves the user's pool alone."""
+    with device:
+        cupy.cuda.get_current_stream().synchronize()  # a CuPy input may still be being written
+        pool = cupy.cuda.MemoryPool()
+        with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(pool.malloc):
+            try:
+                yield CudaBackend(device, stream, pool, threads)
+                stream.synchronize()
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                advice = "Use more workers, fewer bins, less depth, or device 'cpu'."
+                raise DeviceError(f"GPU {device.id} is out of memory. {advice} {error}") from None
+            finally:
+                pool.free_all_blocks()

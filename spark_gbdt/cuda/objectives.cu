@@ -1,0 +1,138 @@
+// Gradients and probabilities, in float32 and in the order of operations of cpu/objectives.py.
+
+// exp(x) for x <= 0, to two units in the last place, from additions and multiplications alone.
+__device__ inline float exponential(float x) {
+  x = fmaxf(x, (float)LEAST_EXPONENT);
+  float twos = (x * (float)1.44269504 + 12582912.0f) - 12582912.0f;  // rounds to a whole number
+  float rest = (x - twos * 0.693359375f) + twos * (float)2.12194440e-4;
+  float series = (float)(1.0 / 5040) * rest + (float)(1.0 / 720);
+  series = series * rest + (float)(1.0 / 120);
+  series = series * rest + (float)(1.0 / 24);
+  series = series * rest + (float)(1.0 / 6);
+  series = series * rest + 0.5f;
+  series = series * rest + 1.0f;
+  series = series * rest + 1.0f;
+  return series * __int_as_float(((int)twos + 127) << 23);
+}
+
+// Of class 1 (x) and of class 0 (y). Neither is taken from the other, so the smaller keeps its precision.
+__device__ inline float2 both_probabilities(float margin) {
+  float odds = exponential(-fabsf(margin)), larger = 1.0f / (1.0f + odds), smaller = odds * larger;
+  return margin >= 0 ? make_float2(larger, smaller) : make_float2(smaller, larger);
+}
+
+// The softmax of `outputs` margins that lie `stride` floats apart.
+struct Softmax {
+  const float* margins;
+  i64 stride;
+  float largest, total;
+
+  __device__ Softmax(const float* margins, i64 outputs, i64 stride)
+      : margins(margins), stride(stride), largest(margins[0]), total(0) {
+    for (int output = 1; output < outputs; output++) largest = fmaxf(largest, margins[output * stride]);
+    for (int output = 0; output < outputs; output++) total += exponential(margins[output * stride] - largest);
+  }
+
+  __device__ float probability(int output) const { return exponential(margins[output * stride] - largest) / total; }
+};
+
+// One thread's part of one output's `Magnitudes`.
+struct ExponentTally {
+  u32 totals[4] = {}, largest[2] = {};
+
+  __device__ void add(float2 pair) {
+    u32 exponents[2] = {__float_as_uint(pair.x) >> 23 & 255, __float_as_uint(pair.y) >> 23 & 255};
+    for (int channel = 0; channel < 2; channel++) {
+      totals[2 * channel] += exponents[channel];
+      totals[2 * channel + 1] += exponents[channel] > 0;
+      largest[channel] = max(largest[channel], exponents[channel]);
+    }
+  }
+
+  // Every thread of the block calls this. Atomics on one address queue up, so only one a block goes to each.
+  __device__ void publish(u64* all_totals, u64* all_largest) {
+    __shared__ u64 by_warp[6][32];
+#pragma unroll
+    for (int item = 0; item < 6; item++) {
+      u64 value = item < 4 ? totals[item & 3] : largest[item & 1];
+      for (int distance = 16; distance; distance /= 2) {
+        u64 other = __shfl_xor_sync(ALL_LANES, value, distance);
+        value = item < 4 ? value + other : max(value, other);
+      }
+      if (!(threadIdx.x & 31)) by_warp[item][threadIdx.x >> 5] = value;
+    }
+    __syncthreads();
+    int item = threadIdx.x;
+    if (item >= 6) return;
+    u64 value = 0;
+    for (int warp = 0; warp < blockDim.x >> 5; warp++)
+      value = item < 4 ? value + by_warp[item][warp] : max(value, by_warp[item][warp]);
+    if (item < 4) atomicAdd(all_totals + item, value);
+    else atomicMax(all_largest + item - 4, value);
+  }
+};
+
+__device__ inline float2 weighted(float gradient, float hessian, float weight) {
+  return make_float2(exact_multiply(gradient, weight), exact_multiply(hessian, weight));
+}
+
+// For the losses with one output. `weights` is null if every row weighs 1.
+extern "C" __global__ void compute_gradients(i64 loss, i64 rows, const float* __restrict__ margins,
+                                             const float* __restrict__ labels, const float* __restrict__ weights,
+                                             float2* __restrict__ gradients, u64* totals, u64* largest) {
+  constexpr int AT_ONCE = 4;  // loads in flight
+  ExponentTally tally;
+  for (i64 first = first_thread_item(); first < rows; first += AT_ONCE * grid_threads()) {
+    float margin[AT_ONCE], label[AT_ONCE], weight[AT_ONCE];
+#pragma unroll
+    for (int turn = 0; turn < AT_ONCE; turn++) {
+      i64 row = min(first + turn * grid_threads(), rows - 1);
+      margin[turn] = margins[row], label[turn] = labels[row], weight[turn] = weights ? weights[row] : 1.0f;
+    }
+#pragma unroll
+    for (int turn = 0; turn < AT_ONCE; turn++) {
+      i64 row = first + turn * grid_threads();
+      if (row >= rows) break;
+      float gradient = exact_subtract(margin[turn], label[turn]), hessian = 1.0f;
+      if (loss == LOGISTIC) {
+        float2 both = both_probabilities(margin[turn]);
+        gradient = label[turn] > 0 ? -both.y : both.x;
+        hessian = fmaxf(both.x * both.y, (float)LEAST_HESSIAN);
+      }
+      tally.add(gradients[row] = weighted(gradient, hessian, weight[turn]));
+    }
+  }
+  tally.publish(totals, largest);
+}
+
+extern "C" __global__ void softmax_gradients(i64 rows, i64 outputs, const float* margins, const float* labels,
+                                             const float* weights, float2* gradients) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  Softmax softmax(margins + row, outputs, rows);
+  float label = labels[row], weight = weights ? weights[row] : 1.0f;
+  for (int output = 0; output < outputs; output++) {
+    float probability = softmax.probability(output);
+    float hessian = fmaxf(2.0f * probability * (1.0f - probability), (float)LEAST_HESSIAN);
+    gradients[output * rows + row] = weighted(probability - (float)(label == output), hessian, weight);
+  }
+}
+
+// Blocks of one y serve one output.
+extern "C" __global__ void add_exponents(i64 rows, const float2* gradients, u64* totals, u64* largest) {
+  ExponentTally tally;
+  for (i64 row = first_thread_item(); row < rows; row += grid_threads()) tally.add(gradients[blockIdx.y * rows + row]);
+  tally.publish(totals + 4 * blockIdx.y, largest + 2 * blockIdx.y);
+}
+
+// Both arrays have shape (rows, outputs).
+extern "C" __global__ void probabilities(i64 rows, i64 outputs, const float* margins, float* out) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  if (outputs == 1) {
+    out[row] = both_probabilities(margins[row]).x;
+    return;
+  }
+  Softmax softmax(margins + row * outputs, outputs, 1);
+  for (int output = 0; output < outputs; output++) out[row * outputs + output] = softmax.probability(output);
+}

@@ -1,0 +1,103 @@
+// Kernels that send rows down the growing tree.
+
+constexpr int ROWS_PER_THREAD = PARTITION_TILE / PARTITION_THREADS;
+constexpr int STAGED_NODES = 511;
+
+// One block. Starts each pair's ranges at the two ends of its parent's, and lays the parents' tiles end to end.
+extern "C" __global__ void plan_partition(const Tree* tree, const Node* nodes, int2* ranges, i64* work) {
+  int pairs = tree->batch_size / 2;
+  i64 total = 0;
+  for (int first = 0; first < pairs; first += blockDim.x) {
+    int pair = first + threadIdx.x, left = tree->batch_first + 2 * pair;
+    int2 range = pair < pairs ? ranges[nodes[left].parent] : make_int2(0, 0);
+    i64 before = block_exclusive_sum((range.y - range.x + PARTITION_TILE - 1) / PARTITION_TILE, total);
+    if (pair >= pairs) continue;
+    work[pair] = before;
+    ranges[left] = make_int2(range.x, range.x), ranges[left + 1] = make_int2(range.y, range.y);
+  }
+  if (!threadIdx.x) work[pairs] = total;
+}
+
+// One block for a tile. Tiles land in any order, which integer sums do not mind. `source` is null at the root.
+extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
+    partition_rows(const Tree* tree, const Node* nodes, const u8* __restrict__ by_column, i64 block_rows, int2* ranges,
+                   const i64* work, const int* __restrict__ source, int* __restrict__ target) {
+  __shared__ int lefts_by_warp[PARTITION_THREADS / 32], left_start, right_start;
+  int pairs = tree->batch_size / 2, lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
+  if (blockIdx.x >= work[pairs]) return;
+  int pair = pair_at(work, pairs, blockIdx.x), left = tree->batch_first + 2 * pair, parent = nodes[left].parent;
+  int2 range = ranges[parent];
+  int begin = range.x + (blockIdx.x - work[pair]) * PARTITION_TILE, size = min(PARTITION_TILE, range.y - begin);
+  const u8* column = by_column + nodes[parent].column * block_rows;
+  u32 left_bins = nodes[parent].left_bins[lane & 7];
+
+  int first_place = warp * 32 * ROWS_PER_THREAD + lane, rows[ROWS_PER_THREAD], bins[ROWS_PER_THREAD], warp_lefts = 0;
+  u32 going_left[ROWS_PER_THREAD];
+#pragma unroll
+  for (int each = 0; each < ROWS_PER_THREAD; each++) {
+    int place = first_place + 32 * each;
+    rows[each] = place >= size ? -1 : source ? source[begin + place] : begin + place;
+  }
+#pragma unroll
+  for (int each = 0; each < ROWS_PER_THREAD; each++) bins[each] = rows[each] < 0 ? 0 : column[rows[each]];
+#pragma unroll
+  for (int each = 0; each < ROWS_PER_THREAD; each++) {
+    bool goes_left = __shfl_sync(ALL_LANES, left_bins, bins[each] >> 5) >> (bins[each] & 31) & 1;
+    going_left[each] = __ballot_sync(ALL_LANES, goes_left && rows[each] >= 0);
+    warp_lefts += __popc(going_left[each]);
+  }
+  if (!lane) lefts_by_warp[warp] = warp_lefts;
+  __syncthreads();
+
+  int lefts_before = 0, lefts = 0;
+  for (int other = 0; other < PARTITION_THREADS / 32; other++) {
+    lefts += lefts_by_warp[other];
+    if (other < warp) lefts_before += lefts_by_warp[other];
+  }
+  if (threadIdx.x == 0) left_start = atomicAdd(&ranges[left].y, lefts);
+  if (threadIdx.x == 32) right_start = atomicSub(&ranges[left + 1].x, size - lefts) - (size - lefts);
+  __syncthreads();
+#pragma unroll
+  for (int each = 0; each < ROWS_PER_THREAD; each++) {
+    int rank = lefts_before + __popc(going_left[each] & ((1u << lane) - 1)), place = first_place + 32 * each;
+    if (rows[each] >= 0) target[going_left[each] >> lane & 1 ? left_start + rank : right_start + place - rank] = rows[each];
+    lefts_before += __popc(going_left[each]);
+  }
+}
+
+// The part of a node that a walk reads. Its odd length in words spreads the nodes over all banks.
+struct StagedNode {
+  int column, left;
+  float value;
+  u32 left_bins[BINS / 32];
+};
+
+template <class AnyNode>
+__device__ inline void walk_rows(const AnyNode* nodes, const u8* __restrict__ by_row, i64 rows, int width_bits,
+                                 float* __restrict__ margins) {
+  for (i64 row = first_thread_item(); row < rows; row += grid_threads()) {
+    float margin = margins[row];
+    int at = 0;
+    for (int left; (left = nodes[at].left) != at;) {
+      int column = nodes[at].column;
+      u32 bin = by_row[((column >> width_bits) * rows + row << width_bits) + (column & (1 << width_bits) - 1)];
+      at = left + (~nodes[at].left_bins[bin >> 5] >> (bin & 31) & 1);
+    }
+    margins[row] = exact_add(margin, nodes[at].value);
+  }
+}
+
+// Walks the rows in their own order, which reads and writes far less than going by the leaves' lists of rows.
+extern "C" __global__ void __launch_bounds__(1024)
+    add_tree(const Tree* tree, const Node* nodes, const u8* by_row, i64 rows, i64 group_width, float* margins) {
+  __shared__ StagedNode staged[STAGED_NODES];
+  int count = tree->batch_first + tree->batch_size, width_bits = __ffs((int)group_width) - 1;
+  if (count > STAGED_NODES) return walk_rows(nodes, by_row, rows, width_bits, margins);
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    const Node& node = nodes[index];
+    staged[index].column = node.column, staged[index].left = node.left, staged[index].value = node.value;
+    for (int word = 0; word < BINS / 32; word++) staged[index].left_bins[word] = node.left_bins[word];
+  }
+  __syncthreads();
+  walk_rows(staged, by_row, rows, width_bits, margins);
+}

@@ -1,0 +1,223 @@
+// The search for each node's best split, in float64 and in the order of operations of cpu/splits.py.
+
+constexpr int BINS_PER_LANE = BINS / 32;
+
+// The magnitude of a gradient sum after the L1 penalty.
+__device__ inline double shrunk(i64 gradients, double l1) { return fmax(fabs((double)gradients) - l1, 0.0); }
+
+__device__ inline double node_score(double pull, double curvature, double max_step) {
+  if (max_step > 0 && pull > max_step * curvature) return max_step * (2.0 * pull - curvature * max_step);
+  return pull * pull / curvature;
+}
+
+// 0 if a child is too light.
+__device__ inline double children_score(Sums left_sums, Sums all, const Tree& tree) {
+  Sums right_sums = all - left_sums;
+  double left_mass = left_sums.hessians, right_mass = right_sums.hessians;
+  if (left_mass < tree.min_hessian || right_mass < tree.min_hessian) return 0.0;
+  double left = shrunk(left_sums.gradients, tree.l1), right = shrunk(right_sums.gradients, tree.l1);
+  double left_curvature = left_mass + tree.l2, right_curvature = right_mass + tree.l2, max_step = tree.max_step;
+  if (max_step > 0 && (left > max_step * left_curvature || right > max_step * right_curvature))
+    return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step);
+  return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature);
+}
+
+// The higher score wins, and in a tie the lower key.
+struct Best {
+  double score;
+  int key;
+
+  __device__ void take(Best other) {
+    if (other.score > score || (other.score == score && other.key < key)) *this = other;
+  }
+};
+
+__device__ inline Best warp_best(Best best) {
+  for (int distance = 16; distance; distance /= 2)
+    best.take({__shfl_xor_sync(ALL_LANES, best.score, distance), __shfl_xor_sync(ALL_LANES, best.key, distance)});
+  return best;
+}
+
+__device__ inline Best block_best(Best best) {
+  __shared__ Best by_warp[32];
+  best = warp_best(best);
+  if (!(threadIdx.x & 31)) by_warp[threadIdx.x >> 5] = best;
+  __syncthreads();
+  for (int warp = 0; warp < blockDim.x >> 5; warp++) best.take(by_warp[warp]);
+  return best;
+}
+
+// One column's histogram in shared memory. A gap after each lane's bins keeps the lanes on different banks.
+struct StagedColumn {
+  Sums cells[BINS + 32];
+
+  __device__ Sums& operator[](int bin) { return cells[bin + bin / BINS_PER_LANE]; }
+
+  // The sum of the value bins before this lane's, and the sum of all bins.
+  __device__ Sums before_lane(Sums& all) {
+    int lane = threadIdx.x & 31;
+    Sums own = {0, 0};
+#pragma unroll
+    for (int each = 0; each < BINS_PER_LANE; each++) own = own + (*this)[lane * BINS_PER_LANE + each];
+    Sums through = {warp_inclusive_sum(own.gradients), warp_inclusive_sum(own.hessians)};
+    all = {__shfl_sync(ALL_LANES, through.gradients, 31), __shfl_sync(ALL_LANES, through.hessians, 31)};
+    return through - own - cells[0];
+  }
+};
+
+// A bit for each of this lane's splits that leaves enough rows on both sides: 2 x its bin + whether missing goes left.
+__device__ inline u32 splits_with_enough_rows(StagedColumn& counts, i64 min_rows) {
+  Sums all, values = counts.before_lane(all);
+  u32 allowed = 0;
+  for (int each = 0; each < BINS_PER_LANE; each++) {
+    values = values + counts[(threadIdx.x & 31) * BINS_PER_LANE + each];
+    for (int side = 0; side < 2; side++) {
+      i64 left = values.gradients + side * counts[0].gradients;
+      allowed |= (min(left, all.gradients - left) >= min_rows) << (2 * each + side);
+    }
+  }
+  return allowed;
+}
+
+// Ties go to the lowest bin, then to missing values on the right.
+__device__ inline void search_staged(StagedColumn& sums, int bins, u32 allowed, const Tree& tree, Candidate& out) {
+  int first_bin = (threadIdx.x & 31) * BINS_PER_LANE;
+  Sums all, values = sums.before_lane(all), missing = sums[0], best_left = {0, 0};
+  Best own = {0.0, 2 * first_bin};
+#pragma unroll
+  for (int each = 0; each < BINS_PER_LANE; each++) {
+    values = values + sums[first_bin + each];
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+      if (first_bin + each >= bins - 1 || (side && !missing.hessians) || !(allowed >> (2 * each + side) & 1)) continue;
+      Sums left = side ? values + missing : values;
+      double score = children_score(left, all, tree);
+      if (score > own.score) own = {score, 2 * (first_bin + each) + side}, best_left = left;
+    }
+  }
+  if (warp_best(own).key != own.key) return;
+  out.score = own.score, out.left_gradients = best_left.gradients, out.left_hessians = best_left.hessians;
+  out.last_left_bin = own.key >> 1;
+  out.missing_goes_left = missing.hessians ? own.key & 1 : best_left.hessians > all.hessians - best_left.hessians;
+}
+
+// One warp for a pair and a column. It subtracts for every column, and searches the numeric ones.
+extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS)
+    search_numeric(const Tree* shared_tree, const Node* nodes, i64 first_slot, Sums* histograms, i64 planes,
+                   i64 total_bins, i64 columns, const int* bin_offsets, const int* bin_counts, const u8* is_categorical,
+                   i64 is_last, Candidate* candidates) {
+  __shared__ StagedColumn staged_by_warp[SEARCH_WARPS][2];
+  StagedColumn* staged = staged_by_warp[threadIdx.x >> 5];
+  const Tree tree = *shared_tree;
+  i64 item = first_thread_item() >> 5;
+  int pair = item / columns, column = item - pair * columns, lane = threadIdx.x & 31;
+  if (2 * pair >= tree.batch_size) return;
+  int members = min(tree.batch_size, 2), built = built_node(&tree, nodes, first_slot, pair) - tree.batch_first;
+  int bins = bin_counts[column], parent_slot = members > 1 ? nodes[tree.batch_first + (built ^ 1)].slot : 0;
+  bool is_numeric = !is_categorical[column];
+
+  u32 allowed = ALL_LANES;  // the built node's 16 bits, then its sibling's
+  for (int plane = planes - 1; plane >= 0; plane--) {
+    const Sums* built_sums = histograms + ((first_slot + pair) * planes + plane) * total_bins + bin_offsets[column];
+    Sums* parent_sums = histograms + (parent_slot * planes + plane) * total_bins + bin_offsets[column];
+    Sums own[BINS_PER_LANE] = {}, parent[BINS_PER_LANE] = {};
+#pragma unroll
+    for (int each = 0; each < BINS_PER_LANE; each++) {
+      int bin = 32 * each + lane;
+      if (bin < bins) own[each] = built_sums[bin];
+      if (bin < bins && members > 1) parent[each] = parent_sums[bin];
+    }
+    __syncwarp();
+#pragma unroll
+    for (int each = 0; each < BINS_PER_LANE; each++) {
+      int bin = 32 * each + lane;
+      Sums sibling = parent[each] - own[each];
+      staged[0][bin] = own[each], staged[1][bin] = sibling;
+      if (bin < bins && members > 1 && !(is_last && is_numeric)) parent_sums[bin] = sibling;
+    }
+    __syncwarp();
+    if (plane && is_numeric)
+      allowed = splits_with_enough_rows(staged[0], tree.min_rows) | splits_with_enough_rows(staged[1], tree.min_rows) << 16;
+  }
+#pragma unroll 1
+  for (int member = 0; member < members && is_numeric; member++)
+    search_staged(staged[member], bins, allowed >> 16 * member, tree, candidates[(built ^ member) * columns + column]);
+}
+
+// One block of BINS threads for a node and a categorical column. It sends left the categories from one end of their
+// ranking by leaf value. Ties go to the low end, then to the smaller set.
+extern "C" __global__ void search_categorical(const Tree* shared_tree, const Node* nodes, const Sums* histograms,
+                                              i64 planes, i64 total_bins, i64 columns, const int* bin_offsets,
+                                              const int* bin_counts, const int* categorical_columns,
+                                              i64 categorical_count, Candidate* candidates) {
+  __shared__ double steps[BINS];
+  __shared__ Sums ranked[BINS];
+  __shared__ i64 ranked_rows[BINS];
+  __shared__ bool missing_goes_left;
+  const Tree tree = *shared_tree;
+  int member = blockIdx.x / categorical_count, column = categorical_columns[blockIdx.x % categorical_count];
+  if (member >= tree.batch_size) return;
+  const Node& node = nodes[tree.batch_first + member];
+  const Sums* sums = histograms + node.slot * planes * total_bins + bin_offsets[column];
+  int bin = threadIdx.x, bins = bin_counts[column];
+  Sums own = bin < bins ? sums[bin] : Sums{0, 0}, all = {node.sum_gradients, node.sum_hessians};
+  i64 own_rows = planes > 1 && bin < bins ? sums[total_bins + bin].gradients : 0, rows = 0;
+  if (planes > 1) block_exclusive_sum(own_rows, rows);
+
+  bool is_present = bin && own.hessians;
+  double step = is_present ? (double)own.gradients / ((double)own.hessians + tree.l2) : __longlong_as_double(-1ll);
+  steps[bin] = step;  // NaN if absent, which is before nothing
+  int present = __syncthreads_count(is_present), rank = 0;
+  if (is_present) {
+    for (int other = 1; other < bins; other++) rank += other < bin ? steps[other] <= step : steps[other] < step;
+    ranked[rank] = own, ranked_rows[rank] = own_rows;
+  }
+  __syncthreads();
+
+  int from_top = threadIdx.x / MAX_LISTED_CATEGORIES, size = threadIdx.x % MAX_LISTED_CATEGORIES + 1;
+  Best tried = {0.0, (int)threadIdx.x};
+  Sums left = {0, 0};
+  if (from_top < 2 && size <= present) {
+    i64 left_rows = 0;
+    for (int place = from_top * (present - size), end = place + size; place < end; place++)
+      left = left + ranked[place], left_rows += ranked_rows[place];
+    if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows) tried.take({children_score(left, all, tree), tried.key});
+  }
+  Best best = block_best(tried);
+  Candidate& out = candidates[member * columns + column];
+  if (best.key == threadIdx.x) {
+    out.score = best.score, out.left_gradients = left.gradients, out.left_hessians = left.hessians;
+    out.last_left_bin = -1;
+    out.missing_goes_left = missing_goes_left = !sums[0].hessians && left.hessians > all.hessians - left.hessians;
+  }
+  __syncthreads();
+  size = best.key % MAX_LISTED_CATEGORIES + 1;
+  bool is_listed = best.key < MAX_LISTED_CATEGORIES ? rank < size : rank >= present - size;
+  u32 bits = __ballot_sync(ALL_LANES, is_present ? is_listed : missing_goes_left);
+  if (!(bin & 31)) out.left_bins[bin >> 5] = bits;
+}
+
+// One block for a node. Gives it its best candidate, if that gains enough. Ties go to the lowest column.
+extern "C" __global__ void choose_splits(const Tree* tree, Node* nodes, const Candidate* candidates, i64 columns) {
+  if (blockIdx.x >= tree->batch_size) return;
+  const Candidate* own = candidates + blockIdx.x * columns;
+  Best found = {0.0, 0};
+  for (int column = threadIdx.x; column < columns; column += blockDim.x) found.take({own[column].score, column});
+  int column = block_best(found).key;
+  if (threadIdx.x) return;
+
+  const Candidate best = own[column];
+  Node& node = nodes[tree->batch_first + blockIdx.x];
+  double pull = shrunk(node.sum_gradients, tree->l1), curvature = (double)node.sum_hessians + tree->l2;
+  double gain = best.score - node_score(pull, curvature, tree->max_step);
+  if (!(gain > tree->min_gain && gain > best.score * LEAST_RELATIVE_GAIN)) return;
+  node.gain = gain * tree->hessian_scale / tree->gradient_scale / tree->gradient_scale;
+  node.column = column, node.last_left_bin = best.last_left_bin;
+  node.left_gradients = best.left_gradients, node.left_hessians = best.left_hessians;
+#pragma unroll
+  for (int word = 0; word < BINS / 32; word++) {
+    u32 numeric_bits = (1ull << min(max(best.last_left_bin + 1 - 32 * word, 0), 32)) - 1;
+    u32 bits = best.last_left_bin < 0 ? best.left_bins[word] : numeric_bits;
+    node.left_bins[word] = word ? bits : (bits & ~1u) | best.missing_goes_left;
+  }
+}
