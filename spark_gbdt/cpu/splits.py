@@ -60,12 +60,15 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: 
 
 
 @kernel
-def _ranked_bins(sums: ndarray, l2: float, ranked: ndarray, steps: ndarray) -> int:
-    """Fill `ranked` with the categories that have rows, by their leaf values and then by bin. Returns how many."""
+def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> int:
+    """Fill `ranked` with the categories by their leaf values and then by bin, and return how many it has.
+
+    One that is too light to be a child is left out: ranking it by its own few labels would fit noise.
+    """
     present = 0
     for category in range(1, len(sums)):
-        if sums[category, 1]:
-            step, place = float64(sums[category, 0]) / (float64(sums[category, 1]) + l2), present
+        if float64(sums[category, 1]) >= tree.min_hessian:
+            step, place = float64(sums[category, 0]) / (float64(sums[category, 1]) + tree.l2), present
             while place and steps[place - 1] > step:
                 steps[place], ranked[place] = steps[place - 1], ranked[place - 1]
                 place -= 1
@@ -79,7 +82,7 @@ def _search_categorical(
     sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any, ranked: ndarray, steps: ndarray
 ) -> None:
     """Sends left the categories from one end of their ranking. Ties go to the low end, then to the smaller set."""
-    rows, present = counts[:, 0].sum(), _ranked_bins(sums, tree.l2, ranked, steps)
+    rows, present = counts[:, 0].sum(), _ranked_bins(sums, tree, ranked, steps)
     best.score, best.left_hessians, best.last_left_bin = 0.0, 0, -1
     best_first = best_size = 0
     for from_top in range(2):

@@ -164,11 +164,11 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   i64 own_rows = planes > 1 && bin < bins ? sums[total_bins + bin].gradients : 0, rows = 0;
   if (planes > 1) block_exclusive_sum(own_rows, rows);
 
-  bool is_present = bin && own.hessians;
-  double step = is_present ? (double)own.gradients / ((double)own.hessians + tree.l2) : __longlong_as_double(-1ll);
-  steps[bin] = step;  // NaN if absent, which is before nothing
-  int present = __syncthreads_count(is_present), rank = 0;
-  if (is_present) {
+  bool is_ranked = bin && (double)own.hessians >= tree.min_hessian;
+  double step = is_ranked ? (double)own.gradients / ((double)own.hessians + tree.l2) : __longlong_as_double(-1ll);
+  steps[bin] = step;  // NaN if not ranked, which is before nothing
+  int present = __syncthreads_count(is_ranked), rank = 0;
+  if (is_ranked) {
     for (int other = 1; other < bins; other++) rank += other < bin ? steps[other] <= step : steps[other] < step;
     ranked[rank] = own, ranked_rows[rank] = own_rows;
   }
@@ -193,7 +193,7 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   __syncthreads();
   size = best.key % MAX_LISTED_CATEGORIES + 1;
   bool is_listed = best.key < MAX_LISTED_CATEGORIES ? rank < size : rank >= present - size;
-  u32 bits = __ballot_sync(ALL_LANES, is_present ? is_listed : missing_goes_left);
+  u32 bits = __ballot_sync(ALL_LANES, own.hessians ? is_ranked && is_listed : missing_goes_left);
   if (!(bin & 31)) out.left_bins[bin >> 5] = bits;
 }
 
