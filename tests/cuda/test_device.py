@@ -1,0 +1,96 @@
+"""What is particular to the GPU: where its inputs stay, when the host waits, and what is left afterwards."""
+
+import numpy as np
+import pytest
+
+from spark_gbdt import DataError, SettingError, train
+from spark_gbdt.backend import open_backend
+from spark_gbdt.boosting import depthwise
+from spark_gbdt.errors import DeviceError
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def problem(rows=400_000):
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(rows, 6))
+    matrix[:, 2] = random.integers(0, 40, rows)
+    matrix[random.random(matrix.shape) < 0.05] = np.nan
+    label = np.digitize(np.nansum(matrix[:, :2], axis=1) + np.nan_to_num(matrix[:, 2]) % 3, [0, 2])
+    return matrix, label, random.integers(0, 4, rows)
+
+
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray, lambda array: array.astype(np.float32)])
+def test_a_cupy_input_stays_on_the_device(cupy, arrange, monkeypatch):
+    matrix, label, weight = problem()
+    arguments = {"objective": "softmax", "categorical": [2], "max_iter": 3}
+    expected = train(matrix, label, weight=weight, **arguments, device="cpu")
+    inputs = [cupy.asarray(array) for array in (arrange(matrix), label, weight)]
+    downloads, download = [], cupy.ndarray.get
+
+    def recording(array, *arguments, **keywords):
+        downloads.append(array.size)
+        return download(array, *arguments, **keywords)
+
+    monkeypatch.setattr(cupy.ndarray, "get", recording)
+    booster = train(inputs[0], inputs[1], weight=inputs[2], **arguments)
+    predictions = booster.predict(inputs[0])
+
+    assert downloads and max(downloads) < len(matrix) / 2
+    assert booster.fingerprint() == expected.fingerprint()
+    assert np.array_equal(predictions.get(), expected.predict(matrix))
+
+
+def test_a_strided_cupy_view_with_a_host_label(cupy):
+    matrix, label, _ = problem(5000)
+    booster = train(cupy.asarray(matrix, np.float32)[::2, 1:], label[::2], max_iter=3)
+    assert booster.fingerprint() == train(matrix[::2, 1:], label[::2], max_iter=3, device="cpu").fingerprint()
+
+
+@pytest.mark.parametrize(("depth", "waits"), [(8, False), (9, True)])
+def test_the_host_waits_only_in_trees_deeper_than_8(depth, waits, monkeypatch):
+    """A tree of depth 8 is captured as a CUDA graph, and a capture fails on any wait."""
+    from spark_gbdt.cuda.backend import CudaBackend
+
+    captures, reads, capture, read = [], [], CudaBackend.replayable, depthwise.to_host
+    monkeypatch.setattr(CudaBackend, "replayable", lambda self, work: captures.append(work) or capture(self, work))
+    monkeypatch.setattr(depthwise, "to_host", lambda array: reads.append(array) or read(array))
+    matrix, label, _ = problem(20_000)
+    train(matrix, label, categorical=[2], min_instances_per_node=2, max_depth=depth, max_iter=2, device="cuda")
+    assert (bool(reads), bool(captures)) == (waits, not waits)
+
+
+def test_fits_give_their_memory_back(cupy):
+    matrix, label, _ = problem(2_000_000)
+    train(matrix, label, max_iter=2, device="cuda")
+    free_before = cupy.cuda.runtime.memGetInfo()[0]
+    for _ in range(4):
+        train(matrix, label, max_iter=2, device="cuda")
+    assert free_before - cupy.cuda.runtime.memGetInfo()[0] < 16 << 20
+
+
+def test_a_cupy_input_is_not_moved_to_the_cpu(cupy):
+    with pytest.raises(SettingError, match="device is 'cpu', but the input is on a GPU"):
+        train(cupy.ones((9, 2)), cupy.arange(9), device="cpu")
+
+
+def test_bad_cupy_targets(cupy):
+    with pytest.raises(DataError, match="holds NaN"):
+        train(cupy.ones((3, 2)), cupy.array([1, np.nan, 0]))
+    with pytest.raises(DataError, match="holds -2"):
+        train(cupy.ones((3, 2)), cupy.arange(3), weight=cupy.array([1, -2, 1]))
+
+
+def test_a_gpu_that_is_not_there():
+    with pytest.raises(DeviceError, match="GPU 99 was asked for"), open_backend("auto", 1, gpu=99):
+        pass
+
+
+def test_running_out_of_memory_gives_the_bytes():
+    with pytest.raises(DeviceError, match=r"out of memory.*bytes"), open_backend("cuda", 1) as backend:
+        backend.xp.empty(1 << 42, np.uint8)

@@ -1,0 +1,52 @@
+"""Fits on several workers without Spark, and losses."""
+
+import numpy as np
+
+from spark_gbdt.backend import open_backend
+from spark_gbdt.boosting.fit import fit
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.settings import Settings, parse
+from tests.collective.workers import run_in_threads
+from tests.tables import PARITY_CASES
+
+
+def fit_shard(collective, shard, arguments, device="cpu"):
+    """`arguments` are those of `train`."""
+    settings = dict(arguments)
+    label, weight = settings.pop("label"), settings.pop("weight", None)
+    roles = Roles(label, tuple(settings.pop("features")), tuple(settings.pop("categorical", ())), weight)
+    with open_backend(device, 1) as backend:
+        return fit(shard.to_batches(max_chunksize=400), roles, parse(Settings, settings), backend, collective)[0]
+
+
+def fit_shards(shards, arguments, devices=None):
+    """Each worker's booster."""
+    devices = devices or ["cpu"] * len(shards)
+    return run_in_threads(
+        len(shards),
+        lambda collective: fit_shard(collective, shards[collective.rank], arguments, devices[collective.rank]),
+        timeout=240,
+    )
+
+
+def shuffled(table, seed=0):
+    return table.take(np.random.default_rng(seed).permutation(table.num_rows))
+
+
+def parity_fingerprints_over_nccl(collective):
+    """The first case leaves rank 1 without rows."""
+    found = {}
+    for name, (table, arguments) in PARITY_CASES.items():
+        cut = table.num_rows // 3 if found else table.num_rows
+        shard = table.slice(cut) if collective.rank else table.slice(0, cut)
+        found[name] = fit_shard(collective, shard, arguments, "cuda").fingerprint()
+    return collective.name, found
+
+
+def loss(objective, labels, predictions, weights=None):
+    predictions = np.asarray(predictions, np.float64)
+    if objective == "squared":
+        return np.average((predictions - labels) ** 2, weights=weights)
+    if objective == "softmax":
+        return np.average(-np.log(predictions[np.arange(len(labels)), labels.astype(int)]), weights=weights)
+    return np.average(-np.log(np.where(labels > 0, predictions, 1 - predictions)), weights=weights)

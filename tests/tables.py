@@ -1,0 +1,92 @@
+"""Seeded tables, and the cases of the parity tests. Every feature of the library belongs in PARITY_CASES."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def mixed_table(rows=3000, seed=0):
+    """Every kind of feature, with missing values that carry signal, and a label for each objective."""
+    random = np.random.default_rng(seed)
+    normal, skewed = random.normal(size=rows), random.lognormal(0, 3, rows)
+    level, flag = random.integers(0, 12, rows), random.random(rows) < 0.3
+    city, shop = random.integers(0, 9, rows), random.zipf(1.15, rows) % 600
+    slots = random.normal(size=(rows, 3)) * (random.random((rows, 3)) < 0.6)
+    absent = random.random((3, rows)) < 0.15
+    signal = np.where(absent[0], 1.5, normal) + np.sin(level) + flag * slots[:, 0] + (city % 3 == 1) + 0.7 * (shop % 2)
+    signal += np.tanh(skewed) - absent[1] + 0.5 * random.normal(size=rows)
+    cities = np.array(["Zürich", "東京", "a b", "", "Oslo", "oslo", "Łódź", "x,y", "'; --"])
+    return pa.table(
+        {
+            "normal": pa.array(normal, mask=absent[0]),
+            "skewed": np.where(absent[2], np.nan, skewed).astype(np.float32),
+            "level": level.astype(np.int32),
+            "flag": flag,
+            "city": pa.array(cities[city], mask=absent[1]),
+            "shop": shop + 2**40,
+            "slots": pa.array(list(slots)),
+            "weight": random.exponential(size=rows) * (random.random(rows) < 0.9),
+            "amount": signal,
+            "late": (signal > 2).astype(np.int32),
+            "grade": np.array(["low", "middle", "high", "top"])[np.digitize(signal, [0.5, 2, 3.5])],
+        }
+    )
+
+
+def wide_table(rows=1500, columns=70, seed=1):
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(columns, rows)).astype(np.float32)
+    values[::5] = values[::5] > 0.5
+    label = values[1] * values[33] + np.abs(values[69]) + values[35] + 0.3 * random.normal(size=rows)
+    return pa.table({f"x{number}": column for number, column in enumerate(values)} | {"amount": label})
+
+
+def extreme_table(rows=1200, seed=2):
+    """Values at the ends of float32, and a label that the features give away, so that margins saturate."""
+    random = np.random.default_rng(seed)
+    ends = np.array([-np.inf, -3e38, -1e-30, -1e-40, -0.0, 0.0, 1e-40, 1e-30, 3e38, np.inf, np.nan], np.float32)
+    choice, other = random.integers(0, len(ends), rows), random.normal(size=rows)
+    return pa.table(
+        {
+            "ends": ends[choice],
+            "other": other,
+            "constant": np.ones(rows),
+            "nothing": pa.nulls(rows, pa.float64()),
+            "late": (choice > 6) ^ (other > 0),
+            "grade": (choice > 6).astype(np.int64) + 2 * (other > 0),
+            "tiny": (other + choice) * 2e-38,
+            "weight": 10.0 ** random.uniform(-30, 3, rows),
+        }
+    )
+
+
+MIXED = {"features": ["normal", "skewed", "level", "flag", "city", "shop", "slots"], "categorical": ["shop"]}
+_EXTREME = {"features": ["ends", "other", "constant", "nothing"], "reg_lambda": 0, "min_child_weight": 0}
+_REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_delta_step": 0.8, "min_child_weight": 2}
+_mixed, _wide, _extreme = mixed_table(), wide_table(), extreme_table()
+
+PARITY_CASES = {
+    "logistic": (_mixed, MIXED | {"label": "late", "objective": "logistic", "max_iter": 8}),
+    "softmax": (_mixed, MIXED | {"label": "grade", "objective": "softmax", "weight": "weight", "max_iter": 4}),
+    "regularised": (
+        _mixed,
+        MIXED | _REGULARISED | {"label": "amount", "objective": "squared", "weight": "weight", "max_iter": 6},
+    ),
+    "counted rows": (
+        _mixed,
+        MIXED | {"label": "late", "objective": "logistic", "min_instances_per_node": 25, "max_bins": 16, "max_iter": 5},
+    ),
+    "no depth limit": (_mixed, MIXED | {"label": "amount", "objective": "squared", "max_depth": 0, "max_iter": 2}),
+    "wide": (
+        _wide,
+        {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_depth": 8, "max_iter": 3},
+    ),
+    "saturated logistic": (
+        _extreme,
+        _EXTREME | {"label": "late", "objective": "logistic", "step_size": 1, "max_depth": 4, "max_iter": 70},
+    ),
+    "saturated softmax": (
+        _extreme,
+        _EXTREME | {"label": "grade", "objective": "softmax", "weight": "weight", "step_size": 1, "max_iter": 20},
+    ),
+    "subnormal gradients": (_extreme, _EXTREME | {"label": "tiny", "objective": "squared", "max_iter": 10}),
+}

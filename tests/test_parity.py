@@ -1,0 +1,102 @@
+"""The same rows give the same model, however and wherever they are trained. tests/spark does the same through Spark."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from spark_gbdt import train
+from spark_gbdt.cpu import backend as cpu_backend
+from spark_gbdt.data import binning, sources
+from tests.collective.workers import run_nccl_ranks
+from tests.fitting import fit_shards, parity_fingerprints_over_nccl, shuffled
+from tests.tables import PARITY_CASES
+
+each_case = pytest.mark.parametrize("case", PARITY_CASES)
+
+
+@cache
+def baseline(case):
+    table, arguments = PARITY_CASES[case]
+    return train(table, **arguments, device="cpu", num_threads=1)
+
+
+def assert_same(booster, case):
+    assert booster.fingerprint() == baseline(case).fingerprint()
+    assert booster.to_bytes() == baseline(case).to_bytes()
+
+
+def test_the_cases_split_and_differ():
+    assert all(sum(baseline(case).feature_importance("count").values()) > 20 for case in PARITY_CASES)
+    assert len({baseline(case).fingerprint() for case in PARITY_CASES}) == len(PARITY_CASES)
+
+
+@each_case
+def test_shuffled_rows(case, device):
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(shuffled(table), **arguments, device=device), case)
+
+
+@each_case
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads(case, threads, monkeypatch):
+    monkeypatch.setattr(cpu_backend, "_LEAST_STEPS_PER_TASK", 1)
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(table, **arguments, device="cpu", num_threads=threads), case)
+
+
+@each_case
+def test_small_runs_and_blocks_of_rows(case, device, monkeypatch):
+    monkeypatch.setattr(sources, "_RUN_BYTES", 40_000)
+    monkeypatch.setattr(binning, "BLOCK_ROWS", 701)
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(table, **arguments, device=device), case)
+
+
+@each_case
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (0.1, 0.7, 0.2), (0, 0.4, 0.6)], ids=["two", "three", "one empty"])
+def test_workers_with_rows_sorted_by_label(case, shares):
+    table, arguments = PARITY_CASES[case]
+    table = table.sort_by(arguments["label"])
+    bounds = np.rint(np.cumsum([0, *shares]) * table.num_rows).astype(int)
+    shards = [table.slice(begin, length) for begin, length in zip(bounds, np.diff(bounds), strict=False)]
+    for booster in fit_shards(shards, arguments):
+        assert_same(booster, case)
+
+
+@each_case
+@pytest.mark.gpu
+def test_gpu_and_cpu_workers_together(case):
+    table, arguments = PARITY_CASES[case]
+    shards = [table.slice(0, 500), table.slice(500), table.slice(0, 0)]
+    for booster in fit_shards(shards, arguments, ["cuda", "cpu", "cuda"]):
+        assert_same(booster, case)
+
+
+@pytest.mark.gpu
+def test_two_nccl_ranks():
+    expected = {case: baseline(case).fingerprint() for case in PARITY_CASES}
+    assert run_nccl_ranks(2, parity_fingerprints_over_nccl) == [("nccl", expected)] * 2
+
+
+@each_case
+@pytest.mark.gpu
+@pytest.mark.parametrize("output", ["margin", "response"])
+def test_predictions_on_the_gpu(case, output):
+    table, booster = PARITY_CASES[case][0], baseline(case)
+    on_gpu, on_cpu = (booster.predict(table, output=output, device=device) for device in ("cuda", "cpu"))
+    assert on_gpu.tobytes() == on_cpu.tobytes()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("columns", [5, 40])
+def test_sums_that_overflow_the_gpus_32_bit_cells(columns):
+    """Few bins, many rows, and gradients near the largest that the scale allows."""
+    random = np.random.default_rng(0)
+    matrix = random.integers(0, 3, (1_500_000, columns)).astype(np.float32)
+    matrix[:, -1] = random.normal(size=len(matrix))
+    label = matrix[:, 0] - matrix[:, 1] * matrix[:, -1] + random.normal(size=len(matrix))
+    weight = np.where(random.random(len(matrix)) < 0.2, 1e5, 1)
+    arguments = {"weight": weight, "categorical": [2], "max_iter": 3, "max_depth": 11, "min_instances_per_node": 2}
+    on_gpu, on_cpu = (train(matrix, label, **arguments, device=device) for device in ("cuda", "cpu"))
+    assert on_gpu.to_bytes() == on_cpu.to_bytes()
