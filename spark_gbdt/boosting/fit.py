@@ -1,9 +1,7 @@
 """One worker's whole fit, from its rows to the model that every worker ends with."""
 
 import json
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,6 +9,7 @@ import pyarrow as pa
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.loop import boost
 from spark_gbdt.boosting.objectives import OBJECTIVES, base_margins, choose_objective
+from spark_gbdt.boosting.phases import Phases
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
@@ -44,32 +43,24 @@ def fit_rows(
     collective: Collective,
     on_round: Callable[[int], None] | None = None,
 ) -> tuple[Booster, FitSummary]:
-    seconds = {}
-
-    @contextmanager
-    def phase(name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        backend.finish_phase()
-        seconds[name] = time.perf_counter() - started
-
-    with phase("read"):
+    phases = Phases(backend)
+    with phases.timing("read"):
         dataset = read_dataset(source, _with_task(roles, settings.objective), backend, collective)
         objective = choose_objective(settings.objective, roles.label, dataset.classes)
         total_rows = sum(dataset.rows)
-    with phase("sketch"):
+    with phases.timing("sketch"):
         layout = lay_out(dataset, find_cuts(dataset, settings.max_bins, backend, collective))
-    with phase("bin"):
+    with phases.timing("bin"):
         placed_layout = layout.moved(backend.to_device)
         blocks = bin_dataset(dataset, placed_layout, backend)
-    with phase("boost"):
+    with phases.timing("boost"):
         start = base_margins(objective, dataset.classes, blocks, total_rows, collective)
         trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)
         booster = Booster(
             ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start))
         )
 
-    own = json.dumps([backend.name, backend.threads, seconds]).encode()
+    own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
     positive_class = dataset.classes[1] if dataset.classes and objective.name == "logistic" else None
     return booster, FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)

@@ -7,7 +7,6 @@ from typing import Any
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend_for
 from spark_gbdt.boosting.fit import fit_rows
-from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data.dataset import RawRows, rows_of_batches
 from spark_gbdt.data.features import MatrixFeatures
@@ -41,23 +40,12 @@ def train(
         num_threads: CPU threads; by default one for each core. It does not change the model.
         **settings: `objective`, `max_iter`, `step_size`, `max_depth`, `device` and the others in docs/settings.md.
     """
-    return train_with_summary(data, label, features, categorical, weight, num_threads, parse(Settings, settings))[0]
-
-
-def train_with_summary(
-    data: Any,
-    label: Any,
-    features: Sequence[str] | None,
-    categorical: Sequence[str | int] | None,
-    weight: Any,
-    num_threads: int | None,
-    settings: Settings,
-) -> tuple[Booster, FitSummary]:
+    checked = parse(Settings, settings)
     names = None if features is None else [str(name) for name in _listed("features", features)]
     declared = [] if categorical is None else _listed("categorical", categorical)
-    with open_backend_for([data, label, weight], settings.device, num_threads) as backend:
+    with open_backend_for([data, label, weight], checked.device, num_threads) as backend:
         roles, source = (_matrix_source if is_matrix(data) else _table_source)(data, label, names, declared, weight)
-        return fit_rows(source, roles, settings, backend, SingleProcess())
+        return fit_rows(source, roles, checked, backend, SingleProcess())[0]
 
 
 def _table_source(
