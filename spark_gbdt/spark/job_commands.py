@@ -2,11 +2,14 @@
 
 import argparse
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from pyspark.errors import AnalysisException, IllegalArgumentException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException, PythonException
 from pyspark.sql import SparkSession
 
 from spark_gbdt.errors import GBDTError
@@ -83,8 +86,21 @@ def _plain_errors() -> Iterator[None]:
         yield
     except GBDTError as error:
         sys.exit(f"Error: {error}")
-    except (AnalysisException, IllegalArgumentException) as error:  # a missing path, a bad option or schema
+    except PythonException as error:  # scoring is lazy, so Spark wraps its errors
+        own = re.search(r"^spark_gbdt\.errors\.\w+: (.*)", str(error), re.MULTILINE)
+        sys.exit(f"Error: {own[1] if own else error}")
+    except PySparkException as error:  # a missing path, a bad option or schema
         sys.exit(f"Error: {error.getMessage() or error}")
+    except Py4JJavaError as error:  # an unknown format, or files of another one
+        sys.exit(f"Error: {_java_causes(error.java_exception)}")
+
+
+def _java_causes(exception: Any) -> str:
+    lines = []
+    while exception is not None:
+        lines.append(exception.toString().partition("\n")[0])
+        exception = exception.getCause()
+    return "\n  caused by ".join(lines)
 
 
 @contextmanager
