@@ -1,0 +1,54 @@
+"""Data and settings that the Spark tests share."""
+
+import numpy as np
+import pyarrow as pa
+
+from spark_gbdt import GBDTClassifier, GBDTRegressor, train
+from spark_gbdt.settings import camel_case
+
+_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"  # the JVMs are short-lived
+SPARK_CONF = {
+    "spark.driver.extraJavaOptions": _QUICK_START,
+    "spark.executor.extraJavaOptions": _QUICK_START,
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.shuffle.partitions": "3",
+}
+FEATURES = ["hour", "wind", "carrier"]
+SMALL = {"maxIter": 4, "maxDepth": 3, "device": "cpu"}
+
+
+def flights_like(rows=600):
+    random = np.random.RandomState(0)
+    hour = random.randint(0, 24, rows)
+    wind = random.normal(size=rows)
+    carrier = random.choice(["AA", "B6", "it's", "東京"], rows)
+    delay = hour / 8 + 2 * (carrier == "B6") + wind + random.normal(scale=0.3, size=rows)
+    return pa.table(
+        {
+            "id": np.arange(rows),
+            "hour": hour,
+            "wind": pa.array(wind, mask=random.random_sample(rows) < 0.1),
+            "carrier": carrier,
+            "weight": random.uniform(0.5, 2, rows),
+            "delay": delay,
+            "late": (delay > 2).astype(np.int32),
+            "band": np.array(["early", "it's ${late}", "on time"])[np.digitize(delay, [1, 3])],
+        }
+    )
+
+
+def train_small(table, label, features=FEATURES, **arguments):
+    """What an estimator with the Params `SMALL` must give."""
+    return train(table, label=label, features=features, max_iter=4, max_depth=3, device="cpu", **arguments)
+
+
+def estimator_for(arguments, **params):
+    """The estimator that matches these arguments of `train`."""
+    columns = {"label": "labelCol", "features": "inputCols", "categorical": "categoricalCols", "weight": "weightCol"}
+    matching = {columns.get(name) or camel_case(name): value for name, value in arguments.items()}
+    return (GBDTRegressor if arguments["objective"] == "squared" else GBDTClassifier)(**(matching | params))
+
+
+def regressor(**params):
+    return GBDTRegressor(**({"inputCols": FEATURES, "labelCol": "delay"} | SMALL | params))

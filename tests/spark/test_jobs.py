@@ -1,0 +1,142 @@
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
+import pyspark
+import pytest
+
+from spark_gbdt import Booster, SettingError
+from spark_gbdt.spark.job_commands import _plain_errors
+from spark_gbdt.spark.job_file import Storage, read_job_file
+from spark_gbdt.spark.jobs import run_scoring, run_training
+from tests.spark.support import SPARK_CONF, train_small
+
+pytestmark = pytest.mark.spark
+
+JOBS = Path(__file__).parents[2] / "jobs"
+JOB_FILE = """
+estimator = "regressor"
+model = "model"
+
+[params]
+labelCol = "delay"
+inputCols = ["hour", "wind", "carrier"]
+maxIter = 50
+maxDepth = 3
+
+[train]
+path = "rows.parquet"
+
+[score]
+path = "rows.csv"
+format = "csv"
+options = { header = true, inferSchema = true }
+
+[output]
+columns = ["id", "guess"]
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, table):
+    (tmp_path / "job.toml").write_text(JOB_FILE)
+    pyarrow.parquet.write_table(table, tmp_path / "rows.parquet")
+    pyarrow.csv.write_csv(table, tmp_path / "rows.csv")
+    return tmp_path
+
+
+def submit(folder, script, *arguments):
+    launcher = Path(pyspark.__file__).parent / "bin" / "spark-submit"
+    conf = [f"--conf={name}={value}" for name, value in SPARK_CONF.items()]
+    command = [launcher, "--master", "local[1]", *conf, JOBS / script, "job.toml"]
+    environment = os.environ | {"SPARK_HOME": str(launcher.parents[1])}
+    return subprocess.run(
+        [*command, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
+    )
+
+
+def test_train_then_score_through_spark_submit(folder, table):
+    expected = train_small(table, "delay")
+    trained = submit(folder, "train.py", "--set", "maxIter=4", "--set", "device=cpu")
+    assert trained.returncode == 0, trained.stdout
+    assert expected.fingerprint() in trained.stdout.splitlines()
+    assert "on 600 rows of 3 features" in trained.stdout
+
+    scored = submit(folder, "score.py", "--output", "scores", "--set", "predictionCol=guess")
+    assert scored.returncode == 0, scored.stdout
+    scores = pyarrow.parquet.read_table(folder / "scores").sort_by("id")
+    assert scores.column_names == ["id", "guess"]
+    np.testing.assert_array_equal(scores["guess"], expected.predict(table))
+
+
+def test_an_error_is_one_line_and_a_failed_exit(folder):
+    failed = submit(folder, "train.py", "--set", "maxIters=4")
+    assert failed.returncode != 0
+    assert failed.stdout.strip() == "Error: GBDTRegressor has no parameter 'maxIters'. Did you mean 'maxIter'?"
+
+
+@pytest.fixture
+def job(folder):
+    job = read_job_file(folder / "job.toml")
+    rows = Storage(str(folder / "rows.parquet"))
+    job.params["maxIter"] = 1
+    return replace(job, model=str(folder / "model"), train=rows, score=rows, output=Storage(str(folder / "scores")))
+
+
+def test_results_are_replaced_only_when_asked(spark, job):
+    run_training(spark, job)
+    run_scoring(spark, job, {})
+    job.params["maxIter"] = 2
+    with pytest.raises(SettingError, match=r"model already exists\. Pass --overwrite"):
+        run_training(spark, job)
+    with pytest.raises(SettingError, match="scores already exists"):
+        run_scoring(spark, job, {})
+    assert Booster.load(job.model).num_trees == 1
+
+    job.overwrite = True
+    run_training(spark, job)
+    run_scoring(spark, job, {"predictionCol": "second"})
+    assert Booster.load(job.model).num_trees == 2
+    assert "second" in pyarrow.parquet.read_table(job.output.path).column_names
+
+
+def test_a_failed_job_leaves_the_old_output(spark, job, folder):
+    pyarrow.parquet.write_table(pyarrow.table({"x": [[1.0, 2.0]], "y": [1.0]}), folder / "pairs.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"x": [[1.0]]}), folder / "singles.parquet")
+    pairs = Storage(str(folder / "pairs.parquet"))
+    job = replace(job, params={"featuresCol": "x", "labelCol": "y"}, train=pairs, score=pairs, overwrite=True)
+    run_training(spark, job)
+    run_scoring(spark, job, {})
+    before = sorted(folder.rglob("*"))
+    for score, message in [
+        (Storage(str(folder / "singles.parquet")), "^Error: Column 'x' has 1 values in a row, but the model takes 2.$"),
+        (Storage(str(folder / "absent")), "^Error: .*Path does not exist.*$"),
+        (Storage(str(folder / "rows.csv")), "is not a Parquet file"),
+        (replace(pairs, format="parket"), "Failed to find the data source: parket"),
+    ]:
+        with pytest.raises(SystemExit, match=message), _plain_errors():
+            run_scoring(spark, replace(job, score=score), {})
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_overwriting_spares_inputs_and_strangers(spark, job, folder, no_spark_job):
+    job.overwrite = True
+    (folder / "notes").mkdir()
+    (folder / "notes" / "mine.txt").touch()
+    (folder / "link").symlink_to(folder)
+    with pytest.raises(SettingError, match="something other than a saved model"):
+        run_training(spark, replace(job, model=str(folder / "notes")))
+    for output in (folder, folder / "rows.parquet", folder / "link" / "rows.parquet"):
+        with pytest.raises(SettingError, match="would destroy"):
+            run_scoring(spark, replace(job, score=Storage(f"{folder}/*.parquet"), output=Storage(str(output))), {})
+
+
+def test_scoring_refuses_what_it_would_ignore_or_lacks(spark, job, no_spark_job):
+    with pytest.raises(SettingError, match="'maxIter' is not a parameter of scoring"):
+        run_scoring(spark, job, {"maxIter": 3})
+    with pytest.raises(SettingError, match=r"output\.path.* --output"):
+        run_scoring(spark, replace(job, output=Storage()), {})

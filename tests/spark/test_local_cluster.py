@@ -1,0 +1,40 @@
+"""A fit on separate executor processes, each with two cores and a made-up GPU address."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.spark.support import train_small
+
+pytestmark = pytest.mark.spark
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    command = [sys.executable, "-m", "tests.spark.on_local_cluster", str(folder)]
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, check=True, timeout=400)
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+def test_the_model_is_that_of_train(seen, table):
+    expected = train_small(table, "band")
+    assert seen["result"]["fingerprint"] == expected.fingerprint()
+    assert seen["result"]["predictions"] == expected.predict(table).argmax(axis=1).tolist()
+
+
+def test_each_executor_runs_one_worker_with_its_cores_and_its_gpu(seen):
+    first, second = seen["task-0"], seen["task-1"]
+    assert first["parent"] != second["parent"]
+    assert (first["cpus"], second["cpus"]) == (2, 2)
+    assert {first["gpu"], second["gpu"]} <= {5, 6}
+    assert seen["result"]["summary"]["threads"] == [2, 2]
+
+
+def test_more_workers_than_slots(seen):
+    assert "numWorkers is 5, but Spark can run only 4" in seen["result"]["refusal"]

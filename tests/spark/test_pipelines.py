@@ -1,0 +1,110 @@
+"""The stages inside MLlib's meta-algorithms, and saving and loading."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from pyspark.ml import Pipeline
+from pyspark.ml.classification import OneVsRest
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.ml.feature import StringIndexer, VectorAssembler
+from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
+from pyspark.sql import functions
+
+from spark_gbdt import (
+    Booster,
+    GBDTClassificationModel,
+    GBDTClassifier,
+    GBDTRegressionModel,
+    GBDTRegressor,
+    ModelFileError,
+)
+from tests.spark.sample_model import SAMPLE_PATH, SAMPLE_ROWS, SAMPLE_SCHEMA
+from tests.spark.support import FEATURES, SMALL, train_small
+
+pytestmark = pytest.mark.spark
+
+
+def params_of(stage):
+    return {param.name: value for param, value in stage.extractParamMap().items()}
+
+
+@pytest.fixture(scope="module")
+def model(frame):
+    return GBDTRegressor(inputCols=FEATURES, labelCol="delay", predictionCol="guess", **SMALL).fit(frame)
+
+
+def test_a_cross_validated_pipeline_saves_and_loads(frame, table, tmp_path):
+    classifier = GBDTClassifier(labelCol="late", numWorkers=2, **SMALL)
+    pipeline = Pipeline(stages=[VectorAssembler(inputCols=["hour", "weight"], outputCol="features"), classifier])
+    fitted = CrossValidator(
+        estimator=pipeline,
+        estimatorParamMaps=ParamGridBuilder().addGrid(classifier.minInfoGain, [1e9, 0]).build(),
+        evaluator=BinaryClassificationEvaluator(labelCol="late"),
+        numFolds=2,
+        parallelism=2,
+        seed=0,
+    ).fit(frame)
+    assert fitted.avgMetrics[0] == 0.5 < fitted.avgMetrics[1]
+    best = fitted.bestModel.stages[-1]
+    assert (
+        best.booster.fingerprint() == train_small(table, "late", ["hour", "weight"], objective="logistic").fingerprint()
+    )
+
+    fitted.save(str(tmp_path / "tuned"))
+    loaded = CrossValidatorModel.load(str(tmp_path / "tuned"))
+    assert params_of(loaded.bestModel.stages[-1]) == params_of(best)
+    assert params_of(loaded.getEstimator().getStages()[-1]) == params_of(classifier)
+    assert loaded.transform(frame).collect() == fitted.transform(frame).collect()
+
+
+def test_one_vs_rest(frame):
+    indexed = StringIndexer(inputCol="band", outputCol="label").fit(frame).transform(frame)
+    data = VectorAssembler(inputCols=["delay"], outputCol="features").transform(indexed)
+    scored = OneVsRest(classifier=GBDTClassifier(**SMALL), weightCol="weight").fit(data).transform(data)
+    assert scored.where(functions.col("prediction") != functions.col("label")).count() < 10
+
+
+def test_save_overwrite_and_load_in_chunks(model, frame, tmp_path, monkeypatch):
+    path = str(tmp_path / "a model")
+    model.save(path)
+    with pytest.raises(Exception, match="already exists"):
+        model.save(path)
+    monkeypatch.setattr("spark_gbdt.spark.persistence.CHUNK_BYTES", 100)
+    model.write().overwrite().save(path)
+
+    loaded = GBDTRegressionModel.load(path)
+    assert (loaded.uid, params_of(loaded), loaded.hasSummary) == (model.uid, params_of(model), False)
+    assert loaded.booster.to_bytes() == model.booster.to_bytes()
+    assert loaded.transform(frame).collect() == model.transform(frame).collect()
+
+    without_pyspark = (
+        "import sys; sys.modules['pyspark'] = None; from spark_gbdt import Booster; "
+        "print(Booster.load(sys.argv[1]).fingerprint())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", without_pyspark, path], text=True)
+    assert printed.strip() == model.booster.fingerprint()
+
+
+def test_the_stored_sample_still_loads(spark):
+    model = GBDTClassificationModel.load(str(SAMPLE_PATH))
+    assert model.booster.fingerprint() == Booster.load(SAMPLE_PATH).fingerprint()
+    assert (model.getMaxIter(), model.getThresholds(), model.getCategoricalCols()) == (3, [0.4, 0.6], ["gate"])
+    scored = model.transform(spark.createDataFrame(SAMPLE_ROWS, SAMPLE_SCHEMA)).collect()
+    assert [row.guess for row in scored] == [row.outcome for row in scored]
+
+
+def test_what_cannot_be_loaded_is_named(spark, tmp_path):
+    with pytest.raises(ModelFileError, match=r"holds a .*GBDTClassificationModel, not a GBDTRegressionModel"):
+        GBDTRegressionModel.load(str(SAMPLE_PATH))
+    with pytest.raises(ModelFileError, match="no saved model at"):
+        GBDTRegressionModel.load(str(tmp_path / "absent"))
+    shutil.copytree(SAMPLE_PATH / "metadata", tmp_path / "half" / "metadata")
+    with pytest.raises(ModelFileError, match="incomplete"):
+        GBDTClassificationModel.load(str(tmp_path / "half"))
+    shutil.copytree(SAMPLE_PATH / "booster", tmp_path / "half" / "booster")
+    for part in (tmp_path / "half" / "booster").glob("*.parquet"):
+        part.write_bytes(part.read_bytes()[:100])
+    with pytest.raises(ModelFileError, match="truncated or corrupt"):
+        GBDTClassificationModel.load(str(tmp_path / "half"))
