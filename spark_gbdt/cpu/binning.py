@@ -3,9 +3,12 @@
 import numpy as np
 from numpy import ndarray, uint32, uint64
 
-from spark_gbdt.cpu.intrinsics import bits_of, kernel, share
+from spark_gbdt.cpu.intrinsics import bits_of, borrowed, kernel, share
 
-_SKETCH_TILE = 2048  # rows that stay in cache while a row-major matrix is read column by column
+_SKETCH_TILE = 32_768  # enough rows of one feature to repay bringing its cells into the cache
+_FEATURES_AT_ONCE = 16  # a cache line of a row-major matrix
+_BUCKETS, _BUCKET_SHIFT = 4096, uint32(20)
+_MISSING_KEY = uint32(0)  # no number has it
 _BIN_TILE = 256
 _LEAST_NORMAL = np.finfo(np.float32).tiny
 
@@ -13,6 +16,23 @@ _LEAST_NORMAL = np.finfo(np.float32).tiny
 @kernel
 def _canonical(value: np.float32) -> np.float32:
     return np.float32(0) if abs(value) < _LEAST_NORMAL else value
+
+
+@kernel
+def _key(value: np.float32) -> uint32:
+    """Keys order as their values do."""
+    bits = bits_of(_canonical(value))
+    return uint32(bits ^ ((bits >> 31) | 0x80000000)) if value == value else _MISSING_KEY
+
+
+@kernel
+def _fill_directory(directory: ndarray, highs: ndarray, first_range: int, end_range: int) -> None:
+    """For each bucket of keys, the first range that does not end before it, or else the last."""
+    at = np.int64(first_range)
+    for bucket in range(_BUCKETS + 1):
+        while at + 1 < end_range and highs[at] >> _BUCKET_SHIFT < bucket:
+            at += 1
+        directory[bucket] = at
 
 
 @kernel
@@ -31,30 +51,32 @@ def count_cells(
     extremes: ndarray,
 ) -> None:
     """Tasks take different features. `row_weights` is empty if every row weighs 1."""
-    keys, found = np.empty(_SKETCH_TILE, np.uint32), np.empty(_SKETCH_TILE, np.uint32)
+    keys, directory = np.empty((_FEATURES_AT_ONCE, _SKETCH_TILE + 16), uint32), np.empty(_BUCKETS + 1, uint32)
     begin, end = share(task, tasks, len(features))
-    for first_row in range(0, len(matrix), _SKETCH_TILE):
-        rows = min(_SKETCH_TILE, len(matrix) - first_row)
-        for sketch in range(begin, end):
-            values = matrix[first_row : first_row + rows, features[sketch]]
-            for row in range(rows):
-                bits = bits_of(_canonical(values[row]))
-                keys[row] = bits ^ ((bits >> 31) | 0x80000000)
-                found[row] = first_ranges[sketch]
-            # One step of every row's binary search at a time, so that no load waits for the one before.
-            remaining = np.int64(first_ranges[sketch + 1] - first_ranges[sketch])
-            while remaining > 1:
-                half = uint32(remaining >> 1)
-                for row in range(rows):
-                    found[row] += half * uint32(lows[uint64(found[row]) + uint64(half)] <= keys[row])
-                remaining -= np.int64(half)
-            for row in range(rows):
-                key, at = keys[row], found[row]
-                if lows[at] <= key <= highs[at] and values[row] == values[row]:
-                    cell = uint64(first_cells[at]) + uint64((key - lows[at]) >> shifts[at])
-                    weights[cell] += row_weights[first_row + row] if len(row_weights) else 1
-                    extremes[cell, 0] = max(extremes[cell, 0], 0xFFFFFFFF - np.int64(key))
-                    extremes[cell, 1] = max(extremes[cell, 1], np.int64(key))
+    for first_sketch in range(begin, end, _FEATURES_AT_ONCE):
+        together = features[first_sketch : min(first_sketch + _FEATURES_AT_ONCE, end)]
+        for first_row in range(0, len(matrix), _SKETCH_TILE):
+            tile, tile_weights = matrix[first_row : first_row + _SKETCH_TILE], row_weights[first_row:]
+            for row in range(len(tile)):
+                for place in range(len(together)):
+                    keys[place, row] = _key(tile[row, together[place]])
+            for place in range(len(together)):
+                sketch = first_sketch + place
+                _fill_directory(directory, highs, first_ranges[sketch], first_ranges[sketch + 1])
+                for row in range(len(tile)):
+                    key = keys[place, row]
+                    at, last = (
+                        uint64(directory[key >> _BUCKET_SHIFT]),
+                        uint64(directory[(key >> _BUCKET_SHIFT) + uint32(1)]),
+                    )
+                    while at < last and highs[at] < key:
+                        middle = (at + last) >> uint64(1)
+                        at, last = (middle + uint64(1), last) if highs[middle] < key else (at, middle)
+                    if lows[at] <= key <= highs[at] and key != _MISSING_KEY:
+                        cell = uint64(first_cells[at]) + uint64((key - lows[at]) >> shifts[at])
+                        weights[cell] += tile_weights[row] if len(tile_weights) else 1
+                        extremes[cell, 0] = max(extremes[cell, 0], 0xFFFFFFFF - np.int64(key))
+                        extremes[cell, 1] = max(extremes[cell, 1], np.int64(key))
 
 
 @kernel
@@ -69,24 +91,18 @@ def bin_rows(
     by_column: ndarray,
     first_row: int,
 ) -> None:
-    values, bins = np.empty(_BIN_TILE, np.float32), np.empty(_BIN_TILE, np.uint32)
+    matrix, edges, by_row, by_column = borrowed(matrix), borrowed(edges), borrowed(by_row), borrowed(by_column)
     width = by_row.shape[2]
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, _BIN_TILE):
-        rows = min(_BIN_TILE, end - first)
         for column in range(len(features)):
-            source, own_edges = matrix[first : first + rows, features[column]], edges[column]
-            for row in range(rows):
-                values[row], bins[row] = _canonical(source[row]), 0
-            for level in range(7, -1, -1):
-                step, ahead = uint32(1 << level), uint64((1 << level) - 1)
-                for row in range(rows):
-                    bins[row] += step * uint32(own_edges[uint64(bins[row]) + ahead] <= values[row])
-            if is_categorical[column]:
-                for row in range(rows):
-                    if bins[row] and own_edges[bins[row] - 1] != values[row]:
-                        bins[row] = 0
-            in_column = by_column[column, first_row + first :]
+            values, own_edges = matrix[first : min(first + _BIN_TILE, end), features[column]], edges[column]
+            in_column, needs_match = by_column[column, first_row + first :], is_categorical[column]
             in_rows = by_row[column // width, first_row + first :, column % width]
-            for row in range(rows):
-                in_column[row] = in_rows[row] = bins[row]
+            for row in range(len(values)):
+                value, below = _canonical(values[row]), uint64(0)
+                for level in range(7, -1, -1):
+                    below += uint64(own_edges[below + uint64((1 << level) - 1)] <= value) << uint64(level)
+                if needs_match and below and own_edges[below - uint64(1)] != value:
+                    below = uint64(0)
+                in_column[row] = in_rows[row] = below

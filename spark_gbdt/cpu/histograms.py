@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
-from spark_gbdt.cpu.intrinsics import add_pair, bits_of, kernel, prefetch, share
+from spark_gbdt.cpu.intrinsics import add_pair, bits_of, borrowed, kernel, prefetch, share
 
 _TILE = 2048
 _PREFETCH_ROWS = 24
@@ -103,6 +103,7 @@ def build(
     A task that joins a histogram midway sums into its `spare` one, and says in `spare_targets` where that belongs:
     the slot, and the first and last bin.
     """
+    words, gradients, histograms = borrowed(words), borrowed(gradients), borrowed(histograms)
     groups, width = len(words), 4 * words.shape[2]
     # The padding keeps the runs from sharing cache sets.
     tile, pairs = np.empty((8, _TILE + 16), np.uint32), np.empty((_TILE, 2), int64)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from spark_gbdt.cpu.histograms import built_node
-from spark_gbdt.cpu.intrinsics import kernel, share
+from spark_gbdt.cpu.intrinsics import borrowed, kernel, share
 from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES
 
 
@@ -122,6 +122,7 @@ def search(
     candidates: ndarray,
 ) -> None:
     """Tasks take equal parts of all pairs and columns."""
+    trees, nodes, histograms = borrowed(trees), borrowed(nodes), borrowed(histograms)
     tree, columns = trees[0], len(bin_counts)
     ranked, steps = np.empty(BINS, np.int64), np.empty(BINS, float64)
     first_item, end_item = share(task, tasks, (tree.batch_size + 1) // 2 * columns)
