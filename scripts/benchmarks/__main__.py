@@ -39,7 +39,10 @@ def main() -> None:
             objective = _in_new_process(write_problem, workload, options.device, Path(folder))
             setting = (Path(folder), objective, options.trees, options.device, options.threads, options.repeats)
             results = []
-            for library in ["spark_gbdt", *(_DEFAULT_PEERS[options.device] if options.peers is None else options.peers)]:
+            for library in [
+                "spark_gbdt",
+                *(_DEFAULT_PEERS[options.device] if options.peers is None else options.peers),
+            ]:
                 results.append(_in_new_process(measure, library, *setting))
                 print(_row(workload, results[-1], results[0]), flush=True)
                 if options.json:

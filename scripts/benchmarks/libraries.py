@@ -49,7 +49,9 @@ def xgboost(run: Run) -> Predictor:
     settings = {"objective": objectives[run.problem.objective], "device": run.device, "nthread": run.threads}
     settings |= {"max_depth": DEPTH, "eta": LEARNING_RATE, "max_bin": BINS, "reg_lambda": L2, **_classes(run)}
     place = import_module("cupy" if run.device == "cuda" else "numpy").asarray
-    data = xgb.QuantileDMatrix(place(run.problem.features), place(run.problem.labels), max_bin=BINS, nthread=run.threads)
+    data = xgb.QuantileDMatrix(
+        place(run.problem.features), place(run.problem.labels), max_bin=BINS, nthread=run.threads
+    )
     run.end_phase("bin")
     model = xgb.train(settings, data, run.trees)
 

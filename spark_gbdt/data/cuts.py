@@ -24,46 +24,44 @@ def choose_cuts(cells: Cells, max_bins: int) -> np.ndarray:
 def heavy_cells(cells: Cells, max_bins: int) -> np.ndarray:
     """Which cells are single values that get a bin of their own.
 
-    Heaviest first, a value does if it weighs as much as a mean bin of those that remain, and if every stretch of
-    lighter values can then still have a bin.
+    Heaviest first, a value does if it weighs as much as a mean bin of those that remain, unless that would leave the
+    stretches of lighter values too few bins to keep each within twice the mean.
     """
-    count = len(cells.weights)
-    heavy = np.zeros(count, bool)
-    if count <= max_bins:
-        return heavy
+    heavy = np.zeros(len(cells.weights), bool)
     candidates = np.where(cells.lows == cells.highs, cells.weights, 0)
-    light_weight, light_bins, stretches = int(cells.weights.sum()), max_bins, 1
-    while True:
+    light_weight, light_bins = int(cells.weights.sum()), max_bins
+    while len(heavy) > max_bins and light_bins > 1:
         cell = int(candidates.argmax())
         weight = int(candidates[cell])
         if weight * light_bins < light_weight:
-            return heavy
-        candidates[cell] = 0
-        light_neighbours = sum(0 <= beside < count and not heavy[beside] for beside in (cell - 1, cell + 1))
-        if stretches + light_neighbours <= light_bins:
-            heavy[cell] = True
-            light_weight, light_bins, stretches = (
-                light_weight - weight,
-                light_bins - 1,
-                stretches + light_neighbours - 1,
-            )
+            break
+        candidates[cell], heavy[cell] = 0, True
+        largest_bin = 2 * (light_weight - weight) / (light_bins - 1)
+        if np.ceil(_stretches(cells, heavy)[2] / largest_bin).sum() < light_bins:
+            light_weight, light_bins = light_weight - weight, light_bins - 1
+        else:
+            heavy[cell] = False
+    return heavy
+
+
+def _stretches(cells: Cells, heavy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first cell, the end and the weight of each run of cells that are not heavy."""
+    begins, ends = np.flatnonzero(np.diff(heavy, prepend=True, append=True)).reshape(-1, 2).T
+    return begins, ends, np.add.reduceat(np.where(heavy, 0, cells.weights), begins)
 
 
 def _bin_starts(cells: Cells, max_bins: int) -> np.ndarray:
     """The first cell of every bin but the first. Each stretch between heavy values is cut at its own quantiles."""
-    count = len(cells.weights)
-    heavy = np.flatnonzero(heavy_cells(cells, max_bins))
-    before = np.concatenate([[0], np.cumsum(cells.weights)])
-    stretches = [(begin, end) for begin, end in zip([0, *(heavy + 1)], [*heavy, count], strict=True) if begin < end]
-    weights = [int(before[end] - before[begin]) for begin, end in stretches]
-    starts = [heavy, heavy + 1]
-    for (begin, end), weight, bins in zip(stretches, weights, _share(weights, max_bins - len(heavy)), strict=True):
-        passed = (before[begin : end + 1] - before[begin]).astype(np.float64)
-        quantiles = np.arange(1, bins) * float(weight) / bins
+    heavy = heavy_cells(cells, max_bins)
+    begins, ends, weights = _stretches(cells, heavy)
+    starts = [np.flatnonzero(heavy), np.flatnonzero(heavy) + 1]
+    for begin, end, bins in zip(begins, ends, _share(weights.tolist(), max_bins - int(heavy.sum())), strict=True):
+        passed = np.concatenate([[0], np.cumsum(cells.weights[begin:end])]).astype(np.float64)
+        quantiles = np.arange(1, bins) * passed[-1] / bins
         above = np.searchsorted(passed, quantiles)
         starts.append(begin + above - (quantiles - passed[above - 1] < passed[above] - quantiles))
     distinct = np.unique(np.concatenate(starts))
-    return distinct[(distinct > 0) & (distinct < count)]
+    return distinct[(distinct > 0) & (distinct < len(heavy))]
 
 
 def _share(weights: list[int], bins: int) -> list[int]:
