@@ -117,4 +117,5 @@ class PackedForest:
     values: Array  # (nodes, leaf width) float32
     category_bits: Array  # uint32: a bit for each code that does not go the way of missing values
     roots: Array  # by tree, int32; trees serve the outputs in turn
+    depths: Array  # by tree, int32
     base_margins: Array  # by output, float32

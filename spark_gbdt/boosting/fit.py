@@ -1,6 +1,7 @@
 """One worker's whole fit, from its rows to the model that every worker ends with."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.settings import Settings
+
+_log = logging.getLogger("spark_gbdt")
 
 
 def fit(
@@ -60,6 +63,12 @@ def fit_rows(
             ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start))
         )
 
+    if collective.rank == 0 and all(len(tree) == 1 for tree in trees):
+        _log.warning(
+            "No tree has a split, so the model is a constant. The rows' Hessians sum to %.3g; if that is small, "
+            "lower min_child_weight and reg_lambda, or scale the weights up.",
+            trees[0]["cover"][0],
+        )
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
     positive_class = dataset.classes[1] if dataset.classes and objective.name == "logistic" else None

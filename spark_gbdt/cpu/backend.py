@@ -128,9 +128,12 @@ class CpuBackend:
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
         margins = np.tile(forest.base_margins, (len(matrix), 1))
-        arguments = (forest.steps, forest.values, forest.category_bits, forest.roots, margins)
-        tasks = self._tasks(16 * len(matrix) * len(forest.roots))
-        self._run(predict.predict_margins, tasks, _read_only(matrix), *arguments)
+        self._run(
+            predict.predict_margins,
+            self._tasks(16 * len(matrix) * len(forest.roots)),
+            *(_read_only(matrix.ravel("K")), *(stride // matrix.itemsize for stride in matrix.strides)),
+            *(forest.steps, forest.values, forest.category_bits, forest.roots, forest.depths, margins),
+        )
         return margins
 
     def probabilities(self, margins: ndarray) -> ndarray:

@@ -17,11 +17,16 @@ _SOURCES = [_PACKAGE / "records.py", *(file for file in (_PACKAGE / "cpu").iterd
 _SOURCE_DIGEST = hashlib.sha256(b"".join(sorted(file.read_bytes() for file in _SOURCES))).hexdigest()[:10]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], forceinline: bool = False) -> Any:
     """No fastmath: results must equal the GPU's, so nothing may be fused or reordered."""
     # Numba notices a change only in a cached kernel's own file, so its name also carries the state of the others.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    return numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=forceinline)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a step of a hot loop, which a call would keep from being vectorised."""
+    return kernel(function, forceinline=True)
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

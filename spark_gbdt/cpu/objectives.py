@@ -3,14 +3,14 @@
 import numpy as np
 from numpy import float32, int32, ndarray
 
-from spark_gbdt.cpu.intrinsics import bits_of, float_of, kernel, share
+from spark_gbdt.cpu.intrinsics import float_of, inlined, kernel, share
 from spark_gbdt.records import LEAST_EXPONENT, LEAST_HESSIAN, LOGISTIC, SQUARED
 
 _TILE = 1024
 _ONE = float32(1)
 
 
-@kernel
+@inlined
 def exponential(x: float32) -> float32:
     """exp(x) for x <= 0, to two units in the last place, from additions and multiplications alone."""
     x = max(x, float32(LEAST_EXPONENT))
@@ -26,7 +26,7 @@ def exponential(x: float32) -> float32:
     return series * float_of(int32((int32(twos) + 127) << 23))
 
 
-@kernel
+@inlined
 def _both_probabilities(margin: float32) -> tuple[float32, float32]:
     """Of class 1 and of class 0. Neither is taken from the other, so the smaller keeps its precision."""
     odds = exponential(-abs(margin))
@@ -57,10 +57,11 @@ def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, be
 
 @kernel
 def _add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
+    words = pairs.reshape(-1).view(np.int64)
     for channel in range(2):
         total = count = most = 0
-        for row in range(len(pairs)):
-            exponent = (bits_of(pairs[row, channel]) >> 23) & 255
+        for row in range(len(words)):
+            exponent = (words[row] >> (23 + 32 * channel)) & 255
             total, count, most = total + exponent, count + (exponent > 0), max(most, exponent)
         totals[channel, 0] += total
         totals[channel, 1] += count
@@ -83,15 +84,15 @@ def compute_gradients(
     first, stop = share(task, tasks, len(labels))
     for begin in range(first, stop, _TILE):
         end = min(begin + _TILE, stop)
-        own_margins, own_labels, out = margins[0, begin:end], labels[begin:end], gradients[0, begin:end]
+        own_margins, own_labels, flat = margins[0, begin:end], labels[begin:end], gradients[0, begin:end].reshape(-1)
         if loss == SQUARED:
-            for row in range(len(out)):
-                out[row, 0], out[row, 1] = own_margins[row] - own_labels[row], _ONE
+            for row in range(len(own_labels)):
+                flat[2 * row], flat[2 * row + 1] = own_margins[row] - own_labels[row], _ONE
         elif loss == LOGISTIC:
-            for row in range(len(out)):
+            for row in range(len(own_labels)):
                 positive, negative = _both_probabilities(own_margins[row])
-                out[row, 0] = -negative if own_labels[row] > 0 else positive
-                out[row, 1] = max(positive * negative, float32(LEAST_HESSIAN))
+                flat[2 * row] = -negative if own_labels[row] > 0 else positive
+                flat[2 * row + 1] = max(positive * negative, float32(LEAST_HESSIAN))
         else:
             _softmax_gradients(margins, labels, gradients, begin, end)
         own_weights = weights[begin:end]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from spark_gbdt.cpu.histograms import built_node
-from spark_gbdt.cpu.intrinsics import borrowed, kernel, share
+from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
 from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES
 
 
@@ -23,7 +23,7 @@ def _node_score(pull: float, curvature: float, max_step: float) -> float:
     return pull * pull / curvature
 
 
-@kernel
+@inlined
 def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: Any) -> float:
     """0 if a child is too light."""
     left_mass, right_mass = float64(left_hessians), float64(node.sum_hessians - left_hessians)

@@ -23,7 +23,7 @@ def matrix_runs(matrix: Any) -> Iterator[Array]:
             f"A matrix must have two dimensions and hold numbers, but has shape {matrix.shape} and type {matrix.dtype}."
         )
     if isinstance(matrix, np.ma.MaskedArray):
-        matrix = matrix.astype(np.float64).filled(np.nan)
+        matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
     if not _is_sparse(matrix):
         yield matrix if is_on_device(matrix) else np.asarray(matrix)
         return

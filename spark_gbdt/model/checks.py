@@ -53,6 +53,8 @@ def _check_trees(forest: Forest, feature_count: int) -> None:
     roots, sizes = (np.repeat(by_tree, forest.tree_sizes)[splits] for by_tree in (forest.roots, forest.tree_sizes))
     left = roots + forest.left_children[splits]
     _require(np.all((left > splits) & (left + 1 < roots + sizes)), "children follow their parent within its tree")
+    children = np.concatenate([left, left + 1])
+    _require(len(np.unique(children)) == len(children) == nodes - len(forest.roots), "every node has one parent")
 
 
 def _check_category_lists(forest: Forest, table_sizes: np.ndarray, categorical: list[int]) -> None:

@@ -64,9 +64,21 @@ def pack(contents: ModelContents) -> PackedForest:
     steps = np.empty(len(is_leaf), STEP)
     steps["feature"] = np.maximum(forest.features, 0)
     thresholds = np.where(forest.thresholds == 0, _THRESHOLD_FOR_ZERO, forest.thresholds)
-    steps["threshold"] = np.where(is_leaf, -np.inf, thresholds)
+    steps["threshold"] = np.where(is_leaf | (counts > 0), -np.inf, thresholds)
     children = np.repeat(forest.roots, forest.tree_sizes) + forest.left_children
     steps["left"] = np.where(is_leaf, np.arange(len(is_leaf)) - 1, children)
     steps["route"] = np.where(is_leaf, 0, forest.missing_goes_left) + 2 * np.where(counts > 0, first_words + 1, 0)
     roots = forest.roots.astype(np.int32)
-    return PackedForest(steps, np.ascontiguousarray(forest.values), bits, roots, forest.base_margins)
+    return PackedForest(
+        steps, np.ascontiguousarray(forest.values), bits, roots, _depths(steps, roots), forest.base_margins
+    )
+
+
+def _depths(steps: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    depths, level, trees = np.zeros(len(roots), np.int32), roots, np.arange(len(roots))
+    while len(level):
+        left = steps["left"][level]
+        left, trees = left[left > level], trees[left > level]
+        depths[trees] += 1
+        level, trees = np.concatenate([left, left + 1]), np.tile(trees, 2)
+    return depths
