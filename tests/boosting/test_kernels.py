@@ -1,0 +1,83 @@
+"""Properties of each back end's kernels, seen in the middle of a fit."""
+
+import numpy as np
+import pytest
+
+from spark_gbdt import records, train
+from spark_gbdt.arrays import to_host
+from spark_gbdt.backend import open_backend
+from tests.tables import PARITY_CASES
+
+
+def backend_class(device):
+    with open_backend(device, 1) as backend:
+        return type(backend)
+
+
+def spy_after(monkeypatch, device, method, look):
+    """Call `look` with the arguments of each call of `method`, once that is done."""
+    kind = backend_class(device)
+    original = getattr(kind, method)
+    monkeypatch.setattr(kind, "replayable", lambda self, work: work)
+    monkeypatch.setattr(kind, method, lambda self, *arguments: (original(self, *arguments), look(*arguments))[0])
+
+
+def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
+    checked = []
+
+    def look(growth, batch):
+        if batch.is_last or not batch.depth:
+            return
+        block, layout = growth.blocks[0], growth.layout.moved(to_host)
+        tree, nodes = (
+            to_host(growth.tree).view(records.TREE).ravel()[0],
+            to_host(growth.nodes).view(records.NODE).ravel(),
+        )
+        pairs = to_host(block.gradients[batch.output])
+        if device == "cpu":
+            pairs = pairs.view(np.int32)
+        else:
+            pairs = np.maximum(np.rint(pairs * [tree["gradient_scale"], tree["hessian_scale"]]), [-np.inf, 1])
+        bins, order, ranges = (
+            to_host(block.bins.by_column),
+            to_host(block.order[batch.depth % 2]),
+            to_host(block.ranges),
+        )
+        for node in range(tree["batch_first"], tree["batch_first"] + tree["batch_size"]):
+            rows = order[slice(*ranges[node])]
+            cells = (bins[:, rows] + layout.bin_offsets[:, None]).ravel()
+            direct = [
+                np.bincount(cells, np.tile(amounts, layout.columns), layout.total_bins)
+                for amounts in (*pairs[rows].T, np.ones(len(rows)))
+            ]
+            found = to_host(growth.histograms[int(nodes[node]["slot"])])
+            assert np.array_equal([found[0, :, 0], found[0, :, 1], found[1, :, 0]], direct)
+            checked.append(node)
+
+    spy_after(monkeypatch, device, "find_splits", look)
+    table, arguments = PARITY_CASES["counted rows"]
+    train(table, **arguments, device=device)
+    assert len(checked) > 100
+
+
+@pytest.mark.parametrize("case", ["logistic", "no depth limit", "saturated logistic", "subnormal gradients"])
+def test_the_cached_margins_are_the_models_predictions(case, device, monkeypatch):
+    cached = []
+    spy_after(
+        monkeypatch, device, "add_tree", lambda growth, _: cached.append(to_host(growth.blocks[0].margins).copy())
+    )
+    table, arguments = PARITY_CASES[case]
+    booster = train(table, **arguments, device=device)
+    for rounds in (1, booster.num_trees):
+        assert np.array_equal(cached[rounds - 1][0], booster.predict(table, output="margin", num_trees=rounds))
+
+
+def test_probabilities_are_accurate_and_never_zero(device):
+    margins = np.concatenate([np.linspace(-59, 59, 100_001), [-3e38, 3e38]]).astype(np.float32)[:, None]
+    with open_backend(device, 1) as backend:
+        logistic = to_host(backend.probabilities(backend.to_device(margins)))
+        softmax = to_host(backend.probabilities(backend.to_device(np.hstack([margins, 0 * margins]))))
+    exact = 1 / (1 + np.exp(-margins[:-2, 0].astype(np.float64)))
+    for found in (logistic[:, 0], softmax[:, 0]):
+        assert np.abs(found[:-2] / exact - 1).max() < 4e-7
+        assert 0 < found[-2] < 1e-25 and found[-1] == 1

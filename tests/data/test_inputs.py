@@ -1,0 +1,156 @@
+"""Whatever holds the values, the same values give the same model."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from spark_gbdt import train
+from spark_gbdt.data import categories, columns
+from tests.tables import MIXED, mixed_table
+
+RANDOM = np.random.default_rng(0)
+MATRIX = RANDOM.integers(0, 9, (600, 4)) * (RANDOM.random((600, 4)) < 0.6)
+LABEL = MATRIX[:, 0] * (MATRIX[:, 1] % 2) + (MATRIX[:, 2] == 0) + RANDOM.normal(size=600)
+NAMES = ["a.b", "with space", "`tick`[0]", "名前"]
+COLUMNS = dict(zip(NAMES, MATRIX.T, strict=True))
+
+
+def vectors(matrix, is_sparse):
+    """Spark's Vector, as it arrives in Arrow."""
+    kind = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32()))]
+    rows = [
+        {"type": 0, "size": len(row), "indices": np.flatnonzero(row), "values": row[row != 0]}
+        if is_sparse(number)
+        else {"type": 1, "values": row}
+        for number, row in enumerate(matrix.astype(float))
+    ]
+    return pa.array(rows, pa.struct([*kind, ("values", pa.list_(pa.float64()))]))
+
+
+FORMS = {
+    "column-major": lambda: np.asfortranarray(MATRIX, np.float32),
+    "strided": lambda: np.repeat(MATRIX.astype(np.float32), 2, axis=1)[:, ::2],
+    "big-endian": lambda: MATRIX.astype(">f4"),
+    "bytes": lambda: MATRIX.astype(np.uint8),
+    "scipy": lambda: pytest.importorskip("scipy.sparse").coo_matrix(MATRIX),
+    "table": lambda: pa.table(COLUMNS),
+    "batch": lambda: pa.record_batch(COLUMNS),
+    "stream": lambda: pa.table(COLUMNS).to_reader(max_chunksize=70),
+    "pandas": lambda: pytest.importorskip("pandas").DataFrame(MATRIX, index=np.arange(600)[::-1]).astype("Int16"),
+    "polars": lambda: pytest.importorskip("polars").DataFrame(COLUMNS),
+    "decimals": lambda: pa.table(COLUMNS).cast(pa.schema([(name, pa.decimal128(22, 2)) for name in NAMES])),
+    "list": lambda: pa.table({"x": MATRIX.tolist()}),
+    "fixed-size list": lambda: pa.table({"x": pa.FixedSizeListArray.from_arrays(MATRIX.ravel(), 4)}),
+    "sliced list": lambda: pa.table({"x": [[7, 7, 7, 7], *MATRIX.tolist()]}).slice(1),
+    "column and list": lambda: pa.table({"a": MATRIX[:, 0], "x": MATRIX[:, 1:].tolist()}),
+    "dense vectors": lambda: pa.table({"x": vectors(MATRIX, lambda row: False)}),
+    "sparse vectors": lambda: pa.table({"x": vectors(MATRIX, lambda row: True)}),
+    "mixed vectors": lambda: pa.table({"x": vectors(MATRIX, lambda row: row % 3)}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_container(form, device):
+    expected = train(MATRIX, LABEL, max_iter=4, device="cpu")
+    booster = train(FORMS[form](), LABEL, max_iter=4, device=device)
+    assert booster.fingerprint() == expected.fingerprint()
+    assert np.array_equal(booster.predict(FORMS[form](), device=device), expected.predict(MATRIX))
+
+
+def test_a_categorical_slot_is_a_categorical_column():
+    expected = train(MATRIX, LABEL, categorical=[1], max_iter=4)
+    assert expected.fingerprint() != train(MATRIX, LABEL, max_iter=4).fingerprint()
+    for form in ("list", "mixed vectors"):
+        assert train(FORMS[form](), LABEL, categorical=["x[1]"], max_iter=4).fingerprint() == expected.fingerprint()
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_with_strings_and_their_own_categorical_type(library):
+    table, arguments = mixed_table(500), MIXED | {"label": "grade", "max_iter": 2}
+    module = pytest.importorskip(library)
+    if library == "pandas":
+        frames = [table.to_pandas(), table.to_pandas().astype({"city": "category", "grade": "category"})]
+    else:
+        frames = [module.from_arrow(table), module.from_arrow(table).cast({"city": module.Categorical})]
+    assert {train(frame, **arguments).fingerprint() for frame in frames} == {train(table, **arguments).fingerprint()}
+
+
+def test_null_nan_and_masked_values_and_null_arrays_are_all_missing():
+    absent = np.arange(600) % 5 == 0
+    with_nan = np.where(absent[:, None], np.nan, MATRIX)
+    rows = [None if is_absent else row for is_absent, row in zip(absent, MATRIX.tolist(), strict=True)]
+    forms = [
+        np.ma.masked_invalid(with_nan),
+        pa.table({name: pa.array(column, mask=absent) for name, column in COLUMNS.items()}),
+        pa.table({"x": rows}),
+        pa.table({"x": pa.array(rows, pa.list_(pa.int64(), 4))}),
+        pa.table({"x": vectors(MATRIX, lambda row: row % 2).take(pa.array(np.arange(600), mask=absent))}),
+    ]
+    expected = train(with_nan, LABEL + absent, categorical=[], max_iter=3).fingerprint()
+    assert [train(form, LABEL + absent, max_iter=3).fingerprint() for form in forms] == [expected] * len(forms)
+
+
+@pytest.mark.parametrize(
+    ("column", "number"),
+    [
+        (pa.array([datetime.date(1969, 12, 30)]), -2),
+        (pa.array([datetime.date(1970, 1, 3)], pa.date64()), 2),
+        (pa.array([-1500], pa.timestamp("ms", "Asia/Tokyo")), -1.5),
+        (pa.array([1_700_000_000_250_000_000], pa.timestamp("ns")), 1_700_000_000.25),
+        (pa.array([decimal.Decimal("0.30000000")], pa.decimal128(30, 8)), 0.3),
+        (pa.array([2**64 - 1], pa.uint64()), 2.0**64),
+        (pa.array([True]), 1),
+    ],
+)
+def test_what_number_a_value_is(column, number):
+    found = columns.numbers("x", pa.chunked_array([column, pa.nulls(1, column.type)]))
+    assert np.array_equal(found, [number, np.nan], equal_nan=True)
+
+
+def test_rows_of_zero_weight_leave_no_trace(device):
+    table, arguments = mixed_table(), MIXED | {"label": "grade", "weight": "weight", "max_iter": 2, "device": device}
+    kept = table.filter(table["weight"].to_numpy() > 0)
+    assert kept.num_rows < table.num_rows
+    assert train(table, **arguments).to_bytes() == train(kept, **arguments).to_bytes()
+
+
+def test_weights_of_one_are_no_weights():
+    assert train(MATRIX, LABEL, weight=np.ones(600)).to_bytes() == train(MATRIX, LABEL).to_bytes()
+
+
+def test_the_input_is_left_as_it_was():
+    matrix = MATRIX.astype(np.float32) * 10
+    train(matrix, LABEL, categorical=[0], max_iter=1).predict(matrix)
+    assert np.array_equal(matrix, MATRIX * 10)
+
+
+def test_large_ids_stay_apart():
+    ids = 2**60 + np.arange(400) % 4
+    booster = train(pa.table({"id": ids, "label": ids % 2}), categorical=["id"], max_iter=60)
+    assert booster.predict(pa.table({"id": ids[:4]})) == pytest.approx([0, 1, 0, 1], abs=0.01)
+
+
+def test_an_unseen_category_goes_the_way_of_missing_ones(device):
+    table = pa.table({"city": ["a", "b", None, "b"] * 50, "label": [0, 1, 5, 1] * 50})
+    scores = train(table, device=device).predict(pa.table({"city": ["a", "b", None, "new"]}), device=device)
+    assert scores == pytest.approx([0, 1, 5, 5], abs=0.01)
+
+
+def test_categories_beyond_one_column_of_bins_are_learned(device):
+    ids = np.arange(900 * 8) % 900
+    label = np.random.default_rng(1).integers(0, 2, 900)[ids]
+    table = pa.table({"id": ids.astype(str), "label": label})
+    assert np.abs(train(table, step_size=0.5, device=device).predict(table) - label).max() < 0.1
+
+
+def test_which_categories_are_kept():
+    def kept(ids):
+        booster = train(pa.table({"id": ids, "label": ids % 2}), categorical=["id"], max_iter=1)
+        return booster._contents.schema.categories[0].to_pylist()
+
+    assert kept(np.arange(255)) == list(range(255))
+    assert kept(np.concatenate([np.arange(5000), np.repeat(np.arange(4700, 5000), 2)])) == list(range(4700, 5000))
+    assert kept(np.repeat(np.arange(5000), 3)) == list(range(categories.MAX_CATEGORIES))
