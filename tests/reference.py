@@ -105,9 +105,11 @@ class Reference:
         values, groups = np.unique(column[~missing], return_inverse=True)
         sums = np.column_stack([np.bincount(groups, part, len(values)) for part in rows[~missing].T])
         if feature in self.categorical:
-            heavy = np.flatnonzero(sums[:, 1] >= self.rules.min_child_weight)
-            ranked = heavy[np.argsort(sums[heavy, 0] / (sums[heavy, 1] + self.rules.reg_lambda), kind="stable")]
-            sets = [end[:size] for end in (ranked, ranked[::-1]) for size in range(1, min(len(ranked), 32) + 1)]
+            is_telling = np.maximum(sums[:, 1], np.abs(sums[:, 0]) / 2) >= self.rules.min_child_weight
+            ranked = np.argsort(is_telling * sums[:, 0] / (sums[:, 1] + self.rules.reg_lambda), kind="stable")
+            sets = [end[:size] for end in (ranked, ranked[::-1]) for size in range(1, min(len(ranked), 32) + 1)] + [
+                ranked
+            ]
             lefts = np.array([sums[chosen].sum(axis=0) for chosen in sets]).reshape(-1, 3)
         else:
             below = np.cumsum(sums, axis=0) - sums
@@ -119,7 +121,7 @@ class Reference:
         left_is_heavier = not missing.any() and lefts[choice, 1] > total[1] / 2 * (1 + 1e-9)
         found = {"gain": gains[choice], "missing_goes_left": left_is_heavier}
         if feature in self.categorical:
-            left = values[sets[choice]]
+            left = self.distinct[feature] if choice == len(sets) - 1 else values[sets[choice]]
             return found | {"listed": np.setdiff1d(values, left) if left_is_heavier else left}
         found["missing_goes_left"] |= missing.any() and choice % 2 == 1
         if choice < 2:

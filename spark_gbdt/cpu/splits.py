@@ -63,12 +63,14 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: 
 def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> int:
     """Fill `ranked` with the categories by their leaf values and then by bin, and return how many it has.
 
-    One that is too light to be a child is left out: ranking it by its own few labels would fit noise.
+    One that is too light to be a child counts as 0, unless its gradients are large. Its few labels are mostly noise.
     """
-    present = 0
+    present, telling_pull = 0, 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale
     for category in range(1, len(sums)):
-        if float64(sums[category, 1]) >= tree.min_hessian:
-            step, place = float64(sums[category, 0]) / (float64(sums[category, 1]) + tree.l2), present
+        if sums[category, 1]:
+            pull, mass = float64(sums[category, 0]), float64(sums[category, 1])
+            is_telling = mass >= tree.min_hessian or abs(pull) >= telling_pull
+            step, place = pull / (mass + tree.l2) if is_telling else 0.0, present
             while place and steps[place - 1] > step:
                 steps[place], ranked[place] = steps[place - 1], ranked[place - 1]
                 place -= 1
@@ -81,7 +83,7 @@ def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> i
 def _search_categorical(
     sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any, ranked: ndarray, steps: ndarray
 ) -> None:
-    """Sends left the categories from one end of their ranking. Ties go to the low end, then to the smaller set."""
+    """Sends left the categories from one end of their ranking, or else all. Ties go to the low end, then to fewer."""
     rows, present = counts[:, 0].sum(), _ranked_bins(sums, tree, ranked, steps)
     best.score, best.left_hessians, best.last_left_bin = 0.0, 0, -1
     best_first = best_size = 0
@@ -106,6 +108,13 @@ def _search_categorical(
         for category in range(BINS):
             if category >= len(sums) or not sums[category, 1]:
                 best.left_bins[category >> 5] |= 1 << (category & 31)
+
+    gradients, hessians = node.sum_gradients - sums[0, 0], node.sum_hessians - sums[0, 1]
+    score = _children_score(gradients, hessians, node, tree)
+    if score > best.score and not (rows and min(counts[0, 0], rows - counts[0, 0]) < tree.min_rows):
+        best.score, best.left_gradients, best.left_hessians = score, gradients, hessians
+        for word in range(BINS // 32):
+            best.left_bins[word] = 0xFFFFFFFF  # `choose` sets the missing bin's bit
 
 
 @kernel

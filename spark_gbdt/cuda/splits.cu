@@ -145,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS)
 }
 
 // One block of BINS threads for a node and a categorical column. It sends left the categories from one end of their
-// ranking by leaf value. Ties go to the low end, then to the smaller set.
+// ranking by leaf value, or else all. Ties go to the low end, then to fewer.
 extern "C" __global__ void search_categorical(const Tree* shared_tree, const Node* nodes, const Sums* histograms,
                                               i64 planes, i64 total_bins, i64 columns, const int* bin_offsets,
                                               const int* bin_counts, const int* categorical_columns,
@@ -164,25 +164,33 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   i64 own_rows = planes > 1 && bin < bins ? sums[total_bins + bin].gradients : 0, rows = 0;
   if (planes > 1) block_exclusive_sum(own_rows, rows);
 
-  bool is_ranked = bin && (double)own.hessians >= tree.min_hessian;
-  double step = is_ranked ? (double)own.gradients / ((double)own.hessians + tree.l2) : __longlong_as_double(-1ll);
-  steps[bin] = step;  // NaN if not ranked, which is before nothing
-  int present = __syncthreads_count(is_ranked), rank = 0;
-  if (is_ranked) {
+  // A category that is too light to be a child counts as 0, unless its gradients are large.
+  bool is_present = bin && own.hessians;
+  double pull = own.gradients, mass = own.hessians;
+  bool is_telling = mass >= tree.min_hessian ||
+                    fabs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale;
+  double step = is_telling ? pull / (mass + tree.l2) : 0.0;
+  steps[bin] = is_present ? step : __longlong_as_double(-1ll);  // NaN comes before nothing
+  int present = __syncthreads_count(is_present), rank = 0;
+  if (is_present) {
     for (int other = 1; other < bins; other++) rank += other < bin ? steps[other] <= step : steps[other] < step;
     ranked[rank] = own, ranked_rows[rank] = own_rows;
   }
   __syncthreads();
 
+  // A thread for each size of set from the low end, as many for the high end, and one for all categories.
+  constexpr int ALL_CATEGORIES = 2 * MAX_LISTED_CATEGORIES;
   int from_top = threadIdx.x / MAX_LISTED_CATEGORIES, size = threadIdx.x % MAX_LISTED_CATEGORIES + 1;
-  Best tried = {0.0, (int)threadIdx.x};
   Sums left = {0, 0};
-  if (from_top < 2 && size <= present) {
-    i64 left_rows = 0;
+  i64 left_rows = 0;
+  if (threadIdx.x < ALL_CATEGORIES && size <= present) {
     for (int place = from_top * (present - size), end = place + size; place < end; place++)
       left = left + ranked[place], left_rows += ranked_rows[place];
-    if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows) tried.take({children_score(left, all, tree), tried.key});
+  } else if (threadIdx.x == ALL_CATEGORIES) {
+    left = all - sums[0], left_rows = rows ? rows - sums[total_bins].gradients : 0;
   }
+  Best tried = {0.0, (int)threadIdx.x};
+  if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows) tried.take({children_score(left, all, tree), tried.key});
   Best best = block_best(tried);
   Candidate& out = candidates[member * columns + column];
   if (best.key == threadIdx.x) {
@@ -193,7 +201,8 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   __syncthreads();
   size = best.key % MAX_LISTED_CATEGORIES + 1;
   bool is_listed = best.key < MAX_LISTED_CATEGORIES ? rank < size : rank >= present - size;
-  u32 bits = __ballot_sync(ALL_LANES, own.hessians ? is_ranked && is_listed : missing_goes_left);
+  bool goes_left = best.key == ALL_CATEGORIES ? bin > 0 : is_present ? is_listed : missing_goes_left;
+  u32 bits = __ballot_sync(ALL_LANES, goes_left);
   if (!(bin & 31)) out.left_bins[bin >> 5] = bits;
 }
 
