@@ -18,16 +18,14 @@ class Destination:
         self._file_system, self._path = self._locate(path)
 
     def check(self, overwrite: bool, inputs: Iterable[str]) -> None:
-        """Refuse to replace anything unasked, and to replace any part of `inputs`, which may be glob patterns."""
-        if not self._file_system.exists(self._path):
-            return
+        """Refuse to replace anything unasked, and to write in or over `inputs`, which may be glob patterns."""
         own = _as_folder(self._path)
         for pattern in inputs:
             file_system, path = self._locate(pattern)
             matches = [_as_folder(status.getPath()) for status in file_system.globStatus(path) or []]
             if any(match.startswith(own) or own.startswith(match) for match in matches):
-                raise SettingError(f"Writing to {self._text} would destroy data in {pattern}. Choose another path.")
-        if not overwrite:
+                raise SettingError(f"Writing to {self._text} would disturb the data in {pattern}. Choose another path.")
+        if not overwrite and self._file_system.exists(self._path):
             raise SettingError(f"{self._text} already exists. Pass --overwrite to replace it.")
 
     def present_names(self) -> set[str]:

@@ -16,6 +16,8 @@ from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel
 
 _ESTIMATORS = {"classifier": GBDTClassifier, "regressor": GBDTRegressor}
 _PLAIN_FILE_FORMATS = ("avro", "csv", "json", "orc", "parquet", "text", "xml")
+# Spark's own defaults bind a schema to a header by position, and turn what they cannot parse into missing values.
+_STRICT_READING = {"csv": {"enforceSchema": "false", "mode": "FAILFAST"}, "json": {"mode": "FAILFAST"}}
 _SCORING_PARAMS = (
     "device",
     "featuresCol",
@@ -59,6 +61,9 @@ def run_scoring(spark: SparkSession, job: Job, params: Mapping[str, Any]) -> Non
     output_path = _required(job.output.path, "output.path", "--output")
     destination = Destination(spark, output_path)
     destination.check(job.overwrite, inputs=filter(None, [data_path, model_path, job.train.path]))
+    is_plain = job.output.format.lower() in _PLAIN_FILE_FORMATS
+    if is_plain and not all(name.startswith(("part-", "_", ".")) for name in destination.present_names()):
+        raise SettingError(f"{output_path} holds something other than Spark's output, so it is not overwritten.")
 
     model = ModelReader(GBDTClassificationModel, GBDTRegressionModel).session(spark).load(model_path)
     scored = model._set(**params).transform(_read(spark, job.score))
@@ -66,7 +71,7 @@ def run_scoring(spark: SparkSession, job: Job, params: Mapping[str, Any]) -> Non
         columns = Columns.of(scored)
         scored = scored.select([reference(columns.find(name, "output.columns").name) for name in job.output.columns])
     writer = scored.write.format(job.output.format).options(**job.output.options)
-    if job.output.format.lower() in _PLAIN_FILE_FORMATS:
+    if is_plain:
         with destination.draft(job.overwrite) as draft:
             writer.save(draft)
     else:  # a table format such as Delta keeps its history in the folder, and replaces its rows safely by itself
@@ -80,5 +85,6 @@ def _required(path: str | None, key: str, flag: str) -> str:
 
 
 def _read(spark: SparkSession, storage: Storage) -> DataFrame:
-    reader = spark.read.format(storage.format).options(**storage.options)
+    reader = spark.read.format(storage.format).options(**_STRICT_READING.get(storage.format.lower(), {}))
+    reader = reader.options(**storage.options)
     return (reader.schema(storage.schema) if storage.schema else reader).load(storage.path)

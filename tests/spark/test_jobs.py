@@ -131,7 +131,7 @@ def test_overwriting_spares_inputs_and_strangers(spark, job, folder, no_spark_jo
     with pytest.raises(SettingError, match="something other than a saved model"):
         run_training(spark, replace(job, model=str(folder / "notes")))
     for output in (folder, folder / "rows.parquet", folder / "link" / "rows.parquet"):
-        with pytest.raises(SettingError, match="would destroy"):
+        with pytest.raises(SettingError, match="would disturb the data"):
             run_scoring(spark, replace(job, score=Storage(f"{folder}/*.parquet"), output=Storage(str(output))), {})
 
 
@@ -140,3 +140,27 @@ def test_scoring_refuses_what_it_would_ignore_or_lacks(spark, job, no_spark_job)
         run_scoring(spark, job, {"maxIter": 3})
     with pytest.raises(SettingError, match=r"output\.path.* --output"):
         run_scoring(spark, replace(job, output=Storage()), {})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("wind;hour;carrier\n1;2;AA\n", "header"), ("hour;wind;carrier\n1;2,5;AA\n", "2,5")]
+)
+def test_a_csv_that_does_not_fit_its_schema_stops_the_job(spark, job, folder, text, message):
+    run_training(spark, job)
+    (folder / "odd.csv").write_text(text)
+    schema = "hour int, wind double, carrier string"
+    job.score = Storage(str(folder / "odd.csv"), "csv", {"header": True, "sep": ";"}, schema=schema)
+    job.output.columns = []
+    with pytest.raises(SystemExit, match=message), _plain_errors():
+        run_scoring(spark, job, {})
+
+
+def test_scores_go_neither_over_strangers_nor_into_inputs(spark, job, folder, no_spark_job):
+    (folder / "papers").mkdir()
+    (folder / "papers" / "thesis.txt").write_text("draft")
+    job.overwrite = True
+    with pytest.raises(SettingError, match="other than Spark's output"):
+        run_scoring(spark, replace(job, output=replace(job.output, path=str(folder / "papers"))), {})
+    job.score.path, job.output.path = str(folder / "papers"), str(folder / "papers" / "scores")
+    with pytest.raises(SettingError, match="would disturb the data"):
+        run_scoring(spark, job, {})
