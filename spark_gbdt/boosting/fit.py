@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.backend import Backend
@@ -63,16 +64,21 @@ def fit_rows(
             ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start))
         )
 
-    if collective.rank == 0 and all(len(tree) == 1 for tree in trees):
-        _log.warning(
-            "No tree has a split, so the model is a constant. The rows' Hessians sum to %.3g; if that is small, "
-            "lower min_child_weight and reg_lambda, or scale the weights up.",
-            trees[0]["cover"][0],
-        )
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
     positive_class = dataset.classes[1] if dataset.classes and objective.name == "logistic" else None
     return booster, FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)
+
+
+def warn_if_constant(booster: Booster) -> None:
+    """For the process that the user watches, which a worker is not."""
+    forest = booster._contents.forest
+    if np.all(forest.features < 0):
+        _log.warning(
+            "No tree has a split, so the model is a constant. The rows' Hessians sum to %.3g; if that is small, "
+            "lower the least child weight and the L2 penalty, or scale the weights up.",
+            forest.covers[0],
+        )
 
 
 def _with_task(roles: Roles, objective: str) -> Roles:

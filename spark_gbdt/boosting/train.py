@@ -6,7 +6,7 @@ from typing import Any
 
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend_for
-from spark_gbdt.boosting.fit import fit_rows
+from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data.dataset import RawRows, rows_of_batches
 from spark_gbdt.data.features import MatrixFeatures
@@ -41,11 +41,15 @@ def train(
         **settings: `objective`, `max_iter`, `step_size`, `max_depth`, `device` and the others in docs/settings.md.
     """
     checked = parse(Settings, settings)
+    if label is None:
+        raise SettingError("label must be a column's name or an array, but is None.")
     names = None if features is None else [str(name) for name in _listed("features", features)]
     declared = [] if categorical is None else _listed("categorical", categorical)
     with open_backend_for([data, label, weight], checked.device, num_threads) as backend:
         roles, source = (_matrix_source if is_matrix(data) else _table_source)(data, label, names, declared, weight)
-        return fit_rows(source, roles, checked, backend, SingleProcess())[0]
+        booster, _ = fit_rows(source, roles, checked, backend, SingleProcess())
+    warn_if_constant(booster)
+    return booster
 
 
 def _table_source(
@@ -54,6 +58,8 @@ def _table_source(
     named = [target for target in (label, weight) if isinstance(target, str)]
     reader = open_table(data, None if features is None else [*features, *named])
     if features is None:
+        # A label given as `frame["y"]` is still column y, which must not leak into the features.
+        named += [str(target.name) for target in (label, weight) if getattr(target, "name", None) is not None]
         features = [name for name in reader.schema.names if name not in named]
     names = {"label": label, "weight": weight}
     for role, target in names.items():
@@ -100,4 +106,6 @@ def _by_name(categorical: list[str | int], features: list[str]) -> tuple[str, ..
         is_position = isinstance(entry, Integral) and not isinstance(entry, bool) and 0 <= entry < len(features)
         if not is_position and not isinstance(entry, str):
             raise SettingError(f"categorical holds {entry!r}, which is no name and no position below {len(features)}.")
+        if is_position and str(entry) in features and features.index(str(entry)) != entry:
+            raise SettingError(f"categorical holds {entry}, which is a position and another feature's name. Quote it.")
     return tuple(entry if isinstance(entry, str) else features[entry] for entry in categorical)

@@ -28,10 +28,14 @@ def has_slots(kind: pa.DataType) -> bool:
     return _is_vector(kind) or (_is_list(kind) and is_number(kind.value_type))
 
 
+def time_kind(kind: pa.DataType) -> str | None:
+    values = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "date" if pa.types.is_date(values) else "timestamp" if pa.types.is_timestamp(values) else None
+
+
 def check_feature_type(name: str, kind: pa.DataType) -> None:
     values = kind.value_type if pa.types.is_dictionary(kind) else kind
-    is_time = pa.types.is_date(values) or pa.types.is_timestamp(values)
-    if not (is_number(values) or is_text(values) or is_time or has_slots(kind)):
+    if not (is_number(values) or is_text(values) or time_kind(kind) or has_slots(kind)):
         raise DataError(
             f"Column {name!r} has type {kind}, which cannot be a feature. Features are numbers, booleans, strings, "
             "dates, timestamps, Vectors and arrays of numbers."
@@ -82,6 +86,15 @@ def categories(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(pa.int64())
     except pa.ArrowInvalid as error:
         raise DataError(f"Categorical column {name!r} must hold 64-bit integers or strings: {error}") from None
+
+
+def check_text(name: str, distinct: pa.Array) -> pa.Array:
+    """Spark lets a string hold any bytes, but a model's tables are text."""
+    try:
+        distinct.validate(full=True)
+    except pa.ArrowInvalid:
+        raise DataError(f"Column {name!r} holds a string that is not valid UTF-8. Decode or clean it first.") from None
+    return distinct
 
 
 def check_whole(name: str, offenders: np.ndarray) -> None:

@@ -123,6 +123,7 @@ def _survey(source: Iterable[RawRows], roles: Roles) -> tuple[list[_CheckedRows]
                 "rows": raw.features.rows if kept is None else int(kept.sum()),
                 "slots": raw.features.slot_counts(),
                 "categorical": raw.features.categorical_by_type(),
+                "times": raw.features.time_kinds(),
                 "labels": asdict(targets.survey_labels(roles.label, raw.label, kept, roles.task)),
             }
         )
@@ -134,7 +135,8 @@ def _agreed_columns(roles: Roles, facts: list[dict[str, Any]]) -> FeatureSchema:
     for name, count in slots.items():
         if not count:
             raise DataError(f"Column {name!r} holds no values: every array in it is null or empty.")
-    schema = FeatureSchema(tuple(InputColumn(name, slots.get(name)) for name in roles.features))
+    times = facts[0]["times"]
+    schema = FeatureSchema(tuple(InputColumn(name, slots.get(name), times.get(name)) for name in roles.features))
     if len(set(schema.feature_names)) < len(schema.feature_names):
         repeated = next(name for name in roles.features if schema.feature_names.count(name) > 1)
         raise DataError(f"Column {repeated!r} has the name of a slot of another column. Rename it.")

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from spark_gbdt.arrays import Array, namespace, to_host
 from spark_gbdt.data import columns
-from spark_gbdt.data.schema import FeatureSchema
+from spark_gbdt.data.schema import FeatureSchema, InputColumn
 from spark_gbdt.errors import DataError, suggestion
 
 CategoryCounts = tuple[int, pa.Array, np.ndarray]  # a feature's number, its distinct values, and their rows
@@ -42,23 +42,30 @@ class TableFeatures:
     def categorical_by_type(self) -> list[str]:
         return [name for name, column in self._columns.items() if columns.is_categorical(column.type)]
 
+    def time_kinds(self) -> dict[str, str]:
+        return {name: kind for name, column in self._columns.items() if (kind := columns.time_kind(column.type))}
+
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
     ) -> Iterator[CategoryCounts]:
         for column, span in schema.spans():
             chosen = [feature for feature in span if feature in categorical]
-            flat = self._flat(column.name, column.slots) if chosen else None
+            flat = self._flat(column) if chosen else None
             for feature in chosen:
                 values = columns.categories(schema.feature_names[feature], _every(flat, span, feature))
                 counted = (values if kept is None else values.filter(kept)).drop_null().value_counts()
-                yield feature, counted.field("values"), counted.field("counts").to_numpy()
+                yield (
+                    feature,
+                    columns.check_text(column.name, counted.field("values")),
+                    counted.field("counts").to_numpy(),
+                )
 
     def encode(self, schema: FeatureSchema) -> np.ndarray:
         """Shape (rows, features), contiguous by row or by column. Missing and unknown values are NaN."""
         shape = (self.rows, len(schema.feature_names))
         matrix = np.empty(shape, np.float32, "C" if len(schema.columns) == 1 else "F")
         for column, span in schema.spans():
-            flat = self._flat(column.name, column.slots)
+            flat = self._flat(column)
             coded = [feature for feature in span if feature in schema.categories]
             if len(coded) < len(span):
                 with np.errstate(over="ignore"):  # beyond float32 is infinite, which is a value like any other
@@ -68,11 +75,14 @@ class TableFeatures:
                 matrix[:, feature] = _codes(name, _every(flat, span, feature), schema.categories[feature])
         return matrix
 
-    def _flat(self, name: str, slots: int | None) -> pa.ChunkedArray:
-        column = self._columns[name]
+    def _flat(self, expected: InputColumn) -> pa.ChunkedArray:
+        name, slots, column = expected.name, expected.slots, self._columns[expected.name]
+        if columns.time_kind(column.type) != expected.time and not pa.types.is_null(column.type):
+            trained_on = f"{expected.time}s" if expected.time else "numbers or strings"
+            raise DataError(f"Column {name!r} has type {column.type}, but the model was trained on {trained_on} there.")
         if columns.has_slots(column.type) != (slots is not None):
-            expected = "single values" if slots is None else f"arrays of {slots} values"
-            raise DataError(f"Column {name!r} has type {column.type}, but the model takes {expected} there.")
+            shape = "single values" if slots is None else f"arrays of {slots} values"
+            raise DataError(f"Column {name!r} has type {column.type}, but the model takes {shape} there.")
         if slots is None:
             return column
         found = columns.slot_count(name, column)
@@ -94,6 +104,9 @@ class MatrixFeatures:
 
     def categorical_by_type(self) -> list[str]:
         return []
+
+    def time_kinds(self) -> dict[str, str]:
+        return {}
 
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None

@@ -13,6 +13,7 @@ from spark_gbdt.data.roles import slot_name
 class InputColumn:
     name: str
     slots: int | None = None  # the length of an array or Vector; None for a column of single values
+    time: str | None = None  # "date" or "timestamp", whose numbers are in different units
 
     @property
     def feature_names(self) -> list[str]:

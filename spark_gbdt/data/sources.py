@@ -10,6 +10,7 @@ import pyarrow as pa
 from spark_gbdt.arrays import Array, is_on_device
 from spark_gbdt.errors import DataError
 
+CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError)  # of Python objects to Arrow
 _RUN_BYTES = 128 << 20
 
 
@@ -41,7 +42,7 @@ def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatch
             data = data.loc[:, np.isin(present, wanted)]
         try:
             return pa.Table.from_pandas(data, preserve_index=False).to_reader()
-        except (ValueError, TypeError, NotImplementedError) as error:
+        except CONVERSION_ERRORS as error:
             raise DataError(f"The pandas frame cannot be read: {'; '.join(map(str, error.args))}") from None
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data]).to_reader()
@@ -52,7 +53,10 @@ def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatch
             f"Cannot read a {type(data).__name__}. Pass an Arrow table or stream, a pandas, Polars or cuDF frame, "
             "or a NumPy, CuPy or SciPy matrix."
         )
-    return pa.RecordBatchReader.from_stream(data)
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except CONVERSION_ERRORS as error:
+        raise DataError(f"The {type(data).__name__} cannot be read as a table: {error}") from None
 
 
 def table_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from spark_gbdt.arrays import Array, is_on_device, namespace, to_host
 from spark_gbdt.data import columns
+from spark_gbdt.data.sources import CONVERSION_ERRORS
 from spark_gbdt.errors import DataError
 
 MAX_CLASSES = 10_000
@@ -40,7 +41,8 @@ def survey_labels(name: str, label: Target, kept: Array | None, task: str | None
         if columns.is_text(label.type) and task != "regression":
             if label.null_count:
                 raise DataError(f"Label column {name!r} holds a null. Every row needs a label.")
-            return LabelFacts("text", (label if kept is None else label.filter(to_host(kept))).unique().to_pylist(), 0)
+            distinct = (label if kept is None else label.filter(to_host(kept))).unique()
+            return LabelFacts("text", columns.check_text(name, distinct).to_pylist(), 0)
     values = _checked_numbers("Label", name, label)
     if (label.dtype.kind == "b") if is_on_device(label) else pa.types.is_boolean(label.type):
         return LabelFacts("boolean", [], 1)
@@ -87,7 +89,7 @@ def as_target(name: str, values: Any, rows: int) -> Target:
         return values
     try:
         return pa.chunked_array([values if isinstance(values, pa.Array) else pa.array(values)])
-    except (ValueError, TypeError, NotImplementedError) as error:
+    except CONVERSION_ERRORS as error:
         raise DataError(f"{name} cannot be read: {error}") from None
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import struct
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def encode(contents: ModelContents) -> bytes:
     header = {
         "objective": contents.objective,
         "classes": contents.classes,
-        "columns": [{"name": column.name, "slots": column.slots} for column in contents.schema.columns],
+        "columns": [asdict(column) for column in contents.schema.columns],
         "categories": [
             {"feature": feature, "type": "string" if is_text(table.type) else "integer", "values": table.to_pylist()}
             for feature, table in sorted(contents.schema.categories.items())
@@ -68,7 +68,7 @@ def decode(data: bytes, source: str) -> ModelContents:
 
 def _schema(header: dict[str, Any]) -> FeatureSchema:
     return FeatureSchema(
-        tuple(InputColumn(column["name"], column["slots"]) for column in header["columns"]),
+        tuple(InputColumn(**column) for column in header["columns"]),
         {table["feature"]: pa.array(table["values"], _CATEGORY_TYPES[table["type"]]) for table in header["categories"]},
     )
 

@@ -9,10 +9,11 @@ from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable
 from pyspark.sql import Column, DataFrame, Row, types
 
+from spark_gbdt.boosting.fit import warn_if_constant
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.data.roles import Roles
-from spark_gbdt.errors import DataError, SettingError
+from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark.columns import Columns, categorical_features, declared_classes
@@ -49,6 +50,7 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
         fields, roles = self._roles(columns)
         booster, summary = train_on_cluster(dataset, fields, roles, settings, self._settings(ClusterSettings))
 
+        warn_if_constant(booster)
         model = self._model_class(booster)
         model._summary = summary
         self._copyValues(model._resetUid(self.uid))
@@ -140,7 +142,9 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         return self._booster.predict(table, output=output, device="cpu", num_threads=1).reshape(1, -1)
 
     def _one_row_table(self, row: Mapping[str, Any]) -> pa.Table:
-        values = {name: row[name] for name in self._booster.input_columns if name in row}
+        if absent := [name for name in self._booster.input_columns if name not in row]:
+            raise DataError(f"The row has no column {absent[0]!r}.{suggestion(absent[0], map(str, row))}")
+        values = {name: row[name] for name in self._booster.input_columns}
         return pa.table({name: [v.toArray() if isinstance(v, Vector) else v] for name, v in values.items()})
 
     def _with_outputs(

@@ -49,6 +49,10 @@ def table(**columns):
         (np.array([[0.5], [1]]), {"label": [0, 1], "categorical": [0]}, r"'f0' holds 0\.5"),
         (table(x=[b"a"] * 4), {}, "'x' has type binary"),
         (table(x=[[1], [1, 2], [1], [1]]), {}, "'x' has rows of 1 and of 2 values"),
+        (table(x=pa.array([b"caf\xe9"] * 4).view(pa.string())), {}, "'x' holds a string that is not valid UTF-8"),
+        (table(label=pa.array([b"\xe9", b"a"] * 2).view(pa.string())), {}, "'label' holds a string that is not valid"),
+        (pa.chunked_array([X]), {"label": X}, "cannot be read as a table"),
+        (table(), {"label": [10**30] * 4}, "label cannot be read"),
         (np.ones((4, 2)), {}, "Pass its label"),
         (np.ones((4, 2)), {"label": [0, 1]}, r"each of the 4 rows, but has shape \(2,\)"),
         (np.ones(4), {"label": X}, "two dimensions"),
@@ -72,6 +76,7 @@ def test_bad_data(data, arguments, message, device):
         ({"num_threads": 0}, "num_threads must be"),
         ({"features": "x"}, r"features must be a list, such as \['x'\]"),
         ({"categorical": [3]}, "categorical holds 3"),
+        ({"label": None}, "label must be"),
     ],
 )
 def test_bad_settings(arguments, message):
@@ -122,6 +127,31 @@ def test_nothing_to_split_gives_the_mean_and_says_so(x, device, caplog):
         booster = train(data, max_iter=3, device=device)
     assert booster.predict(data, device=device) == pytest.approx(np.mean(X[: len(x)]))
     assert "No tree has a split" in caplog.text
+
+
+def test_a_label_that_is_a_frames_column_is_no_feature():
+    frame = table().to_pandas()
+    assert train(frame, frame["label"], max_iter=1).feature_names == ["x"]
+
+
+def test_a_number_that_is_both_a_position_and_a_name():
+    with pytest.raises(SettingError, match="a position and another feature's name"):
+        train(pa.table({"1": X, "0": X}), X, categorical=[1])
+
+
+def test_a_light_category_with_a_high_rate_is_found(device):
+    random = np.random.default_rng(0)
+    shop = random.integers(0, 200, 10_000)
+    data = pa.table({"shop": shop, "label": (shop == 77) & (random.random(10_000) < 0.5)})
+    scores = train(data, categorical=["shop"], device=device).predict(data)
+    assert scores[shop == 77].min() > 0.3 and scores[shop != 77].max() < 0.01
+
+
+def test_one_split_parts_missing_from_many_categories(device):
+    absent = np.arange(5000) < 1000
+    data = pa.table({"shop": pa.array(np.arange(5000) % 250, mask=absent), "label": absent * 1.0})
+    booster = train(data, categorical=["shop"], max_iter=1, max_depth=1, step_size=1, reg_lambda=0, device=device)
+    assert booster.predict(data) == pytest.approx(absent * 1.0, abs=1e-5)
 
 
 def test_fits_at_once_in_one_process(device):

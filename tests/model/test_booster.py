@@ -75,6 +75,13 @@ def test_bad_arguments(booster, arguments):
         booster.predict(TABLE, **arguments)
 
 
+def test_dates_and_timestamps_are_not_taken_for_each_other():
+    days = pa.array(range(40), pa.int32()).cast(pa.date32())
+    booster = Booster.from_bytes(train(pa.table({"day": days}), np.arange(40), max_iter=1).to_bytes())
+    with pytest.raises(DataError, match=r"'day' has type timestamp.*trained on dates"):
+        booster.predict(pa.table({"day": days.cast(pa.timestamp("s"))}))
+
+
 def test_importances():
     table = pa.table({"idle": [1] * 40, "used": np.arange(40) // 20, "label": np.arange(40) // 20 * 4})
     booster = train(table, max_iter=1, reg_lambda=0)
