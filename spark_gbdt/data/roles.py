@@ -1,6 +1,6 @@
 """Which column of the input plays which part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -12,6 +12,7 @@ class Roles:
     weight: str | None = None
     task: Literal["classification", "regression"] | None = None  # None leaves it to the objective and the label
     min_classes: int = 0  # classes that the label's metadata declares, present in the rows or not
+    slot_names: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by array column: a name for every slot
 
 
 def slot_name(column: str, slot: int) -> str:

@@ -16,7 +16,7 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
-from spark_gbdt.spark.columns import Columns, categorical_features, declared_classes
+from spark_gbdt.spark.columns import Columns, categorical_features, declared_classes, reference
 from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
 from spark_gbdt.spark.scoring import Scores, with_scores
@@ -48,7 +48,10 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
             )
         columns = Columns.of(dataset)
         fields, roles = self._roles(columns)
-        booster, summary = train_on_cluster(dataset, fields, roles, settings, self._settings(ClusterSettings))
+        # mapInArrow fails on a name with a dot, so the workers put the names back.
+        selected = dataset.select([reference(field.name).alias(f"column_{at}") for at, field in enumerate(fields)])
+        names = [field.name for field in fields]
+        booster, summary = train_on_cluster(selected, names, roles, settings, self._settings(ClusterSettings))
 
         warn_if_constant(booster)
         model = self._model_class(booster)

@@ -5,8 +5,7 @@ import re
 import secrets
 
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import DataFrame, Row, functions
-from pyspark.sql.types import StructField
+from pyspark.sql import DataFrame, Row
 
 from spark_gbdt.backend import gpu_count
 from spark_gbdt.boosting.summary import FitSummary
@@ -16,7 +15,7 @@ from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark import outcome
 from spark_gbdt.spark.cluster import describe_cluster, is_local, task_gpus
-from spark_gbdt.spark.columns import for_arrow
+from spark_gbdt.spark.dealing import deal_rows
 from spark_gbdt.spark.devices import check_device
 from spark_gbdt.spark.progress import show_progress
 from spark_gbdt.spark.resources import plan_workers
@@ -26,9 +25,9 @@ logger = logging.getLogger("spark_gbdt")
 
 
 def train_on_cluster(
-    frame: DataFrame, fields: list[StructField], roles: Roles, settings: Settings, cluster_settings: ClusterSettings
+    frame: DataFrame, names: list[str], roles: Roles, settings: Settings, cluster_settings: ClusterSettings
 ) -> tuple[Booster, FitSummary]:
-    """Train on the columns `fields`, which are all those that `roles` names."""
+    """`frame` has just the columns that `roles` knows by `names`, in that order, as column_0, column_1 and so on."""
     if frame.isStreaming:
         raise DataError("A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams.")
     context = frame.sparkSession.sparkContext
@@ -42,7 +41,7 @@ def train_on_cluster(
     host = conf.get("spark.driver.host", "localhost")
     with show_progress(settings.max_iter, host, conf.get("spark.driver.bindAddress", host)) as reporter:
         worker = Worker(
-            column_names=[field.name for field in fields],
+            column_names=names,
             roles=roles,
             settings=settings,
             cluster_settings=cluster_settings,
@@ -52,19 +51,9 @@ def train_on_cluster(
             secret=secrets.token_bytes(32),
             reporter=reporter,
         )
-        shards = _deal_rows(frame, fields, plan.workers)
+        shards = deal_rows(frame, plan.workers)
         rows = _collect(shards.mapInArrow(worker, outcome.SCHEMA, barrier=worker.uses_barrier, profile=plan.profile()))
         return outcome.read_outcome((row.kind, row.payload) for row in rows)
-
-
-def _deal_rows(frame: DataFrame, fields: list[StructField], workers: int) -> DataFrame:
-    # mapInArrow fails on a name with a dot, so the worker puts the names back.
-    selected = frame.select([for_arrow(field).alias(f"column_{index}") for index, field in enumerate(fields)])
-    # Always shuffle: a barrier stage refuses unions and coalesces, and the user's own steps keep all the cores.
-    if workers == 1:
-        return selected.repartition(1)
-    # Without a key, Spark would sort every partition first.
-    return selected.repartition(workers, functions.monotonically_increasing_id())
 
 
 def _collect(stage: DataFrame) -> list[Row]:

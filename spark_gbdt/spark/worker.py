@@ -15,6 +15,7 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.errors import WorkerError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
+from spark_gbdt.spark.dealing import receive_rows
 from spark_gbdt.spark.devices import open_task_backend
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
@@ -93,6 +94,6 @@ class Worker:
                 gpu=backend.gpu_identity,
             ) as collective,
         ):
-            named = (batch.rename_columns(self.column_names) for batch in batches)
+            named = receive_rows(batches, self.column_names)
             on_round = self.reporter if rendezvous.rank == 0 else None
             return fit(named, self.roles, self.settings, backend, collective, on_round)
