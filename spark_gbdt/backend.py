@@ -28,6 +28,12 @@ class Backend(Protocol):
     def records(self, kind: np.dtype, count: int) -> Array:
         """Zeroed records. `to_host(records).view(kind).ravel()` reads them."""
 
+    def free_bytes(self) -> int:
+        """How much more of the device's memory can be taken."""
+
+    def overflow_bytes(self, shape: tuple[int, ...]) -> Array:
+        """A uint8 array that kernels can use, for what does not fit in `free_bytes`."""
+
     def finish_phase(self) -> None:
         """Wait for all work, and give back the memory that is no longer in use."""
 

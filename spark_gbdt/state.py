@@ -52,16 +52,21 @@ class BinLayout:
 
 @dataclass(frozen=True)
 class BinnedRows:
-    """A block of rows. Its bins are kept twice: histograms read whole rows, and partitioning reads one column."""
+    """A block of rows. Histograms read whole rows and partitioning one column, so bins are kept twice if they fit."""
 
     by_row: Array  # (groups, rows, group width) uint8
-    by_column: Array  # (columns, rows) uint8
+    by_column: Array  # (columns, rows) uint8, or no columns
     labels: Array
     weights: Array | None
 
     @property
     def rows(self) -> int:
         return len(self.labels)
+
+    @property
+    def for_splits(self) -> Array:
+        """The best copy to read one column from, in the shape of `by_row`."""
+        return self.by_column.reshape(-1, self.rows, 1) if len(self.by_column) else self.by_row
 
 
 @dataclass

@@ -29,6 +29,11 @@ def fit_shards(shards, arguments, devices=None):
     )
 
 
+def backend_class(device):
+    with open_backend(device, 1) as backend:
+        return type(backend)
+
+
 def shuffled(table, seed=0):
     return table.take(np.random.default_rng(seed).permutation(table.num_rows))
 

@@ -1,15 +1,17 @@
 """The same rows give the same model, however and wherever they are trained. tests/spark does the same through Spark."""
 
+import logging
 from functools import cache
 
 import numpy as np
 import pytest
 
 from spark_gbdt import train
+from spark_gbdt.boosting import fit
 from spark_gbdt.cpu import backend as cpu_backend
-from spark_gbdt.data import binning, sources
+from spark_gbdt.data import binning, shelf, sources
 from tests.collective.workers import run_nccl_ranks
-from tests.fitting import fit_shards, parity_fingerprints_over_nccl, shuffled
+from tests.fitting import backend_class, fit_shards, parity_fingerprints_over_nccl, shuffled
 from tests.tables import PARITY_CASES
 
 each_case = pytest.mark.parametrize("case", PARITY_CASES)
@@ -51,6 +53,21 @@ def test_small_runs_and_blocks_of_rows(case, device, monkeypatch):
     monkeypatch.setattr(binning, "BLOCK_ROWS", 701)
     table, arguments = PARITY_CASES[case]
     assert_same(train(table, **arguments, device=device), case)
+
+
+@each_case
+@pytest.mark.parametrize("room", [0, 0.5, 1.1], ids=["no rows", "half the rows", "one copy of the bins"])
+def test_short_of_memory(case, room, device, monkeypatch, caplog):
+    """The rows spill to disk, and the device has room for only some of their bins."""
+    table, arguments = PARITY_CASES[case]
+    row_bytes = 4 + (96 if case == "wide" else 16)
+    monkeypatch.setattr(sources, "_RUN_BYTES", 40_000)
+    monkeypatch.setattr(shelf, "free_host_bytes", lambda: 40_000)
+    monkeypatch.setattr(fit, "boosting_bytes", lambda *_: 0)
+    monkeypatch.setattr(backend_class(device), "free_bytes", lambda _: int(room * table.num_rows * row_bytes))
+    with caplog.at_level(logging.INFO):
+        assert_same(train(table.to_reader(), **arguments, device=device), case)
+    assert "spill to" in caplog.text and "bins are kept once" in caplog.text
 
 
 @each_case

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.backend import Backend
-from spark_gbdt.boosting.loop import boost
+from spark_gbdt.boosting.loop import boost, boosting_bytes
 from spark_gbdt.boosting.objectives import OBJECTIVES, base_margins, choose_objective
 from spark_gbdt.boosting.phases import Phases
 from spark_gbdt.boosting.summary import FitSummary
@@ -18,6 +18,7 @@ from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.binning import bin_dataset, lay_out
 from spark_gbdt.data.dataset import RawRows, read_dataset, rows_of_batches
 from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts
 from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
@@ -34,9 +35,10 @@ def fit(
     backend: Backend,
     collective: Collective,
     on_round: Callable[[int], None] | None = None,
+    spill_folder: str | None = None,
 ) -> tuple[Booster, FitSummary]:
-    """`on_round` is told now and then how many rounds are done."""
-    return fit_rows(rows_of_batches(batches, roles), roles, settings, backend, collective, on_round)
+    """`on_round` is told now and then how many rounds are done. Rows that do not fit in memory go to `spill_folder`."""
+    return fit_rows(rows_of_batches(batches, roles), roles, settings, backend, collective, on_round, spill_folder)
 
 
 def fit_rows(
@@ -46,17 +48,21 @@ def fit_rows(
     backend: Backend,
     collective: Collective,
     on_round: Callable[[int], None] | None = None,
+    spill_folder: str | None = None,
 ) -> tuple[Booster, FitSummary]:
     phases = Phases(backend)
-    with phases.timing("read"):
-        dataset = read_dataset(source, _with_task(roles, settings.objective), backend, collective)
-        objective = choose_objective(settings.objective, roles.label, dataset.classes)
-        total_rows = sum(dataset.rows)
-    with phases.timing("sketch"):
-        layout = lay_out(dataset, find_cuts(dataset, settings.max_bins, backend, collective))
-    with phases.timing("bin"):
-        placed_layout = layout.moved(backend.to_device)
-        blocks = bin_dataset(dataset, placed_layout, backend)
+    with Shelf(spill_folder) as shelf:
+        with phases.timing("read"):
+            dataset = read_dataset(source, _with_task(roles, settings.objective), shelf, backend, collective)
+            objective = choose_objective(settings.objective, roles.label, dataset.classes)
+            total_rows = sum(dataset.rows)
+        with phases.timing("sketch"):
+            layout = lay_out(dataset, find_cuts(dataset, settings.max_bins, backend, collective))
+        with phases.timing("bin"):
+            outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
+            placed_layout = layout.moved(backend.to_device)
+            reserved = boosting_bytes(dataset.rows[collective.rank], outputs, layout, settings)
+            blocks = bin_dataset(dataset, placed_layout, reserved, backend)
     with phases.timing("boost"):
         start = base_margins(objective, dataset.classes, blocks, total_rows, collective)
         trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)

@@ -38,7 +38,7 @@ def boost(
         tree=backend.records(records.TREE, 1),
         nodes=backend.records(records.NODE, 0),
         candidates=backend.records(records.CANDIDATE, 0),
-        histograms=xp.empty((0, 2 if settings.min_instances_per_node > 1 else 1, layout.total_bins, 2), np.int64),
+        histograms=xp.empty((0, _planes(settings), layout.total_bins, 2), np.int64),
     )
     magnitudes = Magnitudes(xp.zeros((outputs, 2, 2), np.int64), xp.zeros((outputs, 2), np.int64))
     grower = DepthwiseGrower(growth, magnitudes, settings.max_depth, backend, collective)
@@ -64,6 +64,16 @@ def boost(
             if on_round is not None:
                 on_round(done)
     return trees
+
+
+def boosting_bytes(rows: int, outputs: int, layout: BinLayout, settings: Settings) -> int:
+    """About what `boost` takes of the device's memory. Past depth 8 its histograms may take more."""
+    slots = 2 ** (min(settings.max_depth or 8, 8) - 1)
+    return rows * (8 + 12 * outputs) + slots * _planes(settings) * layout.total_bins * 16
+
+
+def _planes(settings: Settings) -> int:
+    return 2 if settings.min_instances_per_node > 1 else 1
 
 
 def _rules(settings: Settings, objective: Objective, total_rows: int) -> np.ndarray:

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from spark_gbdt.arrays import to_host
-from spark_gbdt.backend import open_backend_for
+from spark_gbdt.backend import Backend, open_backend_for
 from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data.dataset import RawRows, rows_of_batches
@@ -46,7 +49,10 @@ def train(
     names = None if features is None else [str(name) for name in _listed("features", features)]
     declared = [] if categorical is None else _listed("categorical", categorical)
     with open_backend_for([data, label, weight], checked.device, num_threads) as backend:
-        roles, source = (_matrix_source if is_matrix(data) else _table_source)(data, label, names, declared, weight)
+        if is_matrix(data):
+            roles, source = _matrix_source(data, _placed(label, backend), names, declared, _placed(weight, backend))
+        else:
+            roles, source = _table_source(data, label, names, declared, weight)
         booster, _ = fit_rows(source, roles, checked, backend, SingleProcess())
     warn_if_constant(booster)
     return booster
@@ -68,7 +74,7 @@ def _table_source(
             names[role] = f"<{role}>"
             reader = table.append_column(names[role], as_target(role, to_host(target), table.num_rows)).to_reader()
     roles = Roles(names["label"], tuple(features), _by_name(categorical, features), names["weight"])
-    return roles, rows_of_batches(reader, roles)
+    return roles, rows_of_batches(reader, roles, is_stream=isinstance(data, pa.RecordBatchReader))
 
 
 def _matrix_source(
@@ -93,6 +99,12 @@ def _matrix_source(
             first = span.stop
 
     return Roles("<label>", tuple(features), _by_name(categorical, features), "<weight>"), source()
+
+
+def _placed(target: Any, backend: Backend) -> Any:
+    """Checking a long array of numbers takes the host longer than it takes the GPU to bin the rows."""
+    is_plain = type(target) is np.ndarray and target.ndim == 1 and target.dtype.kind in "biuf" and target.dtype.isnative
+    return backend.to_device(target) if is_plain and target.itemsize <= 8 else target
 
 
 def _listed(argument: str, values: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, splits
+from spark_gbdt.memory import free_host_bytes
 from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
 
 # Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
@@ -36,6 +37,12 @@ class CpuBackend:
 
     def records(self, kind: np.dtype, count: int) -> ndarray:
         return np.zeros(count, kind)
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
+    def overflow_bytes(self, shape: tuple[int, ...]) -> ndarray:
+        return np.empty(shape, np.uint8)  # the system may have swap
 
     def finish_phase(self) -> None:
         pass
@@ -116,7 +123,7 @@ class CpuBackend:
             self._run(
                 rows.partition,
                 self._tasks(2 * work),
-                *(growth.tree, growth.nodes, block.bins.by_column, block.ranges, block.work),
+                *(growth.tree, growth.nodes, block.bins.for_splits, block.ranges, block.work),
                 *(block.order[1 - batch.depth % 2], block.order[batch.depth % 2]),
             )
 
@@ -124,7 +131,9 @@ class CpuBackend:
         depth = nodes.tree_depth(growth.tree, growth.nodes)
         for block in growth.blocks:
             tasks = self._tasks(2 * depth * block.bins.rows)
-            self._run(rows.add_tree, tasks, growth.nodes, depth, block.bins.by_column, block.margins[output])
+            self._run(
+                rows.add_tree, tasks, growth.tree, growth.nodes, depth, block.bins.for_splits, block.margins[output]
+            )
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
         margins = np.tile(forest.base_margins, (len(matrix), 1))

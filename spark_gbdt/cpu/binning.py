@@ -97,12 +97,15 @@ def bin_rows(
     for first in range(begin, end, _BIN_TILE):
         for column in range(len(features)):
             values, own_edges = matrix[first : min(first + _BIN_TILE, end), features[column]], edges[column]
-            in_column, needs_match = by_column[column, first_row + first :], is_categorical[column]
-            in_rows = by_row[column // width, first_row + first :, column % width]
+            in_rows, needs_match = by_row[column // width, first_row + first :, column % width], is_categorical[column]
             for row in range(len(values)):
                 value, below = _canonical(values[row]), uint64(0)
                 for level in range(7, -1, -1):
                     below += uint64(own_edges[below + uint64((1 << level) - 1)] <= value) << uint64(level)
                 if needs_match and below and own_edges[below - uint64(1)] != value:
                     below = uint64(0)
-                in_column[row] = in_rows[row] = below
+                in_rows[row] = below
+            if len(by_column):
+                in_column = by_column[column, first_row + first :]
+                for row in range(len(values)):
+                    in_column[row] = in_rows[row]

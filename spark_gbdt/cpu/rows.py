@@ -11,6 +11,12 @@ _WALK_TILE = 256
 
 
 @kernel
+def _column_start(grouped_bins: ndarray, column: int) -> int:
+    _, rows, width = grouped_bins.shape
+    return column // width * rows * width + column % width
+
+
+@kernel
 def plan_partition(trees: ndarray, nodes: ndarray, ranges: ndarray, work: ndarray) -> int:
     """Start each pair's ranges at the two ends of its parent's, and lay the parents' rows end to end."""
     pairs = trees[0].batch_size // 2
@@ -30,7 +36,7 @@ def partition(
     tasks: int,
     trees: ndarray,
     nodes: ndarray,
-    by_column: ndarray,
+    grouped_bins: ndarray,
     ranges: ndarray,
     work: ndarray,
     source: ndarray,
@@ -38,7 +44,7 @@ def partition(
 ) -> None:
     """Tiles land in any order, which integer sums do not mind."""
     lefts, rights = np.empty(_PARTITION_TILE, int32), np.empty(_PARTITION_TILE, int32)
-    goes_left = np.empty(BINS, np.uint8)
+    goes_left, flat_bins, width = np.empty(BINS, np.uint8), grouped_bins.reshape(-1), grouped_bins.shape[2]
     at, stop = share(task, tasks, work[trees[0].batch_size // 2])
     pair = 0
     while at < stop:
@@ -46,7 +52,10 @@ def partition(
             pair += 1
         left = trees[0].batch_first + 2 * pair
         parent = nodes[nodes[left].parent]
-        bins, first = by_column[parent.column], ranges[nodes[left].parent, 0] + at - work[pair]
+        bins, first = (
+            flat_bins[_column_start(grouped_bins, parent.column) :],
+            ranges[nodes[left].parent, 0] + at - work[pair],
+        )
         rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
         at += len(rows)
         for value in range(BINS):
@@ -56,7 +65,7 @@ def partition(
         for place in range(len(rows)):
             row = rows[place]
             lefts[left_count] = rights[uint64(place) - left_count] = row
-            left_count += uint64(goes_left[bins[uint32(row)]])
+            left_count += uint64(goes_left[bins[uint64(row * width)]])
         to_left = int32(left_count)
         to_right = int32(len(rows) - to_left)
         left_target = target[atomic_add(ranges, 2 * left + 1, to_left) :]
@@ -68,17 +77,22 @@ def partition(
 
 
 @kernel
-def add_tree(task: int, tasks: int, nodes: ndarray, depth: int, by_column: ndarray, margins: ndarray) -> None:
+def add_tree(
+    task: int, tasks: int, trees: ndarray, nodes: ndarray, depth: int, grouped_bins: ndarray, margins: ndarray
+) -> None:
     """Walks a tile of rows one level at a time, with no branch: a leaf leads to itself."""
-    reached, flat_bins = np.empty(_WALK_TILE, uint32), by_column.reshape(-1)
+    reached, flat_bins, width = np.empty(_WALK_TILE, uint32), grouped_bins.reshape(-1), grouped_bins.shape[2]
+    starts = np.empty(trees[0].batch_first + trees[0].batch_size, np.int64)
+    for index in range(len(starts)):
+        starts[index] = _column_start(grouped_bins, nodes[index].column)
     begin, end = share(task, tasks, len(margins))
     for first in range(begin, end, _WALK_TILE):
-        own, bins = margins[first : min(first + _WALK_TILE, end)], flat_bins[first:]
+        own, bins = margins[first : min(first + _WALK_TILE, end)], flat_bins[first * width :]
         reached[:] = 0
         for _ in range(depth):
             for row in range(len(own)):
                 node = nodes[reached[row]]
-                value = uint32(bins[uint64(node.column * len(margins) + row)])
+                value = uint32(bins[uint64(starts[reached[row]] + row * width)])
                 reached[row] = uint32(node.left) + (~(node.left_bins[value >> uint32(5)] >> (value & uint32(31))) & 1)
         for row in range(len(own)):
             own[row] += nodes[reached[row]].value

@@ -10,6 +10,7 @@ import numpy as np
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.cuda.source import OPTIONS, SHAPES, program
+from spark_gbdt.cuda.transfers import mapped_host_bytes, upload
 from spark_gbdt.records import BINS, SOFTMAX
 from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
 
@@ -60,13 +61,16 @@ class CudaBackend:
             return array
         if array.dtype.names:
             array = array.view(np.uint8).reshape(len(array), array.itemsize)
-        # `cupy.asarray` would pin a second copy of the whole array, and keep that memory.
-        placed = cupy.empty(array.shape, array.dtype, "F" if np.isfortran(array) else "C")
-        placed.set(array)
-        return placed
+        return upload(array, self.threads)
 
     def records(self, kind: np.dtype, count: int) -> Array:
         return cupy.zeros((count, kind.itemsize), np.uint8)
+
+    def free_bytes(self) -> int:
+        return int(cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes())
+
+    def overflow_bytes(self, shape: tuple[int, ...]) -> Array:
+        return mapped_host_bytes(shape)
 
     def finish_phase(self) -> None:
         self._stream.synchronize()
@@ -91,7 +95,13 @@ class CudaBackend:
             "bin_rows",
             (_blocks(len(matrix)), layout.groups),
             *(*_strided(matrix), layout.columns, layout.features, layout.is_categorical, layout.edges),
-            *(block.by_row, block.by_column, layout.group_width, block.rows, first_row),
+            *(
+                block.by_row,
+                block.by_column if len(block.by_column) else None,
+                layout.group_width,
+                block.rows,
+                first_row,
+            ),
         )
 
     def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
@@ -156,7 +166,14 @@ class CudaBackend:
             self._launch(
                 "partition_rows",
                 (block.bins.rows // SHAPES["PARTITION_TILE"] + batch.pairs,),
-                *(growth.tree, growth.nodes, block.bins.by_column, block.bins.rows, block.ranges, block.work),
+                *(
+                    growth.tree,
+                    growth.nodes,
+                    block.bins.for_splits,
+                    *block.bins.for_splits.shape[1:],
+                    block.ranges,
+                    block.work,
+                ),
                 *(_order(block, batch.depth - 1), _order(block, batch.depth)),
                 threads=SHAPES["PARTITION_THREADS"],
             )

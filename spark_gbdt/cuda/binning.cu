@@ -30,28 +30,28 @@ extern "C" __global__ void count_cells(const float* matrix, i64 rows, i64 row_st
   }
 }
 
-// One thread for a row (x) of a group of columns (y).
+// One thread for a row (x) of a group of columns (y). `by_column` may be null.
 extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride, i64 columns,
-                                    const int* features, const u8* is_categorical, const float* edges, u32* by_row,
-                                    u8* by_column, i64 group_width, i64 block_rows, i64 first_row) {
+                                    const int* features, const u8* is_categorical, const float* edges,
+                                    uint4* by_row, u8* by_column, i64 group_width, i64 block_rows, i64 first_row) {
   i64 row = first_thread_item();
   if (row >= rows) return;
-  u32* words = by_row + (blockIdx.y * block_rows + first_row + row) * (group_width / 4);
-  for (int word = 0; word < group_width / 4; word++) {
-    u32 packed = 0;
+  for (int half = 0; half < group_width / 16; half++) {
+    u32 words[4] = {};
 #pragma unroll
-    for (int byte = 0; byte < 4; byte++) {
-      i64 column = blockIdx.y * group_width + 4 * word + byte;
-      if (column >= columns) break;
+    for (int byte = 0; byte < 16; byte++) {
+      i64 column = blockIdx.y * group_width + 16 * half + byte;
+      if (column >= columns) continue;
       const float* own_edges = edges + column * BINS;
       float value = canonical(matrix[row * row_stride + features[column] * feature_stride]);
       u32 bin = 0;
       for (int step = BINS / 2; step; step /= 2)
         if (own_edges[bin + step - 1] <= value) bin += step;
       if (is_categorical[column] && bin && own_edges[bin - 1] != value) bin = 0;
-      by_column[column * block_rows + first_row + row] = bin;
-      packed |= bin << 8 * byte;
+      if (by_column) by_column[column * block_rows + first_row + row] = bin;
+      words[byte / 4] |= bin << 8 * (byte % 4);
     }
-    words[word] = packed;
+    i64 place = (blockIdx.y * block_rows + first_row + row) * (group_width / 16) + half;
+    by_row[place] = {words[0], words[1], words[2], words[3]};
   }
 }

@@ -20,15 +20,17 @@ extern "C" __global__ void plan_partition(const Tree* tree, const Node* nodes, i
 
 // One block for a tile. Tiles land in any order, which integer sums do not mind. `source` is null at the root.
 extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
-    partition_rows(const Tree* tree, const Node* nodes, const u8* __restrict__ by_column, i64 block_rows, int2* ranges,
-                   const i64* work, const int* __restrict__ source, int* __restrict__ target) {
+    partition_rows(const Tree* tree, const Node* nodes, const u8* __restrict__ grouped_bins, i64 block_rows,
+                   i64 group_width, int2* ranges, const i64* work, const int* __restrict__ source,
+                   int* __restrict__ target) {
   __shared__ int lefts_by_warp[PARTITION_THREADS / 32], left_start, right_start;
   int pairs = tree->batch_size / 2, lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
   if (blockIdx.x >= work[pairs]) return;
   int pair = pair_at(work, pairs, blockIdx.x), left = tree->batch_first + 2 * pair, parent = nodes[left].parent;
   int2 range = ranges[parent];
   int begin = range.x + (blockIdx.x - work[pair]) * PARTITION_TILE, size = min(PARTITION_TILE, range.y - begin);
-  const u8* column = by_column + nodes[parent].column * block_rows;
+  u32 width = group_width, in_group = nodes[parent].column & (width - 1);
+  const u8* column = grouped_bins + (nodes[parent].column - in_group) * block_rows + in_group;
   u32 left_bins = nodes[parent].left_bins[lane & 7];
 
   int first_place = warp * 32 * ROWS_PER_THREAD + lane, rows[ROWS_PER_THREAD], bins[ROWS_PER_THREAD], warp_lefts = 0;
@@ -39,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     rows[each] = place >= size ? -1 : source ? source[begin + place] : begin + place;
   }
 #pragma unroll
-  for (int each = 0; each < ROWS_PER_THREAD; each++) bins[each] = rows[each] < 0 ? 0 : column[rows[each]];
+  for (int each = 0; each < ROWS_PER_THREAD; each++) bins[each] = rows[each] < 0 ? 0 : column[(u64)(u32)rows[each] * width];
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     bool goes_left = __shfl_sync(ALL_LANES, left_bins, bins[each] >> 5) >> (bins[each] & 31) & 1;

@@ -1,5 +1,8 @@
 """Lays the features out as columns of one-byte bins, and bins a worker's rows into blocks."""
 
+import logging
+from itertools import pairwise
+
 import numpy as np
 
 from spark_gbdt.backend import Backend
@@ -9,6 +12,9 @@ from spark_gbdt.records import BINS
 from spark_gbdt.state import BinLayout, BinnedRows
 
 BLOCK_ROWS = 2**30  # kernels number a block's rows with an int32
+_SHARE_OF_FREE_MEMORY = 0.9
+
+_log = logging.getLogger("spark_gbdt")
 
 
 def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray]) -> BinLayout:
@@ -41,32 +47,53 @@ def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray]) -> BinLayout:
     )
 
 
-def bin_dataset(dataset: Dataset, layout: BinLayout, backend: Backend) -> list[BinnedRows]:
-    """Takes the runs out of `dataset`, so that only bins stay in memory. `layout` is on the back end's device."""
-    blocks: list[BinnedRows] = []
-    unplaced, filled = sum(len(run.labels) for run in dataset.runs), 0
+def bin_dataset(dataset: Dataset, layout: BinLayout, reserved_bytes: int, backend: Backend) -> list[BinnedRows]:
+    """Takes the runs out of `dataset`, so that only bins stay in memory. `layout` is on the back end's device.
+
+    `reserved_bytes` of the device's memory are left for boosting.
+    """
+    if not dataset.runs:
+        return []
+    rows, is_weighted = sum(len(run.labels) for run in dataset.runs), dataset.runs[0].weights is not None
+    blocks = _empty_blocks(rows, is_weighted, layout, reserved_bytes, backend)
+    unfilled, filled = blocks[::-1], 0
     while dataset.runs:
         run, first = dataset.runs.pop(), 0
-        while first < len(run.labels):
-            if not blocks or filled == blocks[-1].rows:
-                blocks.append(_empty_block(min(unplaced, BLOCK_ROWS), run.weights is not None, layout, backend))
-                filled = 0
-            block = blocks[-1]
-            count = min(len(run.labels) - first, block.rows - filled)
+        matrix = run.load_matrix()
+        while first < len(matrix):
+            block = unfilled[-1]
+            count = min(len(matrix) - first, block.rows - filled)
             source, target = slice(first, first + count), slice(filled, filled + count)
-            backend.bin_rows(run.matrix[source], layout, block, filled)
+            backend.bin_rows(matrix[source], layout, block, filled)
             block.labels[target] = run.labels[source]
             if block.weights is not None and run.weights is not None:
                 block.weights[target] = run.weights[source]
-            first, filled, unplaced = first + count, filled + count, unplaced - count
+            first, filled = first + count, (filled + count) % block.rows
+            if not filled:
+                unfilled.pop()
     return blocks
 
 
-def _empty_block(rows: int, weighted: bool, layout: BinLayout, backend: Backend) -> BinnedRows:
-    xp = backend.xp
-    return BinnedRows(
-        by_row=xp.zeros((layout.groups, rows, layout.group_width), np.uint8),
-        by_column=xp.empty((layout.columns, rows), np.uint8),
-        labels=xp.empty(rows, np.float32),
-        weights=xp.empty(rows, np.float32) if weighted else None,
-    )
+def _empty_blocks(
+    rows: int, is_weighted: bool, layout: BinLayout, reserved_bytes: int, backend: Backend
+) -> list[BinnedRows]:
+    """Short of memory, the copy by column goes first. Rows that still do not fit stay off the device."""
+    xp, row_bytes = backend.xp, layout.groups * layout.group_width
+    room = int(_SHARE_OF_FREE_MEMORY * backend.free_bytes()) - reserved_bytes - 4 * (1 + is_weighted) * rows
+    copied_columns = layout.columns if rows * (row_bytes + layout.columns) <= room else 0
+    resident_rows = min(rows, max(0, room // row_bytes))
+    if not copied_columns:
+        _log.info("Memory is short: bins are kept once, and %d of %d rows' fit the device.", resident_rows, rows)
+
+    blocks = []
+    for first, end in pairwise(sorted({*range(0, rows, BLOCK_ROWS), resident_rows, rows})):
+        shape = (layout.groups, end - first, layout.group_width)
+        blocks.append(
+            BinnedRows(
+                by_row=xp.empty(shape, np.uint8) if first < resident_rows else backend.overflow_bytes(shape),
+                by_column=xp.empty((copied_columns, end - first), np.uint8),
+                labels=xp.empty(end - first, np.float32),
+                weights=xp.empty(end - first, np.float32) if is_weighted else None,
+            )
+        )
+    return blocks

@@ -2,24 +2,30 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from spark_gbdt.arrays import Array, namespace
+from spark_gbdt.arrays import Array, is_on_device, namespace, to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data import columns, targets
 from spark_gbdt.data.categories import commonest_values, table_and_codes
 from spark_gbdt.data.features import Features, TableFeatures, column_of
-from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.roles import Roles, slot_name
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
+from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sources import table_runs
 from spark_gbdt.errors import DataError, suggestion
 
 Result = TypeVar("Result")
+
+_SHARE_OF_GPU = 0.4  # of its free memory that raw values may take, since their bins must fit beside them
+_MOST_RUNS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,14 @@ class RawRows:
     features: Features
     label: targets.Target
     weight: targets.Target | None
+    spillable: pa.Table | None = None  # all of these columns, if spilling them would free their memory
 
 
 @dataclass(frozen=True)
 class EncodedRows:
     """Float32 arrays on the back end's device."""
 
-    matrix: Array  # (rows, features)
+    load_matrix: Callable[[], Array]  # (rows, features); it may come from the host or from disk
     labels: Array
     weights: Array | None
 
@@ -49,21 +56,38 @@ class Dataset:
 
 @dataclass(frozen=True)
 class _CheckedRows:
-    raw: RawRows
+    load: Callable[[], RawRows]
+    is_table: bool
+    rows: int  # that are kept
     weights: Array | None
     kept: Array | None  # the rows of positive weight, if there are others
 
 
-def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles) -> Iterator[RawRows]:
-    for table in table_runs(batches):
-        weight = None if roles.weight is None else column_of(table, roles.weight)
-        yield RawRows(TableFeatures(table, roles.features), column_of(table, roles.label), weight)
+def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: bool = True) -> Iterator[RawRows]:
+    """Batches that are no stream stay in memory whatever is done with them here."""
+    return (_rows_of_table(table, roles, is_stream) for table in table_runs(batches))
 
 
-def read_dataset(source: Iterable[RawRows], roles: Roles, backend: Backend, collective: Collective) -> Dataset:
+def _rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
+    features, label = TableFeatures(table, roles.features), column_of(table, roles.label)
+    weight = None if roles.weight is None else column_of(table, roles.weight)
+    used = dict.fromkeys(name for name in (*roles.features, roles.label, roles.weight) if name is not None)
+    return RawRows(features, label, weight, table.select(list(used)) if is_spillable else None)
+
+
+def _loader(raw: RawRows, roles: Roles, shelf: Shelf) -> Callable[[], RawRows]:
+    if raw.spillable is None:
+        return lambda: raw
+    shelved = shelf.keep(raw.spillable)
+    return lambda: _rows_of_table(shelved.load(), roles)
+
+
+def read_dataset(
+    source: Iterable[RawRows], roles: Roles, shelf: Shelf, backend: Backend, collective: Collective
+) -> Dataset:
     """Rows of zero weight are checked and then dropped, so that they leave no trace in the model."""
     _check_roles(roles)
-    runs, own_facts = _together(collective, lambda: _survey(source, roles))
+    runs, own_facts = _together(collective, lambda: _survey(source, roles, shelf))
     facts_by_worker = [json.loads(payload) for payload in collective.all_gather(json.dumps(own_facts).encode())]
     facts = [run for worker in facts_by_worker for run in worker]
     rows = [sum(run["rows"] for run in worker) for worker in facts_by_worker]
@@ -76,15 +100,18 @@ def read_dataset(source: Iterable[RawRows], roles: Roles, backend: Backend, coll
     categorical = _categorical_features(schema, [*roles.categorical, *facts[0]["categorical"]])
     counted = _together(
         collective,
-        lambda: [counts for run in runs for counts in run.raw.features.count_categories(schema, categorical, run.kept)],
+        lambda: [
+            counts
+            for run in runs
+            if categorical
+            for counts in run.load().features.count_categories(schema, categorical, run.kept)
+        ],
     )
     commonest_codes = {}
     for feature, values in commonest_values(counted, categorical, collective).items():
         schema.categories[feature], commonest_codes[feature] = table_and_codes(values)
 
-    # Popping frees each run of raw rows as soon as it is encoded.
-    encoded = [_encode(runs.pop(), roles, schema, classes, backend) for _ in range(len(runs))]
-    return Dataset([run for run in encoded if len(run.labels)], rows, schema, classes, commonest_codes)
+    return Dataset(list(_encode(runs, roles, schema, classes, shelf, backend)), rows, schema, classes, commonest_codes)
 
 
 def _check_roles(roles: Roles) -> None:
@@ -110,17 +137,20 @@ def _together(collective: Collective, step: Callable[[], Result]) -> Result:
     return result
 
 
-def _survey(source: Iterable[RawRows], roles: Roles) -> tuple[list[_CheckedRows], list[dict[str, Any]]]:
+def _survey(source: Iterable[RawRows], roles: Roles, shelf: Shelf) -> tuple[list[_CheckedRows], list[dict[str, Any]]]:
     runs, facts = [], []
     for raw in source:
         if not raw.features.rows:
             continue
         weights = None if raw.weight is None else targets.checked_weights(str(roles.weight), raw.weight)
         kept = None if weights is None or weights.all() else weights > 0
-        runs.append(_CheckedRows(raw, weights, kept))
+        rows = raw.features.rows if kept is None else int(kept.sum())
+        if rows:
+            is_table = isinstance(raw.features, TableFeatures)
+            runs.append(_CheckedRows(_loader(raw, roles, shelf), is_table, rows, weights, kept))
         facts.append(
             {
-                "rows": raw.features.rows if kept is None else int(kept.sum()),
+                "rows": rows,
                 "slots": raw.features.slot_counts(),
                 "categorical": raw.features.categorical_by_type(),
                 "times": raw.features.time_kinds(),
@@ -136,7 +166,10 @@ def _agreed_columns(roles: Roles, facts: list[dict[str, Any]]) -> FeatureSchema:
         if not count:
             raise DataError(f"Column {name!r} holds no values: every array in it is null or empty.")
     times = facts[0]["times"]
-    schema = FeatureSchema(tuple(InputColumn(name, slots.get(name), times.get(name)) for name in roles.features))
+    names = {name: given for name, given in roles.slot_names.items() if len(given) == slots.get(name)}
+    schema = FeatureSchema(
+        tuple(InputColumn(name, slots.get(name), times.get(name), names.get(name)) for name in roles.features)
+    )
     if len(set(schema.feature_names)) < len(schema.feature_names):
         repeated = next(name for name in roles.features if schema.feature_names.count(name) > 1)
         raise DataError(f"Column {repeated!r} has the name of a slot of another column. Rename it.")
@@ -144,7 +177,12 @@ def _agreed_columns(roles: Roles, facts: list[dict[str, Any]]) -> FeatureSchema:
 
 
 def _categorical_features(schema: FeatureSchema, names: list[str]) -> set[int]:
-    features_by_name = {name: range(number, number + 1) for number, name in enumerate(schema.feature_names)}
+    features_by_name = {
+        slot_name(column.name, slot): span[slot : slot + 1]
+        for column, span in schema.spans()
+        for slot in range(column.slots or 0)
+    }
+    features_by_name |= {name: range(number, number + 1) for number, name in enumerate(schema.feature_names)}
     features_by_name |= {column.name: span for column, span in schema.spans()}
     for name in names:
         if name not in features_by_name:
@@ -153,14 +191,40 @@ def _categorical_features(schema: FeatureSchema, names: list[str]) -> set[int]:
 
 
 def _encode(
-    run: _CheckedRows, roles: Roles, schema: FeatureSchema, classes: targets.Classes | None, backend: Backend
-) -> EncodedRows:
-    def placed(array: Array) -> Array:
-        array = backend.to_device(array)
-        return array if run.kept is None else array[namespace(array).asarray(run.kept)]
+    runs: list[_CheckedRows],
+    roles: Roles,
+    schema: FeatureSchema,
+    classes: targets.Classes | None,
+    shelf: Shelf,
+    backend: Backend,
+) -> Iterator[EncodedRows]:
+    """Empties `runs`, so that each run of raw rows is freed as soon as it is encoded."""
+    matrix_bytes = 4 * len(schema.feature_names) * sum(run.rows for run in runs)
+    fits_on_gpu = backend.name == "cuda" and matrix_bytes <= _SHARE_OF_GPU * backend.free_bytes()
 
-    return EncodedRows(
-        placed(run.raw.features.encode(schema)),
-        placed(targets.encode_labels(roles.label, run.raw.label, classes)),
-        None if run.weights is None else placed(run.weights),
-    )
+    def encoded(run: _CheckedRows) -> tuple[list[Array], bool]:
+        raw = run.load()
+        matrix = raw.features.encode(schema)
+        arrays = [matrix, targets.encode_labels(roles.label, raw.label, classes), run.weights]
+        if run.kept is not None:
+            arrays = [
+                array[namespace(array).asarray(run.kept) if is_on_device(array) else to_host(run.kept)]
+                for array in arrays
+            ]
+        return arrays, raw.features.is_source_of(arrays[0])
+
+    def placed(arrays: list[Array], is_the_users: bool) -> EncodedRows:
+        matrix, labels, weights = arrays
+        if fits_on_gpu:
+            matrix = backend.to_device(matrix)
+        load = (lambda: matrix) if is_the_users or is_on_device(matrix) else shelf.keep(matrix).load
+        weights = None if weights is None else backend.to_device(weights)
+        return EncodedRows(lambda: backend.to_device(load()), backend.to_device(labels), weights)
+
+    # CuPy's stream belongs to this thread, and rows that have spilled leave no memory for several runs at once.
+    is_parallel = all(run.is_table for run in runs) and not shelf.spilled_bytes
+    width = min(backend.threads, _MOST_RUNS_AT_ONCE) if is_parallel else 1
+    with ThreadPoolExecutor(width) as pool:
+        while runs:
+            together = (runs.pop() for _ in range(min(width, len(runs))))
+            yield from starmap(placed, (pool.map if width > 1 else map)(encoded, together))

@@ -75,6 +75,9 @@ class TableFeatures:
                 matrix[:, feature] = _codes(name, _every(flat, span, feature), schema.categories[feature])
         return matrix
 
+    def is_source_of(self, encoded: Array) -> bool:
+        return False
+
     def _flat(self, expected: InputColumn) -> pa.ChunkedArray:
         name, slots, column = expected.name, expected.slots, self._columns[expected.name]
         if columns.time_kind(column.type) != expected.time and not pa.types.is_null(column.type):
@@ -141,6 +144,10 @@ class MatrixFeatures:
             codes = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
             matrix[:, feature] = xp.where(present & (known[codes] == values), codes, np.nan)
         return matrix
+
+    def is_source_of(self, encoded: Array) -> bool:
+        """Whether `encode` made no copy."""
+        return encoded is self._matrix
 
     def _integers(self, schema: FeatureSchema, feature: int) -> tuple[Array, Array]:
         """One column as int64, and where it is not missing."""

@@ -14,9 +14,12 @@ class InputColumn:
     name: str
     slots: int | None = None  # the length of an array or Vector; None for a column of single values
     time: str | None = None  # "date" or "timestamp", whose numbers are in different units
+    slot_names: tuple[str, ...] | None = None  # instead of those that `slot_name` makes
 
     @property
     def feature_names(self) -> list[str]:
+        if self.slot_names is not None:
+            return list(self.slot_names)
         return [self.name] if self.slots is None else [slot_name(self.name, slot) for slot in range(self.slots)]
 
 

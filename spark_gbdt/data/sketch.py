@@ -4,7 +4,7 @@ Values are counted by their order-preserving 32-bit keys in equal cells, and wor
 further round cuts up the cells that are still too coarse. No step depends on how the rows are ordered or spread.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -54,7 +54,9 @@ def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Col
     """The ascending float32 cuts of each numeric feature."""
     weights = [run.weights for run in dataset.runs if run.weights is not None]
     scale = shared_scale(weights, sum(dataset.rows), collective)
-    runs = [(run.matrix, None if run.weights is None else integer_weights(run.weights, scale)) for run in dataset.runs]
+    runs = [
+        (run.load_matrix, None if run.weights is None else integer_weights(run.weights, scale)) for run in dataset.runs
+    ]
     schema = dataset.schema
     numeric = [feature for feature in range(len(schema.feature_names)) if feature not in schema.categories]
     cuts: dict[int, np.ndarray] = {}
@@ -68,7 +70,7 @@ def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Col
 
 def _count_round(
     sketches: Sequence[_FeatureSketch],
-    runs: Sequence[tuple[Array, Array | None]],
+    runs: Sequence[tuple[Callable[[], Array], Array | None]],
     backend: Backend,
     collective: Collective,
 ) -> None:
@@ -83,8 +85,8 @@ def _count_round(
 
     weights = backend.xp.zeros(int(first_cells[-1]), np.int64)
     extremes = backend.xp.zeros((len(weights), 2), np.int64)
-    for matrix, row_weights in runs:
-        backend.count_cells(matrix, row_weights, ranges, weights, extremes)
+    for load_matrix, row_weights in runs:
+        backend.count_cells(load_matrix(), row_weights, ranges, weights, extremes)
     collective.sum(weights)
     collective.max(extremes)
 

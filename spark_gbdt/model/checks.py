@@ -14,6 +14,8 @@ def check_contents(contents: ModelContents) -> None:
     for column in schema.columns:
         _require(isinstance(column.name, str), "column names are text")
         _require(column.slots is None or (type(column.slots) is int and column.slots > 0), "arrays have slots")
+        names = column.slot_names
+        _require(names is None or (len(names) == column.slots and set(map(type, names)) == {str}), "slots have names")
         _require(column.time in (None, "date", "timestamp"), "times are dates or timestamps")
     feature_count = sum(column.slots or 1 for column in schema.columns)
     _require(0 < feature_count <= _MAX_FEATURES, "the number of features is in range")

@@ -6,12 +6,8 @@ import pytest
 from spark_gbdt import records, train
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend
+from tests.fitting import backend_class
 from tests.tables import PARITY_CASES
-
-
-def backend_class(device):
-    with open_backend(device, 1) as backend:
-        return type(backend)
 
 
 def spy_after(monkeypatch, device, method, look):

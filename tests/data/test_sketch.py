@@ -6,6 +6,7 @@ from spark_gbdt.backend import open_backend
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data.dataset import read_dataset, rows_of_batches
 from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts
 
 ROWS = 200_000
@@ -24,7 +25,7 @@ def cuts_of(values, weights=None, max_bins=255, device="cpu"):
     table = pa.table({"x": values, "label": np.zeros(len(values))} | ({} if weights is None else {"w": weights}))
     roles = Roles("label", ("x",), weight=None if weights is None else "w")
     with open_backend(device, 2) as backend:
-        dataset = read_dataset(rows_of_batches(table.to_batches(), roles), roles, backend, SingleProcess())
+        dataset = read_dataset(rows_of_batches(table.to_batches(), roles), roles, Shelf(None), backend, SingleProcess())
         cuts = find_cuts(dataset, max_bins, backend, SingleProcess())[0]
     assert len(cuts) < max_bins and np.all(cuts[1:] > cuts[:-1])
     return cuts

@@ -1,0 +1,48 @@
+"""Moves arrays from the host to the GPU, or lets the GPU read them where they are."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cupy
+import numpy as np
+
+_PIECE_BYTES = 4 << 20
+_MOST_THREADS = 12  # enough to fill the bus
+
+
+def upload(array: np.ndarray, threads: int) -> Any:
+    """One thread copies far slower than the bus, so several stage pieces through small pinned buffers.
+
+    `cupy.asarray` would pin a second copy of the whole array, and keep that memory.
+    """
+    placed = cupy.empty(array.shape, array.dtype, "F" if np.isfortran(array) else "C")
+    threads = min(threads, _MOST_THREADS, array.nbytes // _PIECE_BYTES)
+    if threads < 2:
+        placed.set(array)
+        return placed
+    source = (array.T if np.isfortran(array) else array).ravel().view(np.uint8)
+    device, stream = cupy.cuda.Device(), cupy.cuda.get_current_stream()
+
+    def send(thread: int) -> None:
+        with cupy.cuda.Device(device.id):
+            pinned, sent = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), cupy.cuda.Event(disable_timing=True)
+            staged = np.frombuffer(pinned, np.uint8, _PIECE_BYTES)
+            for first in range(thread * _PIECE_BYTES, len(source), threads * _PIECE_BYTES):
+                piece = source[first : first + _PIECE_BYTES]
+                staged[: len(piece)] = piece
+                (placed.data + first).copy_from_host_async(pinned.ptr, len(piece), stream)
+                sent.record(stream)
+                sent.synchronize()
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(send, range(threads)))
+    return placed
+
+
+def mapped_host_bytes(shape: tuple[int, ...]) -> Any:
+    """A CuPy array in pinned host memory, which kernels read and write across the bus."""
+    size = math.prod(shape)
+    pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)  # the pool would round the size up
+    memory = cupy.cuda.UnownedMemory(pinned.ptr, size, pinned, cupy.cuda.Device().id)
+    return cupy.ndarray(shape, np.uint8, cupy.cuda.MemoryPointer(memory, 0))

@@ -1,0 +1,89 @@
+"""Keeps raw rows until they are binned: in memory while they fit, and on disk once they do not."""
+
+import logging
+import tempfile
+import threading
+import weakref
+from typing import IO, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from spark_gbdt.errors import WorkerError
+from spark_gbdt.memory import free_host_bytes
+
+_log = logging.getLogger("spark_gbdt")
+
+# Of the memory that is free. The rest is for one more form of the same rows, and for other workers on the host.
+_SHARE_IN_MEMORY = 0.35
+
+
+class Shelved:
+    """An Arrow table or a contiguous NumPy matrix."""
+
+    def __init__(self, value: Any) -> None:
+        self.nbytes: int = value.nbytes
+        self._value = value
+
+    def load(self) -> Any:
+        return self._read() if self._value is None else self._value
+
+    def move_to(self, file: IO[bytes], lock: threading.Lock) -> None:
+        with lock:
+            self._file, self._lock, self._start = file, lock, file.seek(0, 2)
+            self._is_table = isinstance(self._value, pa.Table)
+            if self._is_table:
+                with pa.ipc.new_stream(file, self._value.schema) as writer:
+                    writer.write_table(self._value)
+            else:
+                np.save(file, self._value, allow_pickle=False)
+            file.flush()
+        self._value = None
+
+    def _read(self) -> Any:
+        with self._lock:
+            self._file.seek(self._start)
+            return pa.ipc.open_stream(self._file).read_all() if self._is_table else np.load(self._file)
+
+
+class Shelf:
+    """Once anything does not fit, all goes to disk: the bins of so many rows will need the memory."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.spilled_bytes = 0
+        self._folder = folder or tempfile.gettempdir()
+        self._in_memory: weakref.WeakSet[Shelved] = weakref.WeakSet()
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def keep(self, value: Any) -> Shelved:
+        shelved = Shelved(value)
+        self._in_memory.add(shelved)
+        held = sum(item.nbytes for item in self._in_memory)
+        if self._file is not None or held > _SHARE_IN_MEMORY * (held + free_host_bytes()):
+            self._spill()
+        return shelved
+
+    def _spill(self) -> None:
+        try:
+            if self._file is None:
+                _log.info("The rows do not fit in memory, and spill to %s.", self._folder)
+                # It has no name, so that it goes even if the process is killed.
+                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            for item in list(self._in_memory):
+                item.move_to(self._file, self._lock)
+                self.spilled_bytes += item.nbytes
+        except OSError as error:
+            raise WorkerError(
+                f"The rows do not fit in memory, and spilling them to {self._folder} failed after "
+                f"{self.spilled_bytes:,} bytes: {error}. Use more workers, or set spark.local.dir or TMPDIR."
+            ) from None
+        self._in_memory.clear()
+        pa.default_memory_pool().release_unused()
