@@ -31,8 +31,8 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """How much more of the device's memory can be taken."""
 
-    def overflow_bytes(self, shape: tuple[int, ...]) -> Array:
-        """A uint8 array that kernels can use, for what does not fit in `free_bytes`."""
+    def overflow_bytes(self, shape: tuple[int, ...], spill_folder: str | None) -> Array:
+        """A uint8 array that kernels can use, in the next slower place: a GPU's host, or a CPU's disk."""
 
     def finish_phase(self) -> None:
         """Wait for all work, and give back the memory that is no longer in use."""

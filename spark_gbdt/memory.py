@@ -1,9 +1,16 @@
-"""How much more memory this process may take."""
+"""How much more memory this process may take, and room on disk for what does not fit."""
 
+import math
 import os
 import resource
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
+
+from spark_gbdt.errors import WorkerError
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # For each version of cgroups: the folder, the limit, the usage, and the part of it that is page cache.
@@ -22,7 +29,24 @@ def free_host_bytes() -> int:
     """The least of what the machine, the container and the process's limits leave."""
     if not Path("/proc/meminfo").exists():
         return os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES
-    return max(0, min(_counters(Path("/proc/meminfo"))["MemAvailable:"] * 1024, *_under_limits(), 2**62))
+    return max(0, min([_counters(Path("/proc/meminfo"))["MemAvailable:"] * 1024, *_under_limits()]))
+
+
+def mapped_file_bytes(shape: tuple[int, ...], folder: str | None) -> np.ndarray:
+    """A uint8 array in a nameless file, of which the system caches as much as it can."""
+    folder, size = folder or tempfile.gettempdir(), math.prod(shape)
+    # Writing to a mapped file on a full disk kills the process.
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise spill_error(folder, f"the bins need {size:,} bytes, and it has {free:,}")
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))
+
+
+def spill_error(folder: str, reason: object) -> WorkerError:
+    return WorkerError(
+        f"The rows do not fit in memory, and cannot spill to {folder}: {reason}. "
+        "Use more workers, or point spark.local.dir or TMPDIR at a larger disk."
+    )
 
 
 def _under_limits() -> Iterator[int]:

@@ -16,7 +16,8 @@ from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.binning import bin_dataset, lay_out
-from spark_gbdt.data.dataset import RawRows, read_dataset, rows_of_batches
+from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts
@@ -62,7 +63,7 @@ def fit_rows(
             outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
             placed_layout = layout.moved(backend.to_device)
             reserved = boosting_bytes(dataset.rows[collective.rank], outputs, layout, settings)
-            blocks = bin_dataset(dataset, placed_layout, reserved, backend)
+            blocks = bin_dataset(dataset, placed_layout, reserved, spill_folder, backend)
     with phases.timing("boost"):
         start = base_margins(objective, dataset.classes, blocks, total_rows, collective)
         trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)

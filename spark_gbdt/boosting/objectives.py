@@ -1,5 +1,6 @@
 """The losses: their outputs, their defaults, and the margins that a fit starts from."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from spark_gbdt import records
-from spark_gbdt.arrays import namespace, to_host
+from spark_gbdt.arrays import Array, namespace, to_host
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale, to_integers
 from spark_gbdt.data.targets import Classes
@@ -15,6 +16,7 @@ from spark_gbdt.errors import DataError
 from spark_gbdt.state import BinnedRows
 
 _LEAST_SHARE = 1e-12  # stands for the share of a class that has no rows
+_ROWS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -58,30 +60,38 @@ def base_margins(
     return np.array([logs[1] - logs[0]] if objective.name == "logistic" else logs, np.float32)
 
 
+def _slices(blocks: list[BinnedRows]) -> Iterator[tuple[Array, Array | None]]:
+    """Labels and weights, few enough at a time that their 64-bit forms take little memory."""
+    for block in blocks:
+        for first in range(0, block.rows, _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            yield block.labels[rows], None if block.weights is None else block.weights[rows]
+
+
 def _mean_label(blocks: list[BinnedRows], total_rows: int, collective: Collective) -> float:
-    def total(parts: list) -> float:
-        scale = shared_scale(parts, total_rows, collective)
-        summed = np.array([sum(int(to_integers(part, scale).sum()) for part in parts)], np.int64)
+    def weighted_total(of_labels: Callable[[Array], Array]) -> float:
+        def terms() -> Iterator[Array]:
+            for labels, weights in _slices(blocks):
+                yield of_labels(labels).astype(np.float64) * (1 if weights is None else weights)
+
+        scale = shared_scale(terms(), total_rows, collective)
+        summed = np.array([sum(int(to_integers(part, scale).sum()) for part in terms())], np.int64)
         collective.sum(summed)
         return int(summed[0]) / scale
 
-    weights = [
-        namespace(block.labels).ones_like(block.labels) if block.weights is None else block.weights for block in blocks
-    ]
-    products = [block.labels.astype(np.float64) * weight for block, weight in zip(blocks, weights, strict=True)]
-    return total(products) / total(weights)
+    return weighted_total(lambda labels: labels) / weighted_total(lambda labels: namespace(labels).ones_like(labels))
 
 
 def _class_weights(classes: int, blocks: list[BinnedRows], total_rows: int, collective: Collective) -> list[int]:
     scale = shared_scale([block.weights for block in blocks if block.weights is not None], total_rows, collective)
     totals = np.zeros(classes, np.int64)
-    for block in blocks:
-        xp, indexes = namespace(block.labels), block.labels.astype(np.int32)
-        if block.weights is None:
+    for labels, weights in _slices(blocks):
+        xp, indexes = namespace(labels), labels.astype(np.int32)
+        if weights is None:
             totals += to_host(xp.bincount(indexes, minlength=classes))
         else:
             sums = xp.zeros(classes, np.uint64)
-            xp.add.at(sums, indexes, integer_weights(block.weights, scale).view(np.uint64))
+            xp.add.at(sums, indexes, integer_weights(weights, scale).view(np.uint64))
             totals += to_host(sums).view(np.int64)
     collective.sum(totals)
     return totals.tolist()

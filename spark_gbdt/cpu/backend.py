@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, splits
-from spark_gbdt.memory import free_host_bytes
+from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
 
 # Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
@@ -41,8 +41,8 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return free_host_bytes()
 
-    def overflow_bytes(self, shape: tuple[int, ...]) -> ndarray:
-        return np.empty(shape, np.uint8)  # the system may have swap
+    def overflow_bytes(self, shape: tuple[int, ...], spill_folder: str | None) -> ndarray:
+        return mapped_file_bytes(shape, spill_folder)
 
     def finish_phase(self) -> None:
         pass

@@ -69,7 +69,7 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return int(cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes())
 
-    def overflow_bytes(self, shape: tuple[int, ...]) -> Array:
+    def overflow_bytes(self, shape: tuple[int, ...], spill_folder: str | None) -> Array:
         return mapped_host_bytes(shape)
 
     def finish_phase(self) -> None:

@@ -47,7 +47,9 @@ def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray]) -> BinLayout:
     )
 
 
-def bin_dataset(dataset: Dataset, layout: BinLayout, reserved_bytes: int, backend: Backend) -> list[BinnedRows]:
+def bin_dataset(
+    dataset: Dataset, layout: BinLayout, reserved_bytes: int, spill_folder: str | None, backend: Backend
+) -> list[BinnedRows]:
     """Takes the runs out of `dataset`, so that only bins stay in memory. `layout` is on the back end's device.
 
     `reserved_bytes` of the device's memory are left for boosting.
@@ -55,7 +57,7 @@ def bin_dataset(dataset: Dataset, layout: BinLayout, reserved_bytes: int, backen
     if not dataset.runs:
         return []
     rows, is_weighted = sum(len(run.labels) for run in dataset.runs), dataset.runs[0].weights is not None
-    blocks = _empty_blocks(rows, is_weighted, layout, reserved_bytes, backend)
+    blocks = _empty_blocks(rows, is_weighted, layout, reserved_bytes, spill_folder, backend)
     unfilled, filled = blocks[::-1], 0
     while dataset.runs:
         run, first = dataset.runs.pop(), 0
@@ -75,7 +77,7 @@ def bin_dataset(dataset: Dataset, layout: BinLayout, reserved_bytes: int, backen
 
 
 def _empty_blocks(
-    rows: int, is_weighted: bool, layout: BinLayout, reserved_bytes: int, backend: Backend
+    rows: int, is_weighted: bool, layout: BinLayout, reserved_bytes: int, spill_folder: str | None, backend: Backend
 ) -> list[BinnedRows]:
     """Short of memory, the copy by column goes first. Rows that still do not fit stay off the device."""
     xp, row_bytes = backend.xp, layout.groups * layout.group_width
@@ -90,7 +92,9 @@ def _empty_blocks(
         shape = (layout.groups, end - first, layout.group_width)
         blocks.append(
             BinnedRows(
-                by_row=xp.empty(shape, np.uint8) if first < resident_rows else backend.overflow_bytes(shape),
+                by_row=xp.empty(shape, np.uint8)
+                if first < resident_rows
+                else backend.overflow_bytes(shape, spill_folder),
                 by_column=xp.empty((copied_columns, end - first), np.uint8),
                 labels=xp.empty(end - first, np.float32),
                 weights=xp.empty(end - first, np.float32) if is_weighted else None,

@@ -14,10 +14,10 @@ class Cells(NamedTuple):
     weights: np.ndarray
 
 
-def choose_cuts(cells: Cells, max_bins: int) -> np.ndarray:
+def choose_cuts(cells: Cells, heavy: np.ndarray, max_bins: int) -> np.ndarray:
     """At most `max_bins - 1` ascending float32 values. A value below a cut belongs to a bin before it."""
     few = len(cells.weights) <= max_bins
-    starts = np.arange(1, len(cells.weights)) if few else _bin_starts(cells, max_bins)
+    starts = np.arange(1, len(cells.weights)) if few else _bin_starts(cells, heavy, max_bins)
     return _between(_values(cells.highs[starts - 1]), _values(cells.lows[starts]))
 
 
@@ -28,8 +28,10 @@ def heavy_cells(cells: Cells, max_bins: int) -> np.ndarray:
     stretches of lighter values too few bins to keep each within twice the mean.
     """
     heavy = np.zeros(len(cells.weights), bool)
-    candidates = np.where(cells.lows == cells.highs, cells.weights, 0)
     light_weight, light_bins = int(cells.weights.sum()), max_bins
+    if int(cells.weights.max(initial=0)) * light_bins < light_weight:
+        return heavy
+    candidates = np.where(cells.lows == cells.highs, cells.weights, 0)
     while len(heavy) > max_bins and light_bins > 1:
         cell = int(candidates.argmax())
         weight = int(candidates[cell])
@@ -50,24 +52,26 @@ def _stretches(cells: Cells, heavy: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     return begins, ends, np.add.reduceat(np.where(heavy, 0, cells.weights), begins)
 
 
-def _bin_starts(cells: Cells, max_bins: int) -> np.ndarray:
+def _bin_starts(cells: Cells, heavy: np.ndarray, max_bins: int) -> np.ndarray:
     """The first cell of every bin but the first. Each stretch between heavy values is cut at its own quantiles."""
-    heavy = heavy_cells(cells, max_bins)
-    begins, ends, weights = _stretches(cells, heavy)
-    starts = [np.flatnonzero(heavy), np.flatnonzero(heavy) + 1]
-    for begin, end, bins in zip(begins, ends, _share(weights.tolist(), max_bins - int(heavy.sum())), strict=True):
-        passed = np.concatenate([[0], np.cumsum(cells.weights[begin:end])]).astype(np.float64)
+    is_start = np.zeros(len(heavy) + 1, bool)
+    stretches = [(0, len(heavy), max_bins)]
+    if heavy.any():
+        is_start[:-1] = heavy
+        is_start[1:] |= heavy
+        begins, ends, weights = _stretches(cells, heavy)
+        stretches = list(zip(begins, ends, _share(weights.tolist(), max_bins - int(heavy.sum())), strict=True))
+    for begin, end, bins in stretches:
+        passed = np.zeros(end - begin + 1)
+        passed[1:] = cells.weights[begin:end].cumsum()
         quantiles = np.arange(1, bins) * passed[-1] / bins
-        above = np.searchsorted(passed, quantiles)
-        starts.append(begin + above - (quantiles - passed[above - 1] < passed[above] - quantiles))
-    distinct = np.unique(np.concatenate(starts))
-    return distinct[(distinct > 0) & (distinct < len(heavy))]
+        above = passed.searchsorted(quantiles)
+        is_start[begin + above - (quantiles - passed[above - 1] < passed[above] - quantiles)] = True
+    return is_start[1:-1].nonzero()[0] + 1
 
 
 def _share(weights: list[int], bins: int) -> list[int]:
     """One bin for each stretch, and each further one to the stretch whose bins are heaviest."""
-    if len(weights) == 1:
-        return [bins]
     shares = [1] * len(weights)
     queue = sorted((-float(weight), stretch) for stretch, weight in enumerate(weights))
     for _ in range(bins - len(weights)):

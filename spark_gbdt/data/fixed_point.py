@@ -1,7 +1,7 @@
 """Real numbers as integers on a scale that all workers share, so that their sums do not depend on order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from spark_gbdt.arrays import Array, namespace
 from spark_gbdt.collective.base import Collective
 
 
-def shared_scale(parts: Sequence[Array], total_rows: int, collective: Collective) -> float:
+def shared_scale(parts: Iterable[Array], total_rows: int, collective: Collective) -> float:
     """The largest power of two at which the values of all rows are sure to sum within an int64."""
     largest = np.array([max((float(abs(part).max()) for part in parts), default=0.0)])
     collective.max(largest.view(np.int64))  # non-negative floats order as their bits do

@@ -9,8 +9,7 @@ from typing import IO, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from spark_gbdt.errors import WorkerError
-from spark_gbdt.memory import free_host_bytes
+from spark_gbdt.memory import free_host_bytes, spill_error
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -81,9 +80,6 @@ class Shelf:
                 item.move_to(self._file, self._lock)
                 self.spilled_bytes += item.nbytes
         except OSError as error:
-            raise WorkerError(
-                f"The rows do not fit in memory, and spilling them to {self._folder} failed after "
-                f"{self.spilled_bytes:,} bytes: {error}. Use more workers, or set spark.local.dir or TMPDIR."
-            ) from None
+            raise spill_error(self._folder, error) from None
         self._in_memory.clear()
         pa.default_memory_pool().release_unused()

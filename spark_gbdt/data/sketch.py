@@ -28,23 +28,26 @@ class _FeatureSketch:
 
     def __init__(self, feature: int, max_bins: int) -> None:
         self.feature = feature
-        self.cells = Cells(*np.empty((3, 0), np.int64))
+        self.cuts: np.ndarray | None = None  # until no cell is too coarse
+        self._settled = np.empty((3, 0), np.int64)  # as the rows of `Cells`
         self.lows, self.highs = np.array([0], np.int64), np.array([_LAST_KEY], np.int64)
         self.shifts = np.array([32 - _FIRST_ROUND_BITS], np.int64)
         self._max_bins = max_bins
 
-    def absorb(self, weights: np.ndarray, extremes: np.ndarray) -> None:
-        filled = np.flatnonzero(weights)
-        counted = (_LAST_KEY - extremes[filled, 0], extremes[filled, 1], weights[filled])
-        lows, highs, weights = (np.concatenate(pair) for pair in zip(self.cells, counted, strict=True))
-        order = np.argsort(lows, kind="stable")
-        cells = Cells(lows[order], highs[order], weights[order])
-
-        light_weight = int(cells.weights[~heavy_cells(cells, self._max_bins)].sum())
-        limit = light_weight // (_CELLS_PER_BIN * self._max_bins)
-        may_fit_one_bin_each = len(order) <= self._max_bins
-        coarse = (cells.lows < cells.highs) & (may_fit_one_bin_each | (cells.weights > limit))
-        self.cells = Cells(*(values[~coarse] for values in cells))
+    def absorb(self, counted: np.ndarray) -> None:
+        """Take in the cells of the last round that are not empty."""
+        if self._settled.size:
+            counted = np.concatenate([self._settled, counted], axis=1)
+            counted = counted.take(counted[0].argsort(kind="stable"), axis=1)
+        cells = Cells(*counted)
+        heavy = heavy_cells(cells, self._max_bins)
+        limit = int(cells.weights.sum() - cells.weights[heavy].sum()) // (_CELLS_PER_BIN * self._max_bins)
+        may_fit_one_bin_each = len(heavy) <= self._max_bins
+        coarse = (cells.lows < cells.highs) & (cells.weights > (0 if may_fit_one_bin_each else limit))
+        if not coarse.any():
+            self.cuts, self._settled = choose_cuts(cells, heavy, self._max_bins), counted[:, :0].copy()
+            return
+        self._settled = counted.compress(~coarse, axis=1)
         self.lows, self.highs = cells.lows[coarse], cells.highs[coarse]
         bits = np.clip(_bit_length(cells.weights[coarse] / max(limit, 1)) + 2, _LEAST_BITS, _MOST_BITS)
         self.shifts = np.maximum(_bit_length(self.highs - self.lows) - bits, 0)
@@ -62,9 +65,9 @@ def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Col
     cuts: dict[int, np.ndarray] = {}
     for first in range(0, len(numeric), _FEATURES_AT_ONCE):
         sketches = [_FeatureSketch(feature, max_bins) for feature in numeric[first : first + _FEATURES_AT_ONCE]]
-        while unfinished := [sketch for sketch in sketches if len(sketch.lows)]:
+        while unfinished := [sketch for sketch in sketches if sketch.cuts is None]:
             _count_round(unfinished, runs, backend, collective)
-        cuts |= {sketch.feature: choose_cuts(sketch.cells, max_bins) for sketch in sketches}
+        cuts |= {sketch.feature: sketch.cuts for sketch in sketches if sketch.cuts is not None}
     return cuts
 
 
@@ -90,9 +93,12 @@ def _count_round(
     collective.sum(weights)
     collective.max(extremes)
 
-    weights, extremes, bounds = to_host(weights), to_host(extremes), first_cells[first_ranges]
+    # Most cells of a first round are empty, so they are left out before the rest go to the host.
+    filled = backend.xp.flatnonzero(weights)
+    counted = to_host(backend.xp.stack([_LAST_KEY - extremes[:, 0][filled], extremes[:, 1][filled], weights[filled]]))
+    bounds = to_host(backend.xp.searchsorted(filled, backend.to_device(first_cells[first_ranges]))).tolist()
     for sketch, begin, end in zip(sketches, bounds, bounds[1:], strict=False):
-        sketch.absorb(weights[begin:end], extremes[begin:end])
+        sketch.absorb(counted[:, begin:end])
 
 
 def _bit_length(values: np.ndarray) -> np.ndarray:

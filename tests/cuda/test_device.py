@@ -94,3 +94,10 @@ def test_a_gpu_that_is_not_there():
 def test_running_out_of_memory_gives_the_bytes():
     with pytest.raises(DeviceError, match=r"out of memory.*bytes"), open_backend("cuda", 1) as backend:
         backend.xp.empty(1 << 42, np.uint8)
+
+
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray, lambda array: array[::2, 1:]])
+def test_an_upload_in_pieces_is_whole(arrange):
+    array = arrange(np.random.default_rng(0).random((3_000_001, 5), np.float32))
+    with open_backend("cuda", 5) as backend:
+        assert np.array_equal(backend.to_device(array).get(), array)

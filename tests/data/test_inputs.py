@@ -7,8 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spark_gbdt import train
+from spark_gbdt import Booster, train
+from spark_gbdt.backend import open_backend
+from spark_gbdt.boosting.fit import fit
+from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data import categories, columns
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.settings import Settings
 from tests.tables import MIXED, mixed_table
 
 RANDOM = np.random.default_rng(0)
@@ -58,6 +63,16 @@ def test_every_container(form, device):
     booster = train(FORMS[form](), LABEL, max_iter=4, device=device)
     assert booster.fingerprint() == expected.fingerprint()
     assert np.array_equal(booster.predict(FORMS[form](), device=device), expected.predict(MATRIX))
+
+
+def test_slots_with_names_of_their_own():
+    table = FORMS["list"]().append_column("label", [LABEL])
+    for categorical in ("x[1]", NAMES[1]):
+        roles = Roles("label", ("x",), (categorical,), slot_names={"x": tuple(NAMES)})
+        with open_backend("cpu", 1) as backend:
+            booster, _ = fit(table.to_batches(), roles, Settings(max_iter=2), backend, SingleProcess())
+        assert Booster.from_bytes(booster.to_bytes()).feature_names == NAMES
+        assert booster.fingerprint() == train(MATRIX, LABEL, categorical=[1], max_iter=2).fingerprint()
 
 
 def test_a_categorical_slot_is_a_categorical_column():

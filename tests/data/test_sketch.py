@@ -4,7 +4,8 @@ import pytest
 
 from spark_gbdt.backend import open_backend
 from spark_gbdt.collective.base import SingleProcess
-from spark_gbdt.data.dataset import read_dataset, rows_of_batches
+from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.raw import rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts

@@ -1,0 +1,40 @@
+"""A run of rows as they arrive: features, label and weight."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from spark_gbdt.data import targets
+from spark_gbdt.data.features import Features, TableFeatures, column_of
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.shelf import Shelf
+from spark_gbdt.data.sources import table_runs
+
+
+@dataclass(frozen=True)
+class RawRows:
+    features: Features
+    label: targets.Target
+    weight: targets.Target | None
+    spillable: pa.Table | None = None  # all of these columns, if spilling them would free their memory
+
+
+def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: bool = True) -> Iterator[RawRows]:
+    """Batches that are no stream stay in memory whatever is done with them here."""
+    return (_rows_of_table(table, roles, is_stream) for table in table_runs(batches))
+
+
+def _rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
+    features, label = TableFeatures(table, roles.features), column_of(table, roles.label)
+    weight = None if roles.weight is None else column_of(table, roles.weight)
+    used = dict.fromkeys(name for name in (*roles.features, roles.label, roles.weight) if name is not None)
+    return RawRows(features, label, weight, table.select(list(used)) if is_spillable else None)
+
+
+def shelved(raw: RawRows, roles: Roles, shelf: Shelf) -> Callable[[], RawRows]:
+    """A way to get the rows again that does not keep them in memory, if they can spill."""
+    if raw.spillable is None:
+        return lambda: raw
+    table = shelf.keep(raw.spillable)
+    return lambda: _rows_of_table(table.load(), roles)
