@@ -49,7 +49,7 @@ class _FeatureSketch:
             return
         self._settled = counted.compress(~coarse, axis=1)
         self.lows, self.highs = cells.lows[coarse], cells.highs[coarse]
-        bits = np.clip(_bit_length(cells.weights[coarse] / max(limit, 1)) + 2, _LEAST_BITS, _MOST_BITS)
+        bits = np.clip(_bit_length(cells.weights[coarse] / max(limit, 1)) + 1, _LEAST_BITS, _MOST_BITS)
         self.shifts = np.maximum(_bit_length(self.highs - self.lows) - bits, 0)
 
 
