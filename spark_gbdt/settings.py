@@ -97,6 +97,13 @@ class ClusterSettings:
         choices=("auto", "nccl", "tcp"),
     )
     worker_timeout: float = _setting(float, 300.0, "Seconds that a worker may be silent.", least=0, excludes_least=True)
+    direct_read: str = _setting(
+        str,
+        "auto",
+        "Whether workers read Parquet files themselves. 'auto' does where that provably gives Spark's rows; "
+        "'always' makes any other case an error.",
+        choices=("auto", "always", "never"),
+    )
 
 
 NUM_THREADS = Spec(int, None, "CPU threads of a call without Spark. The default is one for each core.", least=1)

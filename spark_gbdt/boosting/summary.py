@@ -11,3 +11,5 @@ class FitSummary:
     transport: str  # "none", "tcp" or "nccl"
     seconds: dict[str, float]  # on the first worker, by phase: read, sketch, bin, boost
     positive_class: str | int | bool | None  # the class whose probability a logistic model predicts
+    read_way: str | None = None  # through Spark: "direct" or "general"
+    read_reason: str | None = None  # why that way was taken

@@ -53,6 +53,7 @@ def describe_fit(model: BoostingModel) -> str:
     ]
     if summary.positive_class is not None:
         lines.append(f"  positive class: {summary.positive_class!r}")
+    lines.append(f"  read: the {summary.read_way} way, because {summary.read_reason}")
     for rank, (device, threads, rows) in enumerate(zip(summary.devices, summary.threads, summary.rows, strict=True)):
         lines.append(f"  worker {rank}: {device}, {threads} thread(s), {rows:,} rows")
     if len(summary.rows) > 1:

@@ -14,11 +14,12 @@ import pyarrow as pa
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.errors import DataError, GBDTError, WorkerError
 from spark_gbdt.model.booster import Booster
+from spark_gbdt.spark.direct.refusal import Refusal
 from spark_gbdt.spark.persistence import chunks
 
 SCHEMA = "kind string, payload binary"
 
-_ERROR_TYPES = {error_type.__name__: error_type for error_type in GBDTError.__subclasses__()}
+_ERROR_TYPES = {error_type.__name__: error_type for error_type in (*GBDTError.__subclasses__(), Refusal)}
 
 
 @dataclass(frozen=True, order=True)

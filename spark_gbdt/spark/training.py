@@ -1,8 +1,9 @@
-"""The driver's side of a fit: one shuffle, then one stage of workers."""
+"""The driver's side of a fit: one stage of workers, which read the files themselves or get rows through a shuffle."""
 
 import logging
 import re
 import secrets
+from dataclasses import replace
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, Row
@@ -17,6 +18,9 @@ from spark_gbdt.spark import outcome
 from spark_gbdt.spark.cluster import describe_cluster, is_local, task_gpus
 from spark_gbdt.spark.dealing import deal_rows
 from spark_gbdt.spark.devices import check_device
+from spark_gbdt.spark.direct.planning import plan_scan
+from spark_gbdt.spark.direct.refusal import Refusal
+from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.progress import show_progress
 from spark_gbdt.spark.resources import plan_workers
 from spark_gbdt.spark.worker import Worker
@@ -39,21 +43,41 @@ def train_on_cluster(
 
     conf = context.getConf()
     host = conf.get("spark.driver.host", "localhost")
-    with show_progress(settings.max_iter, host, conf.get("spark.driver.bindAddress", host)) as reporter:
-        worker = Worker(
-            column_names=names,
-            roles=roles,
-            settings=settings,
-            cluster_settings=cluster_settings,
-            uses_barrier=plan.workers > 1,
-            is_local=cluster.is_local,
-            local_threads=plan.local_threads,
-            secret=secrets.token_bytes(32),
-            reporter=reporter,
-        )
-        shards = deal_rows(frame, plan.workers)
-        rows = _collect(shards.mapInArrow(worker, outcome.SCHEMA, barrier=worker.uses_barrier, profile=plan.profile()))
-        return outcome.read_outcome((row.kind, row.payload) for row in rows)
+
+    def run(scan: Scan | None, reason: str) -> tuple[Booster, FitSummary]:
+        way = "general" if scan is None else "direct"
+        logger.info("Reading the %s way, because %s.", way, reason)
+        with show_progress(settings.max_iter, host, conf.get("spark.driver.bindAddress", host)) as reporter:
+            worker = Worker(
+                column_names=names,
+                roles=roles,
+                settings=settings,
+                cluster_settings=cluster_settings,
+                uses_barrier=plan.workers > 1,
+                is_local=cluster.is_local,
+                local_threads=plan.local_threads,
+                secret=secrets.token_bytes(32),
+                reporter=reporter,
+                scan=scan,
+            )
+            if scan is None:
+                shards = deal_rows(frame, plan.workers)
+            else:
+                shards = frame.sparkSession.range(plan.workers, numPartitions=plan.workers)
+            stage = shards.mapInArrow(worker, outcome.SCHEMA, barrier=worker.uses_barrier, profile=plan.profile())
+            booster, summary = outcome.read_outcome((row.kind, row.payload) for row in _collect(stage))
+        return booster, replace(summary, read_way=way, read_reason=reason)
+
+    if cluster_settings.direct_read == "never":
+        return run(None, "directRead is 'never'")
+    try:
+        scan = plan_scan(frame)
+        return run(scan, f"the input is a plain scan of {len(scan.files):,} Parquet file(s)")
+    except Refusal as refusal:  # by the driver, or by a worker before any tree
+        reason = str(refusal)
+    if cluster_settings.direct_read == "always":
+        raise DataError(f"directRead is 'always', but {reason}. Set it to 'auto' to let Spark read such input.")
+    return run(None, reason)
 
 
 def _collect(stage: DataFrame) -> list[Row]:

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark.dealing import receive_rows
 from spark_gbdt.spark.devices import open_task_backend
+from spark_gbdt.spark.direct.reader import read_share
+from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
 
@@ -63,6 +66,7 @@ class Worker:
     local_threads: int | None
     secret: bytes = field(repr=False)
     reporter: Reporter | None = field(repr=False)
+    scan: Scan | None = field(repr=False)  # None if Spark deals the rows
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = BarrierTaskContext.get() if self.uses_barrier else TaskContext.get()
@@ -93,7 +97,22 @@ class Worker:
                 transport=self.cluster_settings.transport,
                 gpu=backend.gpu_identity,
             ) as collective,
+            closing(self._rows(batches, rendezvous, backend.threads)) as rows,
         ):
-            named = receive_rows(batches, self.column_names)
             on_round = self.reporter if rendezvous.rank == 0 else None
-            return fit(named, self.roles, self.settings, backend, collective, on_round)
+            return fit(rows, self.roles, self.settings, backend, collective, on_round, spill_folder(rendezvous.rank))
+
+    def _rows(
+        self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, threads: int
+    ) -> Generator[pa.RecordBatch, None, None]:
+        if self.scan is None:
+            yield from receive_rows(batches, self.column_names)
+        else:
+            list(batches)  # Spark reuses only a Python process that has taken all its input
+            yield from read_share(self.scan, self.column_names, rendezvous.rank, rendezvous.size, threads)
+
+
+def spill_folder(rank: int) -> str | None:
+    """One of the executor's scratch folders. Workers take them in turn, since each may be a disk of its own."""
+    folders = [folder for folder in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if folder]
+    return folders[rank % len(folders)] if folders else None
