@@ -54,7 +54,8 @@ struct CellAdder {
 
   __device__ void carry(const GroupHistogram& out, u32 address, int channel, int amount) const {
     int column = address >> 2 & out.place_mask, bin = (address >> 7) - (first_address >> 7);
-    if (column < out.columns) atomicAdd(out.sums + 2 * (i64)(out.bin_offsets[column] + bin) + channel, (u64)amount << 32);
+    if (column >= out.columns) return;
+    atomicAdd(out.sums + 2 * (i64)(out.bin_offsets[column] + bin) + channel, (u64)amount << 32);
   }
 
   __device__ void add(uint4 bins, int gradient, u32 hessian, const GroupHistogram& out) const {
@@ -78,8 +79,10 @@ struct CellAdder {
       int worst_gradient = old_gradients[0];
       u32 worst_hessian = old_hessians[0];
 #pragma unroll
-      for (int each = 1; each < CHECKED_TOGETHER; each++)
-        worst_gradient = max(worst_gradient, old_gradients[each]), worst_hessian = max(worst_hessian, old_hessians[each]);
+      for (int each = 1; each < CHECKED_TOGETHER; each++) {
+        worst_gradient = max(worst_gradient, old_gradients[each]);
+        worst_hessian = max(worst_hessian, old_hessians[each]);
+      }
       if (worst_gradient <= gradient_room && worst_hessian <= ~hessian) continue;
 #pragma unroll
       for (int each = 0; each < CHECKED_TOGETHER; each++) {

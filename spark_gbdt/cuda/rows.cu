@@ -41,7 +41,8 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     rows[each] = place >= size ? -1 : source ? source[begin + place] : begin + place;
   }
 #pragma unroll
-  for (int each = 0; each < ROWS_PER_THREAD; each++) bins[each] = rows[each] < 0 ? 0 : column[(u64)(u32)rows[each] * width];
+  for (int each = 0; each < ROWS_PER_THREAD; each++)
+    bins[each] = rows[each] < 0 ? 0 : column[(u64)(u32)rows[each] * width];
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     bool goes_left = __shfl_sync(ALL_LANES, left_bins, bins[each] >> 5) >> (bins[each] & 31) & 1;
@@ -62,7 +63,8 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     int rank = lefts_before + __popc(going_left[each] & ((1u << lane) - 1)), place = first_place + 32 * each;
-    if (rows[each] >= 0) target[going_left[each] >> lane & 1 ? left_start + rank : right_start + place - rank] = rows[each];
+    int destination = going_left[each] >> lane & 1 ? left_start + rank : right_start + place - rank;
+    if (rows[each] >= 0) target[destination] = rows[each];
     lefts_before += __popc(going_left[each]);
   }
 }

@@ -137,7 +137,8 @@ extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS)
     }
     __syncwarp();
     if (plane && is_numeric)
-      allowed = splits_with_enough_rows(staged[0], tree.min_rows) | splits_with_enough_rows(staged[1], tree.min_rows) << 16;
+      allowed = splits_with_enough_rows(staged[0], tree.min_rows) |
+                splits_with_enough_rows(staged[1], tree.min_rows) << 16;
   }
 #pragma unroll 1
   for (int member = 0; member < members && is_numeric; member++)
@@ -190,7 +191,8 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
     left = all - sums[0], left_rows = rows ? rows - sums[total_bins].gradients : 0;
   }
   Best tried = {0.0, (int)threadIdx.x};
-  if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows) tried.take({children_score(left, all, tree), tried.key});
+  if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows)
+    tried.take({children_score(left, all, tree), tried.key});
   Best best = block_best(tried);
   Candidate& out = candidates[member * columns + column];
   if (best.key == threadIdx.x) {

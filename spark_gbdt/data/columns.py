@@ -116,6 +116,11 @@ def slot_count(name: str, column: pa.ChunkedArray) -> int | None:
     return one_length(name, set(pc.min_max(lengths).as_py().values()))
 
 
+def unpacked_row_bytes(column: pa.Array) -> int:
+    """What a row of sparse Vectors takes once it is dense, which its size in Arrow does not show."""
+    return 8 * (pc.max(pc.struct_field(column, "size")).as_py() or 0) if _is_vector(column.type) else 0
+
+
 def one_length(name: str, lengths: set[int | None]) -> int | None:
     known = sorted(length for length in lengths if length is not None)
     if len(known) > 1:

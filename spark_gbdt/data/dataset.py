@@ -101,8 +101,11 @@ def _encode(
     """Empties `runs`, so that each run of raw rows is freed as soon as it is encoded."""
     matrix_bytes = 4 * len(schema.feature_names) * sum(run.rows for run in runs)
     fits_on_gpu = backend.name == "cuda" and matrix_bytes <= _SHARE_OF_GPU * backend.free_bytes()
+    is_the_users = all(run.needs_no_copy for run in runs) and not schema.categories
+    if not fits_on_gpu and not is_the_users:
+        shelf.check_room(matrix_bytes)
 
-    def encoded(run: CheckedRows) -> tuple[list[Array], bool]:
+    def encoded(run: CheckedRows) -> list[Array]:
         raw = run.load()
         matrix = raw.features.encode(schema)
         arrays: list[Array] = [matrix, targets.encode_labels(roles.label, raw.label, classes), run.weights]
@@ -111,10 +114,9 @@ def _encode(
                 array[namespace(array).asarray(run.kept) if is_on_device(array) else to_host(run.kept)]
                 for array in arrays
             ]
-        return arrays, raw.features.is_source_of(arrays[0])
+        return arrays
 
-    def placed(arrays: list[Array], is_the_users: bool) -> EncodedRows:
-        matrix, labels, weights = arrays
+    def placed(matrix: Array, labels: Array, weights: Array | None) -> EncodedRows:
         if fits_on_gpu:
             matrix = backend.to_device(matrix)
         load = (lambda: matrix) if is_the_users or is_on_device(matrix) else shelf.keep(matrix).load

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from spark_gbdt.arrays import Array, namespace, to_host
 from spark_gbdt.data import columns
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
+from spark_gbdt.data.sources import is_sparse
 from spark_gbdt.errors import DataError, suggestion
 
 CategoryCounts = tuple[int, pa.Array, np.ndarray]  # a feature's number, its distinct values, and their rows
@@ -25,6 +26,8 @@ def column_of(table: pa.Table, name: str) -> pa.ChunkedArray:
 
 class TableFeatures:
     """Features that are found by column name."""
+
+    needs_no_copy = False
 
     def __init__(self, table: pa.Table, names: Sequence[str]) -> None:
         self.rows = table.num_rows
@@ -75,9 +78,6 @@ class TableFeatures:
                 matrix[:, feature] = _codes(name, _every(flat, span, feature), schema.categories[feature])
         return matrix
 
-    def is_source_of(self, encoded: Array) -> bool:
-        return False
-
     def _flat(self, expected: InputColumn) -> pa.ChunkedArray:
         name, slots, column = expected.name, expected.slots, self._columns[expected.name]
         if columns.time_kind(column.type) != expected.time and not pa.types.is_null(column.type):
@@ -95,10 +95,10 @@ class TableFeatures:
 
 
 class MatrixFeatures:
-    """Features that are found by position, in a NumPy or CuPy matrix. A CuPy matrix stays on its device."""
+    """Features that are found by position, in a NumPy, SciPy or CuPy matrix. A CuPy matrix stays on its device."""
 
     def __init__(self, matrix: Array) -> None:
-        self.rows = len(matrix)
+        self.rows: int = matrix.shape[0]
         self._matrix = matrix
         self._xp = namespace(matrix)
 
@@ -122,16 +122,15 @@ class MatrixFeatures:
 
     def encode(self, schema: FeatureSchema) -> Array:
         """As `TableFeatures.encode`. A contiguous float32 matrix without categories is not copied."""
-        xp, matrix = self._xp, self._matrix
+        xp, matrix = self._xp, _dense(self._matrix)
         if matrix.shape[1] != len(schema.feature_names):
             raise DataError(
                 f"The matrix has {matrix.shape[1]} columns, but the model takes {len(schema.feature_names)}."
             )
         if matrix.dtype.kind != "f" or matrix.dtype.itemsize > 8:
             matrix = matrix.astype(np.float64)
-        contiguous = matrix.flags.c_contiguous or matrix.flags.f_contiguous
         with np.errstate(over="ignore"):
-            matrix = matrix.astype(np.float32, order="K", copy=bool(schema.categories) or not contiguous)
+            matrix = matrix.astype(np.float32, order="K", copy=bool(schema.categories) or not _is_contiguous(matrix))
         for feature, table in schema.categories.items():
             if not len(table):
                 matrix[:, feature] = np.nan
@@ -145,13 +144,15 @@ class MatrixFeatures:
             matrix[:, feature] = xp.where(present & (known[codes] == values), codes, np.nan)
         return matrix
 
-    def is_source_of(self, encoded: Array) -> bool:
-        """Whether `encode` made no copy."""
-        return encoded is self._matrix
+    @property
+    def needs_no_copy(self) -> bool:
+        """Whether `encode` returns the matrix itself, given no categories."""
+        matrix = self._matrix
+        return not is_sparse(matrix) and matrix.dtype == np.float32 and _is_contiguous(matrix)
 
     def _integers(self, schema: FeatureSchema, feature: int) -> tuple[Array, Array]:
         """One column as int64, and where it is not missing."""
-        xp, values = self._xp, self._matrix[:, feature]
+        xp, values = self._xp, _dense(self._matrix[:, feature : feature + 1])[:, 0]
         present = values == values
         if values.dtype.kind in "fu":
             wide = values.astype(np.float64)
@@ -161,6 +162,14 @@ class MatrixFeatures:
 
 
 Features = TableFeatures | MatrixFeatures
+
+
+def _dense(matrix: Array) -> Array:
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def _is_contiguous(matrix: Array) -> bool:
+    return bool(matrix.flags.c_contiguous or matrix.flags.f_contiguous)
 
 
 def _every(flat: pa.ChunkedArray, span: range, feature: int) -> pa.ChunkedArray:

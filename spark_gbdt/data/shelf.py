@@ -1,6 +1,7 @@
 """Keeps raw rows until they are binned: in memory while they fit, and on disk once they do not."""
 
 import logging
+import shutil
 import tempfile
 import threading
 import weakref
@@ -61,6 +62,14 @@ class Shelf:
     def __exit__(self, *_: object) -> None:
         if self._file is not None:
             self._file.close()
+
+    def check_room(self, matrix_bytes: int) -> None:
+        """Refuse at once what would fill the disk and then fail, as a wide sparse table would."""
+        held = sum(item.nbytes for item in self._in_memory)
+        if matrix_bytes <= _SHARE_IN_MEMORY * (held + free_host_bytes()):
+            return
+        if matrix_bytes > (free := shutil.disk_usage(self._folder).free):
+            raise spill_error(self._folder, f"as dense float32 they need {matrix_bytes:,} bytes, and it has {free:,}")
 
     def keep(self, value: Any) -> Shelved:
         shelved = Shelved(value)

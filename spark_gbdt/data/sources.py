@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.arrays import Array, is_on_device
+from spark_gbdt.data.columns import unpacked_row_bytes
 from spark_gbdt.errors import DataError
 
 CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError)  # of Python objects to Arrow
@@ -15,7 +16,7 @@ _RUN_BYTES = 128 << 20
 
 
 def is_matrix(data: Any) -> bool:
-    return isinstance(data, np.ndarray) or is_on_device(data) or _is_sparse(data)
+    return isinstance(data, np.ndarray) or is_on_device(data) or is_sparse(data)
 
 
 def matrix_runs(matrix: Any) -> Iterator[Array]:
@@ -25,12 +26,12 @@ def matrix_runs(matrix: Any) -> Iterator[Array]:
         )
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
-    if not _is_sparse(matrix):
+    if not is_sparse(matrix):
         yield matrix if is_on_device(matrix) else np.asarray(matrix)
         return
     matrix, step = matrix.tocsr(), max(1, _RUN_BYTES // max(1, 8 * matrix.shape[1]))
     for first in range(0, matrix.shape[0], step):
-        yield matrix[first : first + step].toarray()
+        yield matrix[first : first + step]
 
 
 def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatchReader:
@@ -64,7 +65,7 @@ def table_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     pending: list[pa.RecordBatch] = []
     pending_bytes = 0.0
     for batch in batches:
-        row_bytes = max(1.0, batch.nbytes / max(1, batch.num_rows))
+        row_bytes = max(1.0, batch.nbytes / max(1, batch.num_rows)) + sum(map(unpacked_row_bytes, batch.columns))
         step = max(1, int(_RUN_BYTES / row_bytes))
         for first in range(0, batch.num_rows, step):
             pending.append(batch.slice(first, step))
@@ -76,6 +77,6 @@ def table_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(pending)
 
 
-def _is_sparse(data: Any) -> bool:
+def is_sparse(data: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(data))

@@ -18,6 +18,7 @@ from spark_gbdt.errors import DataError, suggestion
 class CheckedRows:
     load: Callable[[], RawRows]
     is_table: bool
+    needs_no_copy: bool  # unless it has categories
     rows: int  # that are kept
     weights: Array | None
     kept: Array | None  # the rows of positive weight, if there are others
@@ -43,8 +44,11 @@ def survey(source: Iterable[RawRows], roles: Roles, shelf: Shelf) -> tuple[list[
         kept = None if weights is None or weights.all() else weights > 0
         rows = raw.features.rows if kept is None else int(kept.sum())
         if rows:
-            is_table = isinstance(raw.features, TableFeatures)
-            runs.append(CheckedRows(shelved(raw, roles, shelf), is_table, rows, weights, kept))
+            is_table, needs_no_copy = (
+                isinstance(raw.features, TableFeatures),
+                raw.features.needs_no_copy and kept is None,
+            )
+            runs.append(CheckedRows(shelved(raw, roles, shelf), is_table, needs_no_copy, rows, weights, kept))
         facts.append(
             {
                 "rows": rows,

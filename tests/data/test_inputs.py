@@ -2,16 +2,18 @@
 
 import datetime
 import decimal
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from spark_gbdt import Booster, train
+from spark_gbdt import Booster, WorkerError, train
 from spark_gbdt.backend import open_backend
 from spark_gbdt.boosting.fit import fit
 from spark_gbdt.collective.base import SingleProcess
-from spark_gbdt.data import categories, columns
+from spark_gbdt.data import categories, columns, shelf, sources
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.settings import Settings
 from tests.tables import MIXED, mixed_table
@@ -65,6 +67,21 @@ def test_every_container(form, device):
     assert np.array_equal(booster.predict(FORMS[form](), device=device), expected.predict(MATRIX))
 
 
+def test_sparse_vectors_are_made_dense_a_few_rows_at_a_time():
+    wide = pa.array(
+        [{"type": 0, "size": 2**20, "indices": [3], "values": [1.0]}] * 100, FORMS["sparse vectors"]()["x"].type
+    )
+    sizes = [run.num_rows for run in sources.table_runs([pa.record_batch({"x": wide})])]
+    assert sum(sizes) == 100 and max(sizes) <= 24
+
+
+def test_a_sparse_matrix_too_large_to_make_dense_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(shelf, "free_host_bytes", lambda: 10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    with pytest.raises(WorkerError, match="as dense float32 they need 4,000,000 bytes, and it has 1,000,000"):
+        train(pytest.importorskip("scipy.sparse").eye(1000), np.zeros(1000))
+
+
 def test_slots_with_names_of_their_own():
     table = FORMS["list"]().append_column("label", [LABEL])
     for categorical in ("x[1]", NAMES[1]):
@@ -78,8 +95,9 @@ def test_slots_with_names_of_their_own():
 def test_a_categorical_slot_is_a_categorical_column():
     expected = train(MATRIX, LABEL, categorical=[1], max_iter=4)
     assert expected.fingerprint() != train(MATRIX, LABEL, max_iter=4).fingerprint()
-    for form in ("list", "mixed vectors"):
-        assert train(FORMS[form](), LABEL, categorical=["x[1]"], max_iter=4).fingerprint() == expected.fingerprint()
+    for form in ("list", "mixed vectors", "scipy"):
+        named = [1] if form == "scipy" else ["x[1]"]
+        assert train(FORMS[form](), LABEL, categorical=named, max_iter=4).fingerprint() == expected.fingerprint()
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
