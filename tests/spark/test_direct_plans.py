@@ -299,6 +299,15 @@ def test_stored_vectors_and_assembled_ones(spark, lake, tmp_path):
     assert_one_model(spark.read.parquet(str(tmp_path / "vectors")), "direct")
 
 
+def test_a_limit_that_push_down_cuts_to_milliseconds(spark, tmp_path):
+    pq.write_table(pa.table({"at": pa.array([5], pa.timestamp("ms", "UTC"))}), tmp_path / "0.parquet")
+    with configured(spark, {"parquet.filterPushdown": "false"}):
+        frame = spark.read.parquet(str(tmp_path)).where("at < timestamp_micros(5500)")
+        assert direct_rows(frame).total() == frame.count() == 1
+    with pytest.raises(Refusal, match="within a millisecond"):
+        direct_rows(spark.read.parquet(str(tmp_path)).where("at < timestamp_micros(5500)"))
+
+
 def test_workers_share_the_rows_evenly(lake):
     model = assert_one_model(lake["spark"].select("label", "word", "day"), "direct", "1 Parquet file", numWorkers=3)
     assert max(model.summary.rows) - min(model.summary.rows) <= 2

@@ -46,9 +46,10 @@ def plan_scan(frame: DataFrame) -> Scan:
     """How to get exactly the rows of `frame` from its files. Raises `Refusal` otherwise."""
     try:
         return _plan_scan(frame)
-    except (Py4JError, PySparkException) as error:
+    except (Py4JError, PySparkException, KeyError, RecursionError, pa.ArrowException) as error:
         # Catalyst is no stable interface. If the fault lies in the query, the general way reports it in full.
-        raise Refusal(f"Spark's plan could not be inspected: {' '.join(str(error).splitlines()[:2])}") from None
+        cause = " ".join(str(error).splitlines()[:2])
+        raise Refusal(f"Spark's plan could not be inspected: {type(error).__name__}: {cause}") from None
 
 
 def _plan_scan(frame: DataFrame) -> Scan:
@@ -69,7 +70,7 @@ def _plan_scan(frame: DataFrame) -> Scan:
     if arrow_type_of(node.schema()) != pa.struct([*stored, *partition]):
         raise Refusal("the scan gives other columns than those of its files and folders")
     pushes_filters = _setting(session, "spark.sql.parquet.filterPushdown") == "true"
-    steps = translate(list(elements(node.output())), operators, pushes_filters)
+    steps = translate(session._jvm, node, operators, pushes_filters)
     apply_steps(steps, [pa.array([], field.type) for field in (*stored, *partition)])  # refuses by type
 
     files = list_files(node, partition, hadoop_conf)

@@ -6,12 +6,12 @@ from typing import Any
 import pyarrow as pa
 
 from spark_gbdt.spark.direct import expressions
+from spark_gbdt.spark.direct.catalyst import Node, fetch
 from spark_gbdt.spark.direct.expressions import Expression, Step
 from spark_gbdt.spark.direct.refusal import Refusal
-from spark_gbdt.spark.direct.values import arrow_type_of, class_name, elements, scalar
+from spark_gbdt.spark.direct.values import arrow_type, arrow_type_of, class_name, elements, scalar
 
 _OPERATORS = "org.apache.spark.sql.execution."
-_EXPRESSIONS = "org.apache.spark.sql.catalyst.expressions."
 _ASSEMBLER = "org.apache.spark.ml.feature.VectorAssembler$$Lambda"
 _COMPARISONS: dict[str, Any] = {
     "EqualTo": "=",
@@ -29,7 +29,7 @@ _LOGIC: dict[str, Any] = {
     "IsNotNull": "is_valid",
 }
 
-Positions = dict[int, int]  # of an operator's input columns, by Catalyst's expression id
+Positions = dict[tuple[str, int], int]  # of an operator's input columns, by Catalyst's expression id
 
 
 def split_plan(plan: Any) -> tuple[Any, list[Any]]:
@@ -45,69 +45,67 @@ def split_plan(plan: Any) -> tuple[Any, list[Any]]:
     return plan, operators
 
 
-def translate(output: Sequence[Any], operators: Sequence[Any], pushes_filters: bool) -> list[Step]:
-    """`output` holds the attributes of the scan."""
+def translate(jvm: Any, scan: Any, operators: Sequence[Any], pushes_filters: bool) -> list[Step]:
+    output = fetch(jvm, scan.output())
     steps: list[Step] = []
     for operator in operators:
-        positions = {attribute.exprId().id(): position for position, attribute in enumerate(output)}
+        positions = {attribute.identifier: position for position, attribute in enumerate(output)}
         if operator.nodeName() == "Filter":
-            steps.append(expressions.Filter(_expression(operator.condition(), positions), pushes_filters))
+            (condition,) = fetch(jvm, operator.expressions())
+            steps.append(expressions.Filter(_expression(condition, positions), pushes_filters))
         else:
-            output = list(elements(operator.projectList()))
+            output = fetch(jvm, operator.projectList())
             if not output:
                 raise Refusal("the plan has a step without columns")
-            steps.append(expressions.Projection(tuple(_expression(node, positions) for node in output)))
+            steps.append(expressions.Projection(_all(output, positions)))
     return steps
 
 
-def _expression(node: Any, positions: Positions) -> Expression:
-    match name := class_name(node).removeprefix(_EXPRESSIONS):
-        case "AttributeReference":
-            return expressions.Column(positions[node.exprId().id()])
-        case "Alias":
-            return _expression(node.child(), positions)
-        case "Literal":
-            return expressions.Constant(scalar(node.value(), arrow_type_of(node.dataType())))
-        case "GetStructField":
-            return expressions.StructField(_expression(node.child(), positions), node.ordinal())
-        case "Cast":
-            return expressions.Cast(_expression(node.child(), positions), arrow_type_of(node.dataType()))
-        case _ if name in _COMPARISONS:
-            return expressions.Comparison(_COMPARISONS[name], *_children(node, positions))
-        case _ if name in _LOGIC:
-            return expressions.Logic(_LOGIC[name], _children(node, positions))
-        case "IsNaN":
-            return expressions.IsNaN(_expression(node.child(), positions))
-        case "AtLeastNNonNulls" if operands := _children(node, positions):
-            return expressions.EnoughValues(node.n(), operands)
-        case "In":
-            operand, *members = _children(node, positions)
-            values = [member.value for member in members if isinstance(member, expressions.Constant)]
-            if len(values) < len(members):
-                raise Refusal("an IN list has more than constants")
-            return expressions.Membership(operand, pa.array(values, arrow_type_of(node.value().dataType())))
-        case "InSet":
-            kind = arrow_type_of(node.child().dataType())
-            values = [scalar(value, kind) for value in elements(node.hset())]
-            return expressions.Membership(_expression(node.child(), positions), pa.array(values, kind))
-        case "ScalaUDF" if class_name(node.function()).startswith(_ASSEMBLER):
-            return _assembly(node, positions)
-    raise Refusal(f"the plan has the expression {node.nodeName()}")
+def _expression(node: Node, positions: Positions) -> Expression:
+    match node.name, node.children:
+        case "AttributeReference", []:
+            return expressions.Column(positions[node.identifier])
+        case "Alias", [child]:
+            return _expression(child, positions)
+        case "Literal", []:
+            return expressions.Constant(scalar(node.in_jvm().value(), arrow_type(node.fields["dataType"])))
+        case "GetStructField", [child]:
+            return expressions.StructField(_expression(child, positions), node.fields["ordinal"])
+        case "Cast", [child]:
+            return expressions.Cast(_expression(child, positions), arrow_type(node.fields["dataType"]))
+        case name, [_, _] if name in _COMPARISONS:
+            return expressions.Comparison(_COMPARISONS[name], *_all(node.children, positions))
+        case name, children if name in _LOGIC:
+            return expressions.Logic(_LOGIC[name], _all(children, positions))
+        case "IsNaN", [child]:
+            return expressions.IsNaN(_expression(child, positions))
+        case "AtLeastNNonNulls", [_, *_]:
+            return expressions.EnoughValues(node.fields["n"], _all(node.children, positions))
+        case "In", [child, *members] if all(member.name == "Literal" for member in members):
+            return _membership(child, [member.in_jvm().value() for member in members], positions)
+        case "InSet", [child]:
+            return _membership(child, list(elements(node.in_jvm().hset())), positions)
+        case "ScalaUDF", [inputs] if class_name(node.in_jvm().function()).startswith(_ASSEMBLER):
+            return _assembly(node.in_jvm().function(), inputs, positions)
+    raise Refusal(f"the plan has the expression {node.name}")
 
 
-def _children(node: Any, positions: Positions) -> tuple[Expression, ...]:
-    return tuple(_expression(child, positions) for child in elements(node.children()))
+def _all(nodes: Sequence[Node], positions: Positions) -> tuple[Expression, ...]:
+    return tuple(_expression(node, positions) for node in nodes)
 
 
-def _assembly(node: Any, positions: Positions) -> Expression:
+def _membership(operand: Node, members: Sequence[Any], positions: Positions) -> Expression:
+    kind = arrow_type_of(operand.in_jvm().dataType())  # Spark has cast the members to it
+    values = pa.array([scalar(member, kind) for member in members], kind)
+    return expressions.Membership(_expression(operand, positions), values)
+
+
+def _assembly(function: Any, inputs: Node, positions: Positions) -> Expression:
     # handleInvalid shows only in what the function has captured: each input's length, and whether to keep NaN.
-    function, arguments = node.function(), list(elements(node.children()))
     captured = list(function.getClass().getDeclaredFields())
-    shape = [field.getType().getName() for field in captured] + [class_name(argument) for argument in arguments]
-    if shape != ["[I", "boolean", _EXPRESSIONS + "CreateNamedStruct"]:
+    shape = [*(field.getType().getName() for field in captured), inputs.name]
+    if shape != ["[I", "boolean", "CreateNamedStruct"] or not inputs.children:
         raise Refusal("the plan has a VectorAssembler of an unknown form")
     captured[1].setAccessible(True)
-    operands = tuple(_expression(value, positions) for value in elements(arguments[0].valExprs()))
-    if not operands:
-        raise Refusal("a VectorAssembler has no inputs")
-    return expressions.Assembly(operands, captured[1].get(function))
+    values = inputs.children[1::2]  # each follows its name
+    return expressions.Assembly(_all(values, positions), captured[1].get(function))
