@@ -1,8 +1,10 @@
 """Finding a DataFrame's columns by name, checking their types, and carrying them to Python as Arrow."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -15,13 +17,22 @@ from pyspark.sql.pandas.types import to_arrow_type
 from spark_gbdt.data.columns import check_feature_type, has_slots
 from spark_gbdt.data.roles import slot_name
 from spark_gbdt.errors import DataError, SettingError, suggestion
+from spark_gbdt.spark.names import join_path, quoted, split_path
 
 _VECTOR_TYPES = (VectorUDT, OldVectorUDT)
 
 
+class NestedField(types.StructField):
+    """A field inside struct columns, under the name that the model knows it by."""
+
+    def __init__(self, name: str, path: Sequence[str], leaf: types.StructField) -> None:
+        super().__init__(name, leaf.dataType, metadata=leaf.metadata)
+        self.path = tuple(path)
+
+
 @dataclass(frozen=True)
 class Columns:
-    """The top-level columns of a DataFrame, looked up as Spark does."""
+    """The columns of a DataFrame and the fields of its structs, looked up as Spark does."""
 
     fields: Sequence[types.StructField]
     case_sensitive: bool
@@ -35,19 +46,41 @@ class Columns:
         return name if self.case_sensitive else name.lower()
 
     def named(self, name: str) -> list[types.StructField]:
-        return [field for field in self.fields if self.fold(field.name) == self.fold(name)]
+        return self._by_name.get(self.fold(name), [])
 
     def matching(self, name: str) -> list[types.StructField]:
-        """The columns that a user can mean, by the bare name or the name in backticks."""
-        quoted = re.fullmatch(r"`((?:[^`]|``)*)`", name)
-        return self.named(name) or (self.named(quoted[1].replace("``", "`")) if quoted else [])
+        """What a user can mean: the top-level column of exactly this name, or else the path that it spells."""
+        path = split_path(name)
+        if self.named(name) or not path:
+            return self.named(name)
+        if len(path) == 1:
+            return self.named(path[0])
+        return [NestedField(self._name_of(found), found, leaf) for found, leaf in self._descend(path)]
 
-    def find(self, name: str, param: str) -> types.StructField:
-        found = self.matching(name)
+    @cached_property
+    def _by_name(self) -> dict[str, list[types.StructField]]:
+        fields: dict[str, list[types.StructField]] = {}
+        for field in self.fields:
+            fields.setdefault(self.fold(field.name), []).append(field)
+        return fields
+
+    def _descend(self, path: Sequence[str]) -> Iterator[tuple[list[str], types.StructField]]:
+        for field in self.named(path[0]):
+            if len(path) == 1:
+                yield [field.name], field
+            elif isinstance(field.dataType, types.StructType):
+                for rest, leaf in Columns(field.dataType.fields, self.case_sensitive)._descend(path[1:]):
+                    yield [field.name, *rest], leaf
+
+    def _name_of(self, path: Sequence[str]) -> str:
+        return quoted(*path) if self.named(join_path(path)) else join_path(path)
+
+    def find(self, name: str, param: str, nested: bool = False) -> types.StructField:
+        found = [field for field in self.matching(name) if nested or not isinstance(field, NestedField)]
         if len(found) > 1:
             raise DataError(f"{param} names {name!r}, but the data has {len(found)} columns of that name.")
         if not found:
-            hint = suggestion(name, (field.name for field in self.fields))
+            hint = suggestion(name, _all_names(self.fields) if nested else (field.name for field in self.fields))
             if param == "featuresCol" and not hint:
                 hint = " Set featuresCol to a Vector or array column, or list the feature columns in inputCols."
             raise DataError(f"{param} names {name!r}, but the data has no such column.{hint}")
@@ -56,7 +89,7 @@ class Columns:
     def features(self, names: Sequence[str], param: str) -> list[types.StructField]:
         fields: dict[str, types.StructField] = {}
         for name in names:
-            field = self.find(name, param)
+            field = self.find(name, param, nested=True)
             if field.name in fields:
                 raise SettingError(f"{param} names {field.name!r} twice.")
             check_feature_type(field.name, arrow_type(field))
@@ -64,10 +97,18 @@ class Columns:
         return list(fields.values())
 
     def typed(self, name: str, param: str, allowed: tuple[type, ...], description: str) -> types.StructField:
-        field = self.find(name, param)
+        field = self.find(name, param, nested=True)
         if not isinstance(field.dataType, allowed):
             raise DataError(f"{param} {field.name!r} must be {description}, but is {field.dataType.simpleString()}.")
         return field
+
+
+def _all_names(fields: Sequence[types.StructField], parents: Sequence[str] = ()) -> Iterator[str]:
+    for field in fields:
+        path = [*parents, field.name]
+        yield join_path(path) if parents else field.name
+        if isinstance(field.dataType, types.StructType):
+            yield from _all_names(field.dataType.fields, path)
 
 
 def arrow_type(field: types.StructField) -> pa.DataType:
@@ -80,10 +121,46 @@ def arrow_type(field: types.StructField) -> pa.DataType:
         raise unsupported from None
 
 
-def categorical_features(features: Columns, declared: Sequence[str]) -> tuple[str, ...]:
+def named_slots(features: Sequence[types.StructField]) -> dict[str, tuple[str, ...]]:
+    """By column, the names that ML metadata gives to all its slots, unless one could mean another feature."""
+    named = {field.name: names for field in features if (names := _slot_names(field))}
+    uses = Counter(name for names in named.values() for name in names)
+    uses.update(field.name for field in features)
+    with_slots = {field.name for field in features if has_slots(arrow_type(field))}
+
+    def is_distinct(name: str) -> bool:
+        slot = _as_slot(name)
+        return uses[name] == 1 and not (slot and slot[0] in with_slots)
+
+    return {column: names for column, names in named.items() if all(map(is_distinct, names))}
+
+
+def _slot_names(field: types.StructField) -> tuple[str, ...]:
+    slots = [slot for kind in _ml_attribute(field).get("attrs", {}).values() for slot in kind]
+    by_index = {slot.get("idx"): slot.get("name") for slot in slots}
+    if not has_slots(arrow_type(field)) or len(by_index) != declared_slots(field):
+        return ()
+    names = tuple(by_index.get(index) or "" for index in range(len(by_index)))
+    return names if all(names) else ()
+
+
+def _as_slot(name: str) -> tuple[str, int] | None:
+    slot = re.fullmatch(r"(.*)\[([0-9]+)\]", name, re.DOTALL)
+    return (slot[1], int(slot[2])) if slot else None
+
+
+def categorical_features(
+    columns: Columns, features: Sequence[types.StructField], declared: Sequence[str]
+) -> tuple[str, ...]:
     """The columns and slots that are declared categorical, or that ML metadata marks nominal."""
-    names = [_declared_feature(features, name) for name in declared]
-    for field in features.fields:
+    by_name = {field.name: field for field in features}
+    slots = {
+        name: slot_name(column, index)
+        for column, names in named_slots(features).items()
+        for index, name in enumerate(names)
+    }
+    names = [_declared_feature(columns, by_name, slots, name) for name in declared]
+    for field in features:
         attribute = _ml_attribute(field)
         if attribute.get("type") == "nominal":
             names.append(field.name)
@@ -91,13 +168,23 @@ def categorical_features(features: Columns, declared: Sequence[str]) -> tuple[st
     return tuple(dict.fromkeys(names))
 
 
-def _declared_feature(features: Columns, name: str) -> str:
-    if found := features.matching(name):
-        return found[0].name
-    slot = re.fullmatch(r"(.*)\[([0-9]+)\]", name, re.DOTALL)
-    if slot and (found := features.matching(slot[1])) and has_slots(arrow_type(found[0])):
-        return slot_name(found[0].name, int(slot[2]))
-    hint = suggestion(name, (field.name for field in features.fields))
+def _declared_feature(
+    columns: Columns, features: dict[str, types.StructField], slots: dict[str, str], name: str
+) -> str:
+    def feature(spelled: str) -> types.StructField | None:
+        return next((field for field in columns.matching(spelled) if field.name in features), None)
+
+    if name in slots:
+        return slots[name]
+    if (field := feature(name)) is not None:
+        return field.name
+    slot = _as_slot(name)
+    if slot and (field := feature(slot[0])) is not None and has_slots(arrow_type(field)):
+        return slot_name(field.name, slot[1])
+    alike = [found for known, found in slots.items() if columns.fold(known) == columns.fold(name)]
+    if len(alike) == 1:
+        return alike[0]
+    hint = suggestion(name, [*features, *slots])
     raise SettingError(f"categoricalCols names {name!r}, which is not a feature column or a slot of one.{hint}")
 
 
@@ -109,18 +196,28 @@ def declared_classes(label: types.StructField) -> int:
     return attribute.get("num_vals", len(attribute.get("vals", [])))
 
 
+def declared_slots(field: types.StructField) -> int:
+    """The length of a Vector or array in its ML metadata, or 0."""
+    return max(_ml_attribute(field).get("num_attrs", 0), 0)
+
+
 def _ml_attribute(field: types.StructField) -> dict[str, Any]:
     return (field.metadata or {}).get("ml_attr", {})
 
 
 def reference(name: str) -> Column:
     """The top-level column of exactly this name, whatever characters it has."""
-    return functions.col("`" + name.replace("`", "``") + "`")
+    return functions.col(quoted(name))
+
+
+def column_of(field: types.StructField) -> Column:
+    """The values of a field that `Columns` found."""
+    return functions.col(quoted(*field.path)) if isinstance(field, NestedField) else reference(field.name)
 
 
 def for_arrow(field: types.StructField) -> Column:
     """The column in a form that Spark writes to Arrow quickly. No value is converted."""
-    column = reference(field.name)
+    column = column_of(field)
     if not isinstance(field.dataType, _VECTOR_TYPES):
         return column
     # A dense Vector's indices are null, and a column of null lists makes Spark's Arrow writer several times slower.

@@ -13,10 +13,11 @@ from spark_gbdt.boosting.fit import warn_if_constant
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.data.roles import Roles
-from spark_gbdt.errors import DataError, SettingError, suggestion
+from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
-from spark_gbdt.spark.columns import Columns, categorical_features, declared_classes, reference
+from spark_gbdt.spark.columns import Columns, categorical_features, column_of, declared_classes, named_slots
+from spark_gbdt.spark.names import value_in_row
 from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
 from spark_gbdt.spark.scoring import Scores, with_scores
@@ -49,7 +50,7 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
         columns = Columns.of(dataset)
         fields, roles = self._roles(columns)
         # mapInArrow fails on a name with a dot, so the workers put the names back.
-        selected = dataset.select([reference(field.name).alias(f"column_{at}") for at, field in enumerate(fields)])
+        selected = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
         names = [field.name for field in fields]
         booster, summary = train_on_cluster(selected, names, roles, settings, self._settings(ClusterSettings))
 
@@ -72,10 +73,11 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
         roles = Roles(
             label=label.name,
             features=tuple(field.name for field in features),
-            categorical=categorical_features(Columns(features, columns.case_sensitive), self.getCategoricalCols()),
+            categorical=categorical_features(columns, features, self.getCategoricalCols()),
             weight=weight.name if weight else None,
             task=self._task,
             min_classes=declared_classes(label) if self._task == "classification" else 0,
+            slot_names=named_slots(features),
         )
         fields = {field.name: field for field in (*features, label, weight) if field is not None}
         return list(fields.values()), roles
@@ -139,15 +141,14 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
     def _predict_one(self, value: Features, output: Literal["response", "margin"]) -> np.ndarray:
         """The booster's output for one row, with shape (1, outputs)."""
         if isinstance(value, Row | Mapping):
-            table = self._one_row_table(value.asDict() if isinstance(value, Row) else value)
+            table = self._one_row_table(value)
         else:
             table = np.asarray(value.toArray() if isinstance(value, Vector) else value, dtype=np.float64)[np.newaxis]
         return self._booster.predict(table, output=output, device="cpu", num_threads=1).reshape(1, -1)
 
-    def _one_row_table(self, row: Mapping[str, Any]) -> pa.Table:
-        if absent := [name for name in self._booster.input_columns if name not in row]:
-            raise DataError(f"The row has no column {absent[0]!r}.{suggestion(absent[0], map(str, row))}")
-        values = {name: row[name] for name in self._booster.input_columns}
+    def _one_row_table(self, row: Row | Mapping[str, Any]) -> pa.Table:
+        members = row.asDict() if isinstance(row, Row) else row
+        values = {name: value_in_row(members, name) for name in self._booster.input_columns}
         return pa.table({name: [v.toArray() if isinstance(v, Vector) else v] for name, v in values.items()})
 
     def _with_outputs(
