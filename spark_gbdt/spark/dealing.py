@@ -1,22 +1,49 @@
-"""Carries the rows of any DataFrame to the workers."""
+"""Carries the rows of any DataFrame to the workers, as blocks of Arrow columns in one shuffle."""
 
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
-from spark_gbdt.spark.columns import for_arrow
+from spark_gbdt.spark.blocks import as_blocks
+from spark_gbdt.spark.columns import arrow_type, for_arrow
+
+# The first block of this many partitions is shared out, so that a small input reaches every worker too.
+_SHARED_BLOCKS = 8
+_INDEX_BITS = 33  # of monotonically_increasing_id, below the partition's number
 
 
 def deal_rows(frame: DataFrame, workers: int) -> DataFrame:
     """A frame with one partition for each worker, which `receive_rows` reads."""
-    selected = frame.select([for_arrow(field).alias(field.name) for field in frame.schema.fields])
+    selected = frame.select([for_arrow(field).alias(field.name, metadata=field.metadata) for field in frame.schema])
+    numbered = as_blocks(selected).withColumn("id", functions.monotonically_increasing_id())
+    partition, index = functions.shiftright("id", _INDEX_BITS), functions.col("id") % (1 << _INDEX_BITS)
+    is_shared = (index == 0) & (partition < _SHARED_BLOCKS)
+    everyone, in_turn = functions.sequence(functions.lit(0), functions.lit(workers - 1)), (partition + index) % workers
+    addressed = numbered.select(
+        "block",
+        functions.explode(functions.when(is_shared, everyone).otherwise(functions.array(in_turn.cast("int")))),
+        functions.when(is_shared, workers).otherwise(1),
+    ).toDF("block", "worker", "shares")
     # Always shuffle: a barrier stage refuses unions and coalesces, and the user's own steps keep all the cores.
-    if workers == 1:
-        return selected.repartition(1)
-    # Without a key, Spark would sort every partition first.
-    return selected.repartition(workers, functions.monotonically_increasing_id())
+    dealt = addressed.repartitionById(workers, "worker")
+    schema = pa.schema((field.name, arrow_type(field)) for field in selected.schema)
+    return dealt.withColumn("schema", functions.lit(schema.serialize().to_pybytes()))
 
 
 def receive_rows(dealt: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
-    return (batch.rename_columns(names) for batch in dealt)
+    """The worker's rows. Nothing is copied."""
+    schema = None
+    for batch in dealt:
+        for block, worker, shares, stored_schema in zip(*batch.columns, strict=True):
+            if schema is None:
+                fields = pa.ipc.read_schema(stored_schema.as_buffer())
+                schema = pa.schema(zip(names, fields.types, strict=True))
+            rows = pa.ipc.read_record_batch(block.as_buffer(), schema)
+            yield _share(rows, worker.as_py(), shares.as_py())
+
+
+def _share(rows: pa.RecordBatch, worker: int, shares: int) -> pa.RecordBatch:
+    if shares == 1:
+        return rows
+    return rows[len(rows) * worker // shares : len(rows) * (worker + 1) // shares]
