@@ -7,17 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 from pyspark.ml.classification import ProbabilisticClassificationModel, ProbabilisticClassifier
-from pyspark.ml.functions import array_to_vector
-from pyspark.ml.linalg import DenseVector, Vector
+from pyspark.ml.linalg import DenseVector, Vector, VectorUDT
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasThresholds
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, DataFrame, functions, types
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.spark.scoring import Scores
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
-_SCORES_TYPE = "struct<prediction: double, raw: array<double>, probability: array<double>>"
+_SCORES_TYPE = (
+    types.StructType().add("prediction", types.DoubleType()).add("raw", VectorUDT()).add("probability", VectorUDT())
+)
 
 
 def _to_thresholds(value: Any) -> list[float]:
@@ -97,7 +98,7 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
         )
 
     def _vector_column(self, field: str, scores: Column, name: str) -> Column:
-        return array_to_vector(scores[field]).alias(name, metadata={"ml_attr": {"num_attrs": self.numClasses}})
+        return scores[field].alias(name, metadata={"ml_attr": {"num_attrs": self.numClasses}})
 
     def _index_column(self, scores: Column, name: str) -> Column:
         return scores["prediction"].alias(name, metadata={"ml_attr": {"type": "nominal", "num_vals": self.numClasses}})
@@ -136,10 +137,18 @@ def _predicted_classes(raw: np.ndarray, probabilities: np.ndarray, thresholds: l
 def _class_scores(margins: np.ndarray, responses: np.ndarray, thresholds: list[float] | None) -> pa.Array:
     raw, probabilities = _raw_predictions(margins), _probabilities(responses)
     predictions = _predicted_classes(raw, probabilities, thresholds).astype(np.float64)
-    arrays = [pa.array(predictions), _rows_as_lists(raw), _rows_as_lists(probabilities)]
+    arrays = [pa.array(predictions), _dense_vectors(raw), _dense_vectors(probabilities)]
     return pa.StructArray.from_arrays(arrays, names=["prediction", "raw", "probability"])
 
 
-def _rows_as_lists(matrix: np.ndarray) -> pa.Array:
+def _dense_vectors(matrix: np.ndarray) -> pa.Array:
+    """The rows as Spark stores Vectors, so that the JVM has nothing to convert."""
+    rows = len(matrix)
     offsets = np.arange(0, matrix.size + 1, matrix.shape[1], dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, matrix.ravel())
+    parts = {
+        "type": pa.array(np.ones(rows, np.int8)),
+        "size": pa.nulls(rows, pa.int32()),
+        "indices": pa.nulls(rows, pa.list_(pa.int32())),
+        "values": pa.ListArray.from_arrays(offsets, matrix.ravel()),
+    }
+    return pa.StructArray.from_arrays(list(parts.values()), names=list(parts))

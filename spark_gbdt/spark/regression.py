@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 from pyspark.ml.regression import RegressionModel, Regressor
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, types
 
 from spark_gbdt.spark.scoring import Scores
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
@@ -17,7 +17,7 @@ class GBDTRegressionModel(BoostingModel, RegressionModel):
         return float(self._predict_one(value, "response")[0, 0])
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self._with_outputs(dataset, Scores("double", _predictions), {"predictionCol": _named})
+        return self._with_outputs(dataset, Scores(types.DoubleType(), _predictions), {"predictionCol": _named})
 
 
 class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel]):

@@ -10,22 +10,23 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import StructField
+from pyspark.sql.types import DataType, StructField
 
 from spark_gbdt.arrays import to_host
 from spark_gbdt.data.features import TableFeatures
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.scorer import Scorer
 from spark_gbdt.spark.cluster import is_local, task_gpus
-from spark_gbdt.spark.columns import arrow_type, for_arrow
+from spark_gbdt.spark.columns import arrow_type
 from spark_gbdt.spark.devices import check_device, open_task_backend
+from spark_gbdt.spark.packing import Packing
 
 
 @dataclass(frozen=True)
 class Scores:
     """What the UDF returns for a batch."""
 
-    spark_type: str
+    spark_type: DataType
     compute: Callable[[np.ndarray, np.ndarray], pa.Array]  # from margins and responses, each (rows, outputs)
 
 
@@ -56,19 +57,20 @@ def with_scores(
     data = booster.to_bytes()
     # Spark broadcasts a large function by itself, and drops the broadcast with the plan.
     packed = _PackedBooster(hashlib.sha256(data).digest(), data)
+    packing = Packing.of(features)
+    # A GPU costs each Python process seconds to open, so auto uses only one that Spark assigns.
+    takes_local_gpu = local and device == "cuda"
 
     def gbdt_score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        return _score_partition(batches, packed, device, local, scores)
+        return _score_partition(map(packing.unpack, batches), packed, device, takes_local_gpu, scores)
 
     score = functions.arrow_udf(gbdt_score, scores.spark_type)  # type: ignore[call-overload]
-    inputs = functions.struct([for_arrow(feature).alias(f"column_{index}") for index, feature in enumerate(features)])
-    if _reads_user_defined_types(frame):
-        # Since Spark 4.2 an Arrow UDF directly over a columnar scan fails if the scan has a Vector column.
-        # The optimiser cannot merge this non-deterministic step away, so it keeps the two apart.
-        inputs = functions.when(functions.spark_partition_id() >= 0, inputs)
-    inputs_name, scores_name = (f"gbdt_{uuid.uuid4().hex}" for _ in range(2))
-    scored = frame.withColumn(inputs_name, inputs).withColumn(scores_name, score(inputs_name))
-    return scored.select("*", *outputs(functions.col(scores_name))).drop(inputs_name, scores_name)
+    guard_name, scores_name = (f"gbdt_{uuid.uuid4().hex}" for _ in range(2))
+    # Since Spark 4.2 an Arrow UDF directly over a columnar scan fails on Vectors, in its input or its result.
+    # Exploding one element keeps the two apart, and unlike a non-deterministic step it lets filters through.
+    guarded = frame.withColumn(guard_name, functions.explode(functions.array(functions.lit(True))))
+    scored = guarded.withColumn(scores_name, score(functions.when(functions.col(guard_name), packing.pack(features))))
+    return scored.select("*", *outputs(functions.col(scores_name))).drop(guard_name, scores_name)
 
 
 def _check_types(features: list[StructField], booster: Booster) -> None:
@@ -77,19 +79,14 @@ def _check_types(features: list[StructField], booster: Booster) -> None:
     TableFeatures(empty, booster.input_columns).encode(booster._contents.schema)
 
 
-def _reads_user_defined_types(frame: DataFrame) -> bool:
-    sources = frame._jdf.queryExecution().analyzed().collectLeaves()
-    return any('"type":"udt"' in sources.apply(index).schema().json() for index in range(sources.size()))
-
-
 def _score_partition(
-    batches: Iterator[pa.StructArray], packed: _PackedBooster, device: str, local: bool, scores: Scores
+    batches: Iterator[list[pa.Array]], packed: _PackedBooster, device: str, takes_local_gpu: bool, scores: Scores
 ) -> Iterator[pa.Array]:
     task = TaskContext.get()
     assert task is not None
     booster = _unpack(packed)
-    with open_task_backend(task, device, local) as backend:
+    with open_task_backend(task, device, takes_local_gpu) as backend:
         scorer = Scorer(booster, backend)
-        for batch in batches:
-            margins = scorer.margins(pa.record_batch(batch.flatten(), names=booster.input_columns))
+        for columns in batches:
+            margins = scorer.margins(pa.record_batch(columns, names=booster.input_columns))
             yield scores.compute(to_host(margins), to_host(scorer.responses(margins)))

@@ -119,10 +119,26 @@ def written(frame, path):
     return str(path)
 
 
-def test_a_filter_on_the_result_reaches_the_scan(spark, binary, frame, tmp_path, capsys):
-    binary.transform(spark.read.parquet(written(frame, tmp_path / "rows"))).where("id = 5").explain()
-    plan = capsys.readouterr().out
-    assert "EqualTo(id,5)" in plan and plan.count("ArrowEvalPython") == 1
+@pytest.mark.parametrize(("model", "read"), [("binary", "id hour wind carrier"), ("vector_model", "id features")])
+def test_filters_and_column_pruning_reach_the_scan(request, vectors_on_disk, model, read):
+    def plan(frame):
+        return frame._jdf.queryExecution().executedPlan()
+
+    def columns_read(frame):
+        return set(plan(frame).collectLeaves().head().schema().fieldNames())
+
+    scored = request.getfixturevalue(model).transform(vectors_on_disk)
+    narrowed = scored.where("id = 5").select("probability", "prediction")
+    assert "EqualTo(id,5)" in plan(narrowed).toString() and plan(narrowed).toString().count("ArrowEvalPython") == 1
+    assert columns_read(narrowed) == set(read.split())
+    assert columns_read(scored.select("late")) == {"late"}
+    assert "ArrowEvalPython" not in plan(scored.select("late")).toString()
+
+
+def test_a_filter_on_the_prediction_over_a_scan_with_vectors(vector_model, vectors_on_disk):
+    scored = vector_model.transform(vectors_on_disk)
+    expected = [row for row in scored.collect() if row.prediction == 1]
+    assert expected and scored.where("prediction = 1").collect() == expected
 
 
 def test_a_stream(spark, vector_model, vectors_on_disk, tmp_path):
