@@ -20,7 +20,10 @@ _SLOT_BYTES = 12  # a sparse Vector's index and value
 
 
 def as_blocks(frame: DataFrame) -> DataFrame:
-    """A frame with the one column `block`. It has its own copy of the session, whose Arrow batches are small."""
+    """A frame with the one column `block`. It runs in a copy of the session, whose Arrow batches are small."""
+    plan = frame._jdf.queryExecution().analyzed()
+    if "CollectMetrics" in plan.toString():
+        return _cut_by_bytes(frame)  # an Observation would wait for ever for a query in its own session
     # Spark has no public way to give one query its own settings, and other threads may be using the user's session.
     spark = frame.sparkSession
     assert spark._jvm is not None
@@ -32,7 +35,7 @@ def as_blocks(frame: DataFrame) -> DataFrame:
         rows, users_rows = max(_BLOCK_BYTES // row_bytes, _LEAST_BLOCK_ROWS), int(session.conf().get(_BATCH_ROWS))
         session.conf().set(_BATCH_ROWS, str(min(rows, users_rows) if users_rows > 0 else rows))
     sql = spark._jvm.org.apache.spark.sql
-    source = sql.classic.Dataset.ofRows(session, frame._jdf.queryExecution().analyzed())
+    source = sql.classic.Dataset.ofRows(session, plan)
     if row_bytes is None:
         return _cut_by_bytes(DataFrame(source, spark))
     blocks = session.createDataset(source.toArrowBatchRdd(), sql.Encoders.BINARY())
@@ -45,7 +48,12 @@ def _cut_by_bytes(frame: DataFrame) -> DataFrame:
     # A local function is pickled whole, so the tasks do not import this package and pyspark.ml.
     def serialize(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            yield pa.record_batch({"block": pa.array([batch.serialize().to_pybytes()], pa.binary())})
+            # A block has no schema, so its layout must not depend on useLargeVarTypes.
+            columns = [
+                column.cast(pa.string()) if column.type == pa.large_string() else column for column in batch.columns
+            ]
+            block = pa.record_batch(columns, names=batch.schema.names).serialize().to_pybytes()
+            yield pa.record_batch({"block": pa.array([block], pa.binary())})
 
     return frame.mapInArrow(serialize, "block binary")
 

@@ -1,10 +1,12 @@
 """The general way gives every row to one worker, unchanged, in small blocks."""
 
+import threading
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import functions
+from pyspark.sql import Observation, functions
 
 from spark_gbdt.spark.dealing import deal_rows, receive_rows
 
@@ -47,6 +49,20 @@ def test_the_users_arrow_settings_do_no_harm_and_stay(spark, frame, table, name,
     finally:
         spark.conf.unset(f"spark.sql.execution.arrow.{name}")
     assert pa.Table.from_batches(batches).sort_by("id").equals(table)
+
+
+def test_an_observation_of_the_input_completes(spark, frame, table):
+    observation, found = Observation(), {}
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    try:
+        [batches] = received(frame.observe(observation, functions.count("id").alias("rows")), 1)
+    finally:
+        spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
+    assert pa.Table.from_batches(batches).sort_by("id").equals(table)
+    waiter = threading.Thread(target=lambda: found.update(observation.get), daemon=True)
+    waiter.start()
+    waiter.join(60)
+    assert found == {"rows": len(table)}
 
 
 def test_a_cached_frame_is_not_computed_again(spark):
