@@ -6,13 +6,11 @@ import threading
 import time
 from dataclasses import replace
 
-import boto3
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
 from pyarrow.parquet import encryption
 
 from spark_gbdt.spark.direct import decoding, reader
@@ -167,12 +165,14 @@ def test_a_limit_finer_than_milliseconds_is_refused_where_push_down_could_cut_it
 
 def test_reading_from_an_s3_store(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     try:
         endpoint = "http://{}:{}".format(*server.get_host_and_port())
         keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-        boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys).create_bucket(Bucket="lake")
+        pytest.importorskip("boto3").client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys).create_bucket(
+            Bucket="lake"
+        )
         store = pyarrow.fs.S3FileSystem(
             access_key="dummy", secret_key="dummy", endpoint_override=endpoint, region="us-east-1"
         )
