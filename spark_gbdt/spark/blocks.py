@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 from pyspark.sql import DataFrame, types
 
-from spark_gbdt.spark.columns import arrow_type, declared_slots
+from spark_gbdt.spark.columns import arrow_type
+from spark_gbdt.spark.ml_metadata import declared_slots
 
 _BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"

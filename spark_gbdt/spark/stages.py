@@ -16,7 +16,8 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
-from spark_gbdt.spark.columns import Columns, categorical_features, column_of, declared_classes, named_slots
+from spark_gbdt.spark.columns import Columns, column_of
+from spark_gbdt.spark.ml_metadata import categorical_features, declared_classes, named_slots
 from spark_gbdt.spark.names import value_in_row
 from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
