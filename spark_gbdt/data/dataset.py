@@ -124,7 +124,7 @@ def _encode(
         return EncodedRows(lambda: backend.to_device(load()), backend.to_device(labels), weights)
 
     # CuPy's stream belongs to this thread, and rows that have spilled leave no memory for several runs at once.
-    is_parallel = all(run.is_table for run in runs) and not shelf.spilled_bytes
+    is_parallel = all(run.is_table for run in runs) and not shelf.has_spilled
     width = min(backend.threads, _MOST_RUNS_AT_ONCE) if is_parallel else 1
     with ThreadPoolExecutor(width) as pool:
         while runs:

@@ -50,7 +50,6 @@ class Shelf:
     """Once anything does not fit, all goes to disk: the bins of so many rows will need the memory."""
 
     def __init__(self, folder: str | None) -> None:
-        self.spilled_bytes = 0
         self._folder = folder or tempfile.gettempdir()
         self._in_memory: weakref.WeakSet[Shelved] = weakref.WeakSet()
         self._file: IO[bytes] | None = None
@@ -63,10 +62,13 @@ class Shelf:
         if self._file is not None:
             self._file.close()
 
+    @property
+    def has_spilled(self) -> bool:
+        return self._file is not None
+
     def check_room(self, matrix_bytes: int) -> None:
         """Refuse at once what would fill the disk and then fail, as a wide sparse table would."""
-        held = sum(item.nbytes for item in self._in_memory)
-        if matrix_bytes <= _SHARE_IN_MEMORY * (held + free_host_bytes()):
+        if self._fits_in_memory(matrix_bytes):
             return
         if matrix_bytes > (free := shutil.disk_usage(self._folder).free):
             raise spill_error(self._folder, f"as dense float32 they need {matrix_bytes:,} bytes, and it has {free:,}")
@@ -74,10 +76,16 @@ class Shelf:
     def keep(self, value: Any) -> Shelved:
         shelved = Shelved(value)
         self._in_memory.add(shelved)
-        held = sum(item.nbytes for item in self._in_memory)
-        if self._file is not None or held > _SHARE_IN_MEMORY * (held + free_host_bytes()):
+        if self.has_spilled or not self._fits_in_memory(self._held_bytes()):
             self._spill()
         return shelved
+
+    def _held_bytes(self) -> int:
+        return sum(item.nbytes for item in self._in_memory)
+
+    def _fits_in_memory(self, nbytes: int) -> bool:
+        """In place of all that is held now."""
+        return nbytes <= _SHARE_IN_MEMORY * (self._held_bytes() + free_host_bytes())
 
     def _spill(self) -> None:
         try:
@@ -87,7 +95,6 @@ class Shelf:
                 self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             for item in list(self._in_memory):
                 item.move_to(self._file, self._lock)
-                self.spilled_bytes += item.nbytes
         except OSError as error:
             raise spill_error(self._folder, error) from None
         self._in_memory.clear()
