@@ -1,6 +1,7 @@
 """A run of rows' features, from a table or a matrix, and their encoding as one float32 matrix."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,31 @@ from spark_gbdt.data.sources import is_sparse
 from spark_gbdt.errors import DataError, suggestion
 
 CategoryCounts = tuple[int, pa.Array, np.ndarray]  # a feature's number, its distinct values, and their rows
+
+
+class Features(Protocol):
+    rows: int
+
+    @property
+    def needs_no_copy(self) -> bool:
+        """Whether `encode` returns the user's own memory, given no categories."""
+
+    def slot_counts(self) -> dict[str, int | None]:
+        """By array or Vector column: its length, or None if every row is null."""
+
+    def categorical_by_type(self) -> list[str]: ...
+
+    def time_kinds(self) -> dict[str, str]: ...
+
+    def absent_values(self) -> int:
+        """The zeros that sparse rows leave out."""
+
+    def count_categories(
+        self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
+    ) -> Iterator[CategoryCounts]: ...
+
+    def encode(self, schema: FeatureSchema) -> Array:
+        """Float32 of shape (rows, features), contiguous by row or by column. Missing and unknown values are NaN."""
 
 
 def column_of(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -47,6 +73,9 @@ class TableFeatures:
 
     def time_kinds(self) -> dict[str, str]:
         return {name: kind for name, column in self._columns.items() if (kind := columns.time_kind(column.type))}
+
+    def absent_values(self) -> int:
+        return 0
 
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
@@ -111,6 +140,9 @@ class MatrixFeatures:
     def time_kinds(self) -> dict[str, str]:
         return {}
 
+    def absent_values(self) -> int:
+        return 0
+
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
     ) -> Iterator[CategoryCounts]:
@@ -159,9 +191,6 @@ class MatrixFeatures:
             offenders = wide[(xp.floor(wide) < wide) | (xp.abs(wide) >= 2.0**63)]
             columns.check_whole(schema.feature_names[feature], to_host(offenders[:1]))
         return xp.where(present, values, 0).astype(np.int64), present
-
-
-Features = TableFeatures | MatrixFeatures
 
 
 def _dense(matrix: Array) -> Array:
