@@ -20,3 +20,18 @@ def namespace(array: Array) -> Any:
 
 def to_host(array: Array) -> np.ndarray:
     return array.get() if is_on_device(array) else array
+
+
+def copy_into(target: Array, source: np.ndarray) -> None:
+    if is_on_device(target):
+        target.set(source)
+    else:
+        target[...] = source
+
+
+def to_float32(array: Array, copy: bool = False) -> Array:
+    """By way of float64, as every other input goes. Beyond float32 is infinite, which is a value like any other."""
+    if array.dtype.kind != "f" or array.dtype.itemsize > 8:
+        array = array.astype(np.float64)
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32, order="K", copy=copy)

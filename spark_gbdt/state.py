@@ -28,10 +28,16 @@ class BinLayout:
     features: Array  # by column, ascending
     is_categorical: Array
     categorical_columns: Array
-    edges: Array  # (columns, 256) float32, padded with NaN
+    edges: Array  # float32 at each column's offset, followed by NaN
     bin_counts: Array  # with the missing bin
-    bin_offsets: Array  # of each column in a histogram
+    bin_offsets: Array  # of each column in a histogram, which has the dense columns first
     total_bins: int
+    places: Array  # by column: which of a row's dense bytes holds its bin, or -1 if it is sparse
+    dense_columns: Array  # by place
+    dense_offsets: Array  # by place, and then where the last one's bins end
+    sparse_columns: Array
+    sparse_work: Array  # what each sparse column costs a histogram, laid end to end
+    zero_bins: Array  # by column, uint8: the bin of a row that has no entry
 
     @property
     def columns(self) -> int:
@@ -39,12 +45,12 @@ class BinLayout:
 
     @property
     def group_width(self) -> int:
-        """The columns whose bins lie side by side in a row, and share one histogram in fast memory."""
-        return 16 if self.columns <= 16 else 32
+        """The places that lie side by side in a row, and share one histogram in fast memory."""
+        return 16 if len(self.dense_columns) <= 16 else 32
 
     @property
     def groups(self) -> int:
-        return -(-self.columns // self.group_width)
+        return -(-len(self.dense_columns) // self.group_width)
 
     def moved(self, move: Callable[[Array], Array]) -> "BinLayout":
         return replace(self, **{name: move(array) for name, array in vars(self).items() if name != "total_bins"})
@@ -55,7 +61,9 @@ class BinnedRows:
     """A block of rows. Histograms read whole rows and partitioning one column, so bins are kept twice if they fit."""
 
     by_row: Array  # (groups, rows, group width) uint8
-    by_column: Array  # (columns, rows) uint8, or no columns
+    by_column: Array  # (places, rows) uint8, or no places
+    entry_starts: Array  # (rows + 1,) int64: where each row's entries begin. Empty if no column is sparse
+    entries: Array  # uint32, ascending in a row: 256 x a sparse column + its bin
     labels: Array
     weights: Array | None
 
@@ -67,6 +75,10 @@ class BinnedRows:
     def for_splits(self) -> Array:
         """The best copy to read one column from, in the shape of `by_row`."""
         return self.by_column.reshape(-1, self.rows, 1) if len(self.by_column) else self.by_row
+
+    def sparse_lookup(self, layout: BinLayout) -> tuple[Array, ...]:
+        """What a kernel needs besides the dense bins to find any row's bin in any column."""
+        return self.entry_starts, self.entries, layout.places, layout.zero_bins
 
 
 @dataclass

@@ -59,9 +59,41 @@ def extreme_table(rows=1200, seed=2):
     )
 
 
+def vectors(matrix, is_sparse):
+    """Spark's Vector, as it arrives in Arrow."""
+    kind = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32()))]
+    rows = [
+        {"type": 0, "size": len(row), "indices": np.flatnonzero(row), "values": row[row != 0]}
+        if is_sparse(number)
+        else {"type": 1, "values": row}
+        for number, row in enumerate(matrix.astype(float))
+    ]
+    return pa.array(rows, pa.struct([*kind, ("values", pa.list_(pa.float64()))]))
+
+
+def sparse_values(rows, features, seed=3):
+    """Features from dense to empty, of both signs and with missing values. 3 and 4 suit categories."""
+    random = np.random.default_rng(seed)
+    present = random.random((rows, features)) < np.minimum(1, 1.5 / (1 + np.arange(features)) ** 1.1 + 3 / features)
+    present[:, 3:5], present[:, -5:] = random.random((rows, 2)) < 0.1, False
+    matrix = random.normal(0.5, size=(rows, features))
+    matrix[:, 3], matrix[:, 4], matrix[:, 20:40] = random.integers(1, 5, rows), random.integers(-2, 3, rows), 1
+    matrix = np.where(present, np.where(random.random(matrix.shape) < 0.03, np.nan, matrix), 0)
+    effects = random.normal(size=features) * (np.arange(features) < 150)
+    label = np.nan_to_num(matrix, nan=2) @ effects + 9 * (matrix[:, 3] == 2) - 9 * (matrix[:, 4] == 1)
+    return matrix, label + 0.3 * random.normal(size=rows)
+
+
+def sparse_table(rows, features):
+    matrix, label = sparse_values(rows, features)
+    others = mixed_table(rows).select(["shop", "weight"])
+    return others.append_column("terms", vectors(matrix, lambda row: True)).append_column("amount", [label])
+
+
 MIXED = {"features": ["normal", "skewed", "level", "flag", "city", "shop", "slots"], "categorical": ["shop"]}
 _EXTREME = {"features": ["ends", "other", "constant", "nothing"], "reg_lambda": 0, "min_child_weight": 0}
 _REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_delta_step": 0.8, "min_child_weight": 2}
+_SPARSE = {"features": ["shop", "terms"], "categorical": ["shop", "terms[3]"], "label": "amount", "max_iter": 4}
 _mixed, _wide, _extreme = mixed_table(), wide_table(), extreme_table()
 
 PARITY_CASES = {
@@ -80,6 +112,8 @@ PARITY_CASES = {
         _wide,
         {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_depth": 8, "max_iter": 3},
     ),
+    "sparse": (sparse_table(1500, 300), _SPARSE | {"min_instances_per_node": 3, "max_depth": 7}),
+    "wide and sparse": (sparse_table(1000, 4500), _SPARSE | {"weight": "weight", "max_bins": 8, "max_depth": 5}),
     "saturated logistic": (
         _extreme,
         _EXTREME | {"label": "late", "objective": "logistic", "step_size": 1, "max_depth": 4, "max_iter": 70},

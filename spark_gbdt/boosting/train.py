@@ -11,7 +11,7 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Backend, open_backend_for
 from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.collective.base import SingleProcess
-from spark_gbdt.data.features import MatrixFeatures
+from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table

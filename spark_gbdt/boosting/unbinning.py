@@ -14,10 +14,10 @@ def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarr
         return np.concatenate([tree[field] for tree in trees])
 
     gains, columns, left_bins = joined("gain"), joined("column"), joined("left_bins")
-    is_split = gains > 0
+    is_split, first_edges = gains > 0, layout.bin_offsets[columns]
     by_category = is_split & layout.is_categorical[columns].astype(bool)
     # Bins up to b hold the values below edge b.
-    thresholds = layout.edges[columns, np.maximum(joined("last_left_bin"), 0)]
+    thresholds = layout.edges[first_edges + np.maximum(joined("last_left_bin"), 0)]
 
     goes_left = np.unpackbits(left_bins[by_category].view(np.uint8), axis=1, bitorder="little")
     exists = np.arange(BINS) < layout.bin_counts[columns[by_category], None]
@@ -34,7 +34,7 @@ def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarr
         missing_goes_left=(is_split & (left_bins[:, 0] & 1).astype(bool)).astype(np.uint8),
         left_children=np.where(is_split, joined("left"), 0),
         category_counts=category_counts,
-        categories=layout.edges[columns[by_category][listing_splits], listed_bins - 1].astype(np.int32),
+        categories=layout.edges[first_edges[by_category][listing_splits] + listed_bins - 1].astype(np.int32),
         values=joined("value")[:, None],
         gains=gains,
         covers=joined("cover"),

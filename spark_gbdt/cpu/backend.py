@@ -1,14 +1,15 @@
 """Runs the CPU kernels on threads. `backend.Backend` says what each method does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, splits
+from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, sparse, splits
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
+from spark_gbdt.sparse import SparseMatrix, starts_of
 from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
 
 # Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
@@ -51,17 +52,43 @@ class CpuBackend:
         return work
 
     def count_cells(
-        self, matrix: ndarray, row_weights: ndarray | None, ranges: KeyRanges, weights: ndarray, extremes: ndarray
+        self,
+        matrix: ndarray | SparseMatrix,
+        row_weights: ndarray | None,
+        ranges: KeyRanges,
+        weights: ndarray,
+        extremes: ndarray,
     ) -> None:
         row_weights = np.empty(0, np.int64) if row_weights is None else row_weights
         tasks = self._tasks(8 * len(matrix) * len(ranges.features))
-        self._run(
-            binning.count_cells, tasks, _read_only(matrix), row_weights, *vars(ranges).values(), weights, extremes
-        )
+        arguments = (row_weights, *vars(ranges).values(), weights, extremes)
+        if isinstance(matrix, SparseMatrix):
+            self._run(sparse.count_cells, tasks, *_compressed(matrix), *arguments)
+        else:
+            self._run(binning.count_cells, tasks, _read_only(matrix), *arguments)
 
     def bin_rows(self, matrix: ndarray, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
-        arguments = (layout.features, layout.is_categorical, layout.edges, block.by_row, block.by_column, first_row)
-        self._run(binning.bin_rows, self._tasks(8 * len(matrix) * layout.columns), _read_only(matrix), *arguments)
+        self._run(
+            binning.bin_rows,
+            self._tasks(8 * len(matrix) * layout.columns),
+            *(_read_only(matrix), layout.features, *_edges(layout), block.by_row, block.by_column, first_row),
+        )
+
+    def bin_sparse_rows(self, matrix: SparseMatrix, layout: BinLayout) -> tuple[ndarray, ndarray, ndarray]:
+        """A block's `by_row`, `entry_starts` and `entries`. The GPU's back end leaves this to the host."""
+        zeros = np.zeros((layout.groups, 1, layout.group_width), np.uint8)
+        zeros.reshape(-1)[: len(layout.dense_columns)] = layout.zero_bins[layout.dense_columns]
+        by_row = np.repeat(zeros, len(matrix), axis=1)
+        entries_by_feature = np.bincount(layout.features[layout.sparse_columns], minlength=matrix.width)
+        entry_starts = starts_of(entries_by_feature.astype(np.uint8)[matrix.features])[matrix.starts]
+        entries = np.empty(entry_starts[-1], np.uint32)
+        first_columns = layout.features.searchsorted(np.arange(matrix.width + 1))
+        self._run(
+            sparse.bin_rows,
+            self._tasks(8 * len(matrix.values)),
+            *(*_compressed(matrix), first_columns, *_edges(layout), layout.places, by_row, entry_starts, entries),
+        )
+        return by_row, entry_starts, entries
 
     def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
         tasks = self._tasks(4 * block.margins.size)
@@ -89,23 +116,46 @@ class CpuBackend:
             pool[batch.first_slot : batch.first_slot + batch.pairs] = 0
         for block in growth.blocks:
             work = histograms.plan(growth.tree, growth.nodes, batch.first_slot, block.ranges, block.work)
-            tasks = self._tasks(work * layout.columns)
-            spare, spare_targets = np.empty((tasks, *pool.shape[1:]), np.int64), np.zeros((tasks, 3), np.int64)
+            tasks = self._tasks(work * len(layout.dense_columns))
+            spare = np.empty((tasks, pool.shape[1], layout.dense_offsets[-1], 2), np.int64)
+            spare_targets = np.zeros((tasks, 3), np.int64)
             self._run(
                 histograms.build,
                 tasks,
                 *(block.bins.by_row.view(np.uint32), block.gradients[batch.output].view(np.int32)),
                 *(block.order[batch.depth % 2], block.ranges, block.work),
                 *(growth.tree, growth.nodes, batch.first_slot, block is growth.blocks[0]),
-                *(layout.bin_offsets, pool, spare, spare_targets),
+                *(layout.dense_offsets, pool, spare, spare_targets),
             )
             for task, (slot, begin, end) in enumerate(spare_targets.tolist()):
                 pool[slot, :, begin:end] += spare[task, :, begin:end]
+        if len(layout.sparse_columns):
+            self._build_sparse_histograms(growth, batch)
+
+    def _build_sparse_histograms(self, growth: Growth, batch: Batch) -> None:
+        layout = growth.layout
+        tasks = self._tasks(layout.sparse_work[-1])
+        columns, pool = (
+            (layout.sparse_columns, layout.sparse_work),
+            (layout.bin_offsets, layout.bin_counts, growth.histograms),
+        )
+        for block in growth.blocks:
+            self._run(
+                sparse.build,
+                tasks,
+                *(block.bins.entry_starts, block.bins.entries, block.gradients[batch.output].view(np.int32)),
+                *(block.order[batch.depth % 2], block.ranges, growth.tree, growth.nodes, batch.first_slot),
+                *(block is growth.blocks[0], *columns, *pool),
+            )
+        first_column_bins = layout.dense_offsets[1]
+        self._run(
+            sparse.add_zeros, tasks, growth.tree, batch.first_slot, first_column_bins, *columns, layout.zero_bins, *pool
+        )
 
     def find_splits(self, growth: Growth, batch: Batch) -> None:
         layout = growth.layout
         if batch.depth == 0:
-            nodes.sum_root(growth.tree, growth.nodes, growth.histograms[0, 0, : layout.bin_counts[0]])
+            nodes.sum_root(growth.tree, growth.nodes, growth.histograms[0, 0, : layout.dense_offsets[1]])
         self._run(
             splits.search,
             self._tasks(10 * batch.pairs * layout.total_bins),
@@ -123,7 +173,7 @@ class CpuBackend:
             self._run(
                 rows.partition,
                 self._tasks(2 * work),
-                *(growth.tree, growth.nodes, block.bins.for_splits, block.ranges, block.work),
+                *(growth.tree, growth.nodes, _stored(block, growth), block.ranges, block.work),
                 *(block.order[1 - batch.depth % 2], block.order[batch.depth % 2]),
             )
 
@@ -132,7 +182,7 @@ class CpuBackend:
         for block in growth.blocks:
             tasks = self._tasks(2 * depth * block.bins.rows)
             self._run(
-                rows.add_tree, tasks, growth.tree, growth.nodes, depth, block.bins.for_splits, block.margins[output]
+                rows.add_tree, tasks, growth.tree, growth.nodes, depth, _stored(block, growth), block.margins[output]
             )
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
@@ -158,6 +208,18 @@ class CpuBackend:
         kernel(0, tasks, *arguments)
         for other in others:
             other.result()
+
+
+def _stored(block: RowState, growth: Growth) -> tuple[ndarray, ...]:
+    return block.bins.for_splits, *block.bins.sparse_lookup(growth.layout)
+
+
+def _edges(layout: BinLayout) -> tuple[ndarray, ...]:
+    return layout.is_categorical, layout.edges, layout.bin_offsets, layout.bin_counts
+
+
+def _compressed(matrix: SparseMatrix) -> Iterator[ndarray]:
+    return map(_read_only, (matrix.starts, matrix.features, matrix.values))
 
 
 def _read_only(matrix: ndarray) -> ndarray:

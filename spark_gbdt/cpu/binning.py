@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray, uint32, uint64
 
-from spark_gbdt.cpu.intrinsics import bits_of, borrowed, kernel, share
+from spark_gbdt.cpu.intrinsics import bits_of, borrowed, inlined, kernel, share
 
 _SKETCH_TILE = 32_768  # enough rows of one feature to repay bringing its cells into the cache
 _FEATURES_AT_ONCE = 16  # a cache line of a row-major matrix
@@ -19,7 +19,7 @@ def _canonical(value: np.float32) -> np.float32:
 
 
 @kernel
-def _key(value: np.float32) -> uint32:
+def key_of(value: np.float32) -> uint32:
     """Keys order as their values do."""
     bits = bits_of(_canonical(value))
     return uint32(bits ^ ((bits >> 31) | 0x80000000)) if value == value else _MISSING_KEY
@@ -33,6 +33,23 @@ def _fill_directory(directory: ndarray, highs: ndarray, first_range: int, end_ra
         while at + 1 < end_range and highs[at] >> _BUCKET_SHIFT < bucket:
             at += 1
         directory[bucket] = at
+
+
+@inlined
+def count_key(
+    key: uint32, weight: int, first: int, last: int, ranges: tuple[ndarray, ...], weights: ndarray, extremes: ndarray
+) -> None:
+    """Adds to the key's cell, if one of the ranges from `first` to `last` holds it."""
+    lows, highs, shifts, first_cells = ranges
+    at, end = uint64(first), uint64(last)
+    while at < end and highs[at] < key:
+        middle = (at + end) >> uint64(1)
+        at, end = (middle + uint64(1), end) if highs[middle] < key else (at, middle)
+    if lows[at] <= key <= highs[at] and key != _MISSING_KEY:
+        cell = uint64(first_cells[at]) + uint64((key - lows[at]) >> shifts[at])
+        weights[cell] += weight
+        extremes[cell, 0] = max(extremes[cell, 0], 0xFFFFFFFF - np.int64(key))
+        extremes[cell, 1] = max(extremes[cell, 1], np.int64(key))
 
 
 @kernel
@@ -52,6 +69,8 @@ def count_cells(
 ) -> None:
     """Tasks take different features. `row_weights` is empty if every row weighs 1."""
     keys, directory = np.empty((_FEATURES_AT_ONCE, _SKETCH_TILE + 16), uint32), np.empty(_BUCKETS + 1, uint32)
+    ranges = (borrowed(lows), borrowed(highs), borrowed(shifts), borrowed(first_cells))
+    weights, extremes = borrowed(weights), borrowed(extremes)
     begin, end = share(task, tasks, len(features))
     for first_sketch in range(begin, end, _FEATURES_AT_ONCE):
         together = features[first_sketch : min(first_sketch + _FEATURES_AT_ONCE, end)]
@@ -59,24 +78,23 @@ def count_cells(
             tile, tile_weights = matrix[first_row : first_row + _SKETCH_TILE], row_weights[first_row:]
             for row in range(len(tile)):
                 for place in range(len(together)):
-                    keys[place, row] = _key(tile[row, together[place]])
+                    keys[place, row] = key_of(tile[row, together[place]])
             for place in range(len(together)):
                 sketch = first_sketch + place
                 _fill_directory(directory, highs, first_ranges[sketch], first_ranges[sketch + 1])
                 for row in range(len(tile)):
                     key = keys[place, row]
-                    at, last = (
-                        uint64(directory[key >> _BUCKET_SHIFT]),
-                        uint64(directory[(key >> _BUCKET_SHIFT) + uint32(1)]),
-                    )
-                    while at < last and highs[at] < key:
-                        middle = (at + last) >> uint64(1)
-                        at, last = (middle + uint64(1), last) if highs[middle] < key else (at, middle)
-                    if lows[at] <= key <= highs[at] and key != _MISSING_KEY:
-                        cell = uint64(first_cells[at]) + uint64((key - lows[at]) >> shifts[at])
-                        weights[cell] += tile_weights[row] if len(tile_weights) else 1
-                        extremes[cell, 0] = max(extremes[cell, 0], 0xFFFFFFFF - np.int64(key))
-                        extremes[cell, 1] = max(extremes[cell, 1], np.int64(key))
+                    bucket, weight = key >> _BUCKET_SHIFT, tile_weights[row] if len(tile_weights) else 1
+                    count_key(key, weight, directory[bucket], directory[bucket + uint32(1)], ranges, weights, extremes)
+
+
+@inlined
+def bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
+    """`edges` end with NaN."""
+    value, below, last = _canonical(value), uint64(0), uint64(len(edges) - 1)
+    for level in range(7, -1, -1):
+        below += uint64(edges[min(below + uint64((1 << level) - 1), last)] <= value) << uint64(level)
+    return uint64(0) if needs_match and below and edges[below - uint64(1)] != value else below
 
 
 @kernel
@@ -87,6 +105,8 @@ def bin_rows(
     features: ndarray,
     is_categorical: ndarray,
     edges: ndarray,
+    bin_offsets: ndarray,
+    bin_counts: ndarray,
     by_row: ndarray,
     by_column: ndarray,
     first_row: int,
@@ -96,15 +116,11 @@ def bin_rows(
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, _BIN_TILE):
         for column in range(len(features)):
-            values, own_edges = matrix[first : min(first + _BIN_TILE, end), features[column]], edges[column]
+            values = matrix[first : min(first + _BIN_TILE, end), features[column]]
+            own_edges = edges[bin_offsets[column] : bin_offsets[column] + bin_counts[column]]
             in_rows, needs_match = by_row[column // width, first_row + first :, column % width], is_categorical[column]
             for row in range(len(values)):
-                value, below = _canonical(values[row]), uint64(0)
-                for level in range(7, -1, -1):
-                    below += uint64(own_edges[below + uint64((1 << level) - 1)] <= value) << uint64(level)
-                if needs_match and below and own_edges[below - uint64(1)] != value:
-                    below = uint64(0)
-                in_rows[row] = below
+                in_rows[row] = bin_of(values[row], own_edges, needs_match)
             if len(by_column):
                 in_column = by_column[column, first_row + first :]
                 for row in range(len(values)):

@@ -93,7 +93,7 @@ def build(
     nodes: ndarray,
     first_slot: int,
     clears: bool,
-    bin_offsets: ndarray,
+    dense_offsets: ndarray,
     histograms: ndarray,
     spare: ndarray,
     spare_targets: ndarray,
@@ -118,9 +118,8 @@ def build(
         taken = min(span - skipped, stop - at)
         at += taken
 
-        offsets = bin_offsets[group * width : (group + 1) * width]
-        first_bin = offsets[0]
-        end_bin = bin_offsets[(group + 1) * width] if group + 1 < groups else histograms.shape[2]
+        bounds = dense_offsets[group * width : (group + 1) * width + 1]
+        offsets, first_bin, end_bin = bounds[:-1], bounds[0], bounds[-1]
         out = histograms[first_slot + pair]
         if skipped:
             out = spare[task]

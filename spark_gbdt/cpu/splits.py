@@ -46,6 +46,8 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: 
         left_rows = missing_goes_left * counts[0, 0] if rows else 0
         for last in range(len(sums) - 1):
             if last:
+                if not (rows or sums[last, 0] or sums[last, 1]):
+                    continue  # the same split as the last
                 gradients, hessians = gradients + sums[last, 0], hessians + sums[last, 1]
                 left_rows += counts[last, 0] if rows else 0
             if rows and min(left_rows, rows - left_rows) < tree.min_rows:

@@ -95,6 +95,7 @@ class CudaBackend:
             "bin_rows",
             (_blocks(len(matrix)), layout.groups),
             *(*_strided(matrix), layout.columns, layout.features, layout.is_categorical, layout.edges),
+            *(layout.bin_offsets, layout.bin_counts),
             *(
                 block.by_row,
                 block.by_column if len(block.by_column) else None,
@@ -130,18 +131,33 @@ class CudaBackend:
                     "build_histograms",
                     (self._histogram_blocks,),
                     *(*work, _order(block, batch.depth), None if plane else block.gradients[batch.output]),
-                    *(block.bins.by_row, block.bins.rows, layout.columns, layout.group_width),
-                    *(layout.bin_offsets, layout.bin_counts, pool[0, plane], pool.shape[1] * layout.total_bins),
+                    *(block.bins.by_row, block.bins.rows, len(layout.dense_columns), layout.group_width),
+                    *(layout.dense_offsets, pool[0, plane], pool.shape[1] * layout.total_bins),
                     threads=SHAPES["HISTOGRAM_THREADS"],
                     shared_bytes=_HISTOGRAM_SHARED_BYTES,
                 )
+            if len(layout.sparse_columns):
+                self._launch(
+                    "build_sparse_histograms",
+                    (min(self._gradient_blocks, _blocks(block.bins.rows * SHAPES["SPARSE_LANES"])),),
+                    *(*work, _order(block, batch.depth), block.gradients[batch.output]),
+                    *(block.bins.entry_starts, block.bins.entries, layout.bin_offsets, pool, *pool.shape[1:3]),
+                )
+        if sparse := len(layout.sparse_columns):
+            self._launch(
+                "add_zeros",
+                (batch.pairs * _blocks(sparse, BINS), pool.shape[1]),
+                *(growth.tree, batch.first_slot, layout.dense_offsets, layout.sparse_columns, sparse, layout.zero_bins),
+                *(layout.bin_offsets, layout.bin_counts, pool, layout.total_bins),
+                threads=BINS,
+            )
 
     def find_splits(self, growth: Growth, batch: Batch) -> None:
         layout, tree = growth.layout, (growth.tree, growth.nodes)
         pool = (growth.histograms, growth.histograms.shape[1], layout.total_bins)
         columns = (layout.columns, layout.bin_offsets, layout.bin_counts)
         if batch.depth == 0:
-            self._launch("sum_root", (1,), *tree, growth.histograms, layout.bin_counts, threads=BINS)
+            self._launch("sum_root", (1,), *tree, growth.histograms, layout.dense_offsets, threads=BINS)
         self._launch(
             "search_numeric",
             (_blocks(batch.pairs * layout.columns, SHAPES["SEARCH_WARPS"]),),
@@ -171,6 +187,7 @@ class CudaBackend:
                     growth.nodes,
                     block.bins.for_splits,
                     *block.bins.for_splits.shape[1:],
+                    *block.bins.sparse_lookup(growth.layout),
                     block.ranges,
                     block.work,
                 ),
@@ -184,7 +201,7 @@ class CudaBackend:
                 "add_tree",
                 (min(self._walk_blocks, _blocks(block.bins.rows, 1024)),),
                 *(growth.tree, growth.nodes, block.bins.by_row, block.bins.rows, growth.layout.group_width),
-                block.margins[output],
+                *(*block.bins.sparse_lookup(growth.layout), block.margins[output]),
                 threads=1024,
             )
 

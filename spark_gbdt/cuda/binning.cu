@@ -33,7 +33,8 @@ extern "C" __global__ void count_cells(const float* matrix, i64 rows, i64 row_st
 // One thread for a row (x) of a group of columns (y). `by_column` may be null.
 extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride, i64 columns,
                                     const int* features, const u8* is_categorical, const float* edges,
-                                    uint4* by_row, u8* by_column, i64 group_width, i64 block_rows, i64 first_row) {
+                                    const int* bin_offsets, const int* bin_counts, uint4* by_row, u8* by_column,
+                                    i64 group_width, i64 block_rows, i64 first_row) {
   i64 row = first_thread_item();
   if (row >= rows) return;
   for (int half = 0; half < group_width / 16; half++) {
@@ -42,11 +43,11 @@ extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_strid
     for (int byte = 0; byte < 16; byte++) {
       i64 column = blockIdx.y * group_width + 16 * half + byte;
       if (column >= columns) continue;
-      const float* own_edges = edges + column * BINS;
+      const float* own_edges = edges + bin_offsets[column];
       float value = canonical(matrix[row * row_stride + features[column] * feature_stride]);
-      u32 bin = 0;
+      u32 bin = 0, last = bin_counts[column] - 1;  // NaN follows the edges
       for (int step = BINS / 2; step; step /= 2)
-        if (own_edges[bin + step - 1] <= value) bin += step;
+        if (own_edges[min(bin + step - 1, last)] <= value) bin += step;
       if (is_categorical[column] && bin && own_edges[bin - 1] != value) bin = 0;
       if (by_column) by_column[column * block_rows + first_row + row] = bin;
       words[byte / 4] |= bin << 8 * (byte % 4);

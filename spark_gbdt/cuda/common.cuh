@@ -61,6 +61,20 @@ __device__ inline i64 block_exclusive_sum(i64 value, i64& total) {
   return before;
 }
 
+// The sum of a column's bins, for a block of BINS threads.
+__device__ inline Sums block_total(const Sums* column, int bins) {
+  Sums own = threadIdx.x < bins ? column[threadIdx.x] : Sums{0, 0}, all = {0, 0};
+  block_exclusive_sum(own.gradients, all.gradients);
+  block_exclusive_sum(own.hessians, all.hessians);
+  return all;
+}
+
+// A row's gradient and Hessian as integers. A positive Hessian stays so.
+__device__ inline int2 fixed_point(float2 pair, float gradient_scale, float hessian_scale) {
+  return make_int2(__float2int_rn(exact_multiply(pair.x, gradient_scale)),
+                   max(__float2int_rn(exact_multiply(pair.y, hessian_scale)), __float_as_int(pair.y) > 0));
+}
+
 // The pair whose part of `work`, which holds where each pair's part begins, contains `position`.
 __device__ inline int pair_at(const i64* work, int pairs, i64 position) {
   int pair = 0;

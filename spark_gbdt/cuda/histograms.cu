@@ -37,7 +37,7 @@ __device__ inline u32 add_to_cell(u32 address, u32 amount) {
 // The histogram of one node and one group of columns, in global memory.
 struct GroupHistogram {
   u64* sums;
-  const int *bin_offsets, *bin_counts;
+  const int* bin_offsets;  // and where the last column's bins end
   int columns, place_mask;
 };
 
@@ -97,7 +97,7 @@ struct CellAdder {
 __device__ inline void flush(const int* cells, const GroupHistogram& out) {
   int channel = threadIdx.x & 1, place = threadIdx.x >> 2 & 31, column = place & out.place_mask;
   if (column >= out.columns) return;
-  int bins = out.bin_counts[column];
+  int bins = out.bin_offsets[column + 1] - out.bin_offsets[column];
   u64* sums = out.sums + 2 * (i64)out.bin_offsets[column] + channel;
 #pragma unroll 4
   for (int bin = (threadIdx.x >> 7) * 2 + (threadIdx.x >> 1 & 1); bin < bins; bin += HISTOGRAM_THREADS / 64) {
@@ -112,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MAN
     build_histograms(const Tree* tree, const Node* nodes, i64 first_slot, const int2* ranges, const i64* work,
                      const int* __restrict__ order, const float2* __restrict__ gradients,
                      const char* __restrict__ by_row, i64 rows, i64 columns, i64 group_width, const int* bin_offsets,
-                     const int* bin_counts, Sums* histograms, i64 slot_bins) {
+                     Sums* histograms, i64 slot_bins) {
   extern __shared__ __align__(128) int4 cells[];
   const CellAdder adder(cells);
   int pairs = (tree->batch_size + 1) / 2, groups = (columns + group_width - 1) / group_width;
@@ -129,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MAN
     if (begin >= end) continue;
 
     GroupHistogram out = {(u64*)(histograms + (first_slot + pair) * slot_bins), bin_offsets + first_column,
-                          bin_counts + first_column, (int)columns - first_column, (int)group_width - 1};
+                          (int)columns - first_column, (int)group_width - 1};
     const char* own_bins = by_row + group * rows * group_width + 16 * (threadIdx.x & is_wide);
     // A row's number is fetched two turns ahead, and its bins and gradients one turn ahead. Past the end, the last
     // row is fetched again, which is cheaper than a test.
@@ -147,14 +147,10 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MAN
     __syncthreads();
     for (; place < end; place += stride) {
       uint4 bins = next_bins;
-      int gradient = 1, hessian = 0;
-      if (gradients) {
-        gradient = __float2int_rn(exact_multiply(next_pair.x, gradient_scale));
-        hessian = max(__float2int_rn(exact_multiply(next_pair.y, hessian_scale)), __float_as_int(next_pair.y) > 0);
-      }
+      int2 amounts = gradients ? fixed_point(next_pair, gradient_scale, hessian_scale) : make_int2(1, 0);
       fetch(next_row);
       next_row = row_at(place + 2 * stride);
-      adder.add(bins, gradient, hessian, out);
+      adder.add(bins, amounts.x, amounts.y, out);
     }
     __syncthreads();
     flush((const int*)cells, out);

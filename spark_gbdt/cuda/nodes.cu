@@ -39,10 +39,8 @@ extern "C" __global__ void start_tree(const Rules* shared_rules, const i64* tota
 }
 
 // One block of BINS threads.
-extern "C" __global__ void sum_root(const Tree* tree, Node* nodes, const Sums* first_column, const int* bin_counts) {
-  Sums own = threadIdx.x < bin_counts[0] ? first_column[threadIdx.x] : Sums{0, 0}, all = {0, 0};
-  block_exclusive_sum(own.gradients, all.gradients);
-  block_exclusive_sum(own.hessians, all.hessians);
+extern "C" __global__ void sum_root(const Tree* tree, Node* nodes, const Sums* first_column, const int* dense_offsets) {
+  Sums all = block_total(first_column, dense_offsets[1]);
   if (!threadIdx.x) set_sums(nodes[0], all, *tree);
 }
 

@@ -21,7 +21,8 @@ extern "C" __global__ void plan_partition(const Tree* tree, const Node* nodes, i
 // One block for a tile. Tiles land in any order, which integer sums do not mind. `source` is null at the root.
 extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     partition_rows(const Tree* tree, const Node* nodes, const u8* __restrict__ grouped_bins, i64 block_rows,
-                   i64 group_width, int2* ranges, const i64* work, const int* __restrict__ source,
+                   i64 group_width, const i64* entry_starts, const u32* entries, const int* places,
+                   const u8* zero_bins, int2* ranges, const i64* work, const int* __restrict__ source,
                    int* __restrict__ target) {
   __shared__ int lefts_by_warp[PARTITION_THREADS / 32], left_start, right_start;
   int pairs = tree->batch_size / 2, lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
@@ -29,8 +30,7 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
   int pair = pair_at(work, pairs, blockIdx.x), left = tree->batch_first + 2 * pair, parent = nodes[left].parent;
   int2 range = ranges[parent];
   int begin = range.x + (blockIdx.x - work[pair]) * PARTITION_TILE, size = min(PARTITION_TILE, range.y - begin);
-  u32 width = group_width, in_group = nodes[parent].column & (width - 1);
-  const u8* column = grouped_bins + (nodes[parent].column - in_group) * block_rows + in_group;
+  int column = nodes[parent].column, dense_place = places[column];
   u32 left_bins = nodes[parent].left_bins[lane & 7];
 
   int first_place = warp * 32 * ROWS_PER_THREAD + lane, rows[ROWS_PER_THREAD], bins[ROWS_PER_THREAD], warp_lefts = 0;
@@ -40,9 +40,17 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     int place = first_place + 32 * each;
     rows[each] = place >= size ? -1 : source ? source[begin + place] : begin + place;
   }
+  if (dense_place >= 0) {
+    u32 width = group_width, in_group = dense_place & (width - 1);
+    const u8* own_bins = grouped_bins + (dense_place - in_group) * block_rows + in_group;
 #pragma unroll
-  for (int each = 0; each < ROWS_PER_THREAD; each++)
-    bins[each] = rows[each] < 0 ? 0 : column[(u64)(u32)rows[each] * width];
+    for (int each = 0; each < ROWS_PER_THREAD; each++)
+      bins[each] = rows[each] < 0 ? 0 : own_bins[(u64)(u32)rows[each] * width];
+  } else {
+#pragma unroll
+    for (int each = 0; each < ROWS_PER_THREAD; each++)
+      bins[each] = rows[each] < 0 ? 0 : sparse_bin(entry_starts, entries, rows[each], column, zero_bins[column]);
+  }
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     bool goes_left = __shfl_sync(ALL_LANES, left_bins, bins[each] >> 5) >> (bins[each] & 31) & 1;
@@ -71,20 +79,36 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
 
 // The part of a node that a walk reads. Its odd length in words spreads the nodes over all banks.
 struct StagedNode {
-  int column, left;
+  int place, left;  // the place of a sparse column is its complement
   float value;
   u32 left_bins[BINS / 32];
 };
 
+struct StoredRows {
+  const u8* __restrict__ by_row;
+  i64 rows;
+  int width_bits;
+  const i64* entry_starts;
+  const u32* entries;
+  const int* places;
+  const u8* zero_bins;
+
+  __device__ int place_of(const StagedNode& node) const { return node.place; }
+  __device__ int place_of(const Node& node) const { return places[node.column] < 0 ? ~node.column : places[node.column]; }
+
+  __device__ u32 bin(i64 row, int place) const {
+    if (place < 0) return sparse_bin(entry_starts, entries, row, ~place, zero_bins[~place]);
+    return by_row[((place >> width_bits) * rows + row << width_bits) + (place & (1 << width_bits) - 1)];
+  }
+};
+
 template <class AnyNode>
-__device__ inline void walk_rows(const AnyNode* nodes, const u8* __restrict__ by_row, i64 rows, int width_bits,
-                                 float* __restrict__ margins) {
-  for (i64 row = first_thread_item(); row < rows; row += grid_threads()) {
+__device__ inline void walk_rows(const AnyNode* nodes, const StoredRows& stored, float* __restrict__ margins) {
+  for (i64 row = first_thread_item(); row < stored.rows; row += grid_threads()) {
     float margin = margins[row];
     int at = 0;
     for (int left; (left = nodes[at].left) != at;) {
-      int column = nodes[at].column;
-      u32 bin = by_row[((column >> width_bits) * rows + row << width_bits) + (column & (1 << width_bits) - 1)];
+      u32 bin = stored.bin(row, stored.place_of(nodes[at]));
       at = left + (~nodes[at].left_bins[bin >> 5] >> (bin & 31) & 1);
     }
     margins[row] = exact_add(margin, nodes[at].value);
@@ -93,15 +117,17 @@ __device__ inline void walk_rows(const AnyNode* nodes, const u8* __restrict__ by
 
 // Walks the rows in their own order, which reads and writes far less than going by the leaves' lists of rows.
 extern "C" __global__ void __launch_bounds__(1024)
-    add_tree(const Tree* tree, const Node* nodes, const u8* by_row, i64 rows, i64 group_width, float* margins) {
+    add_tree(const Tree* tree, const Node* nodes, const u8* by_row, i64 rows, i64 group_width, const i64* entry_starts,
+             const u32* entries, const int* places, const u8* zero_bins, float* margins) {
   __shared__ StagedNode staged[STAGED_NODES];
-  int count = tree->batch_first + tree->batch_size, width_bits = __ffs((int)group_width) - 1;
-  if (count > STAGED_NODES) return walk_rows(nodes, by_row, rows, width_bits, margins);
+  const StoredRows stored = {by_row, rows, __ffs((int)group_width) - 1, entry_starts, entries, places, zero_bins};
+  int count = tree->batch_first + tree->batch_size;
+  if (count > STAGED_NODES) return walk_rows(nodes, stored, margins);
   for (int index = threadIdx.x; index < count; index += blockDim.x) {
     const Node& node = nodes[index];
-    staged[index].column = node.column, staged[index].left = node.left, staged[index].value = node.value;
+    staged[index].place = stored.place_of(node), staged[index].left = node.left, staged[index].value = node.value;
     for (int word = 0; word < BINS / 32; word++) staged[index].left_bins[word] = node.left_bins[word];
   }
   __syncthreads();
-  walk_rows(staged, by_row, rows, width_bits, margins);
+  walk_rows(staged, stored, margins);
 }

@@ -13,6 +13,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 SHAPES = {
     "HISTOGRAM_THREADS": 512,
     "HISTOGRAM_BLOCKS": 2,  # for each multiprocessor that has the shared memory
+    "SPARSE_LANES": 8,
     "SEARCH_WARPS": 4,
     "PARTITION_THREADS": 256,
     "PARTITION_TILE": 2048,
@@ -23,6 +24,7 @@ _FILES = (
     "binning.cu",
     "objectives.cu",
     "histograms.cu",
+    "sparse.cu",
     "splits.cu",
     "nodes.cu",
     "rows.cu",

@@ -1,50 +1,19 @@
-"""Lays the features out as columns of one-byte bins, and bins a worker's rows into blocks."""
+"""Bins a worker's rows into blocks, and finds room for them."""
 
 import logging
 from itertools import pairwise
 
 import numpy as np
 
+from spark_gbdt.arrays import Array, copy_into
 from spark_gbdt.backend import Backend
-from spark_gbdt.data.categories import CATEGORIES_PER_COLUMN
 from spark_gbdt.data.dataset import Dataset
-from spark_gbdt.records import BINS
 from spark_gbdt.state import BinLayout, BinnedRows
 
 BLOCK_ROWS = 2**30  # kernels number a block's rows with an int32
 _SHARE_OF_FREE_MEMORY = 0.9
 
 _log = logging.getLogger("spark_gbdt")
-
-
-def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray]) -> BinLayout:
-    """A numeric feature takes one column. A categorical one takes a column for each 255 values, commonest first."""
-    columns = []
-    for feature in range(len(dataset.schema.feature_names)):
-        if feature in cuts:
-            # The first edge lies below every value, so that bin 0 is left for missing ones.
-            columns.append((feature, False, np.concatenate([[-np.inf], cuts[feature]])))
-            continue
-        codes = dataset.commonest_codes[feature]
-        for first in range(0, max(len(codes), 1), CATEGORIES_PER_COLUMN):
-            columns.append((feature, True, np.sort(codes[first : first + CATEGORIES_PER_COLUMN])))
-
-    edges = np.full((len(columns), BINS), np.nan, np.float32)
-    for column, (_, _, values) in enumerate(columns):
-        edges[column, : len(values)] = values
-    bin_counts = np.array([len(values) + 1 for _, _, values in columns], np.int32)
-    # Even offsets start every column on a 32-byte boundary.
-    offsets = np.concatenate([[0], np.cumsum(bin_counts + bin_counts % 2)])
-    is_categorical = np.array([categorical for _, categorical, _ in columns], np.uint8)
-    return BinLayout(
-        features=np.array([feature for feature, _, _ in columns], np.int32),
-        is_categorical=is_categorical,
-        categorical_columns=np.flatnonzero(is_categorical).astype(np.int32),
-        edges=edges,
-        bin_counts=bin_counts,
-        bin_offsets=offsets[:-1].astype(np.int32),
-        total_bins=int(offsets[-1]),
-    )
 
 
 def bin_dataset(
@@ -76,13 +45,52 @@ def bin_dataset(
     return blocks
 
 
+def bin_sparse_dataset(
+    dataset: Dataset, layout: BinLayout, reserved_bytes: int, spill_folder: str | None, backend: Backend
+) -> list[BinnedRows]:
+    """As `bin_dataset`, but with `layout` on the host, which bins each run into a block of its own."""
+    from spark_gbdt.cpu.backend import CpuBackend  # a GPU needs no Numba for dense rows
+
+    rows, is_weighted = (
+        sum(len(run.labels) for run in dataset.runs),
+        any(run.weights is not None for run in dataset.runs),
+    )
+    room = _room(rows, is_weighted, reserved_bytes, backend)
+
+    def placed(array: np.ndarray) -> Array:
+        nonlocal room
+        room -= array.nbytes
+        if room >= 0 or not array.size:
+            return backend.to_device(array)
+        overflow = backend.overflow_bytes((array.nbytes,), spill_folder).view(array.dtype).reshape(array.shape)
+        copy_into(overflow, array)
+        return overflow
+
+    blocks = []
+    with CpuBackend(backend.threads) as host:
+        while dataset.runs:
+            run = dataset.runs.pop()
+            by_row, entry_starts, entries = map(placed, host.bin_sparse_rows(run.load_matrix(), layout))
+            no_copy = backend.xp.empty((0, len(run.labels)), np.uint8)
+            weights = None if run.weights is None else backend.to_device(run.weights)
+            blocks.append(BinnedRows(by_row, no_copy, entry_starts, entries, backend.to_device(run.labels), weights))
+    if room < 0:
+        _log.info("Memory is short: bins are kept once, and about %d bytes of them do not fit the device.", -room)
+    return blocks
+
+
+def _room(rows: int, is_weighted: bool, reserved_bytes: int, backend: Backend) -> int:
+    """The device's bytes for bins."""
+    return int(_SHARE_OF_FREE_MEMORY * backend.free_bytes()) - reserved_bytes - 4 * (1 + is_weighted) * rows
+
+
 def _empty_blocks(
     rows: int, is_weighted: bool, layout: BinLayout, reserved_bytes: int, spill_folder: str | None, backend: Backend
 ) -> list[BinnedRows]:
     """Short of memory, the copy by column goes first. Rows that still do not fit stay off the device."""
     xp, row_bytes = backend.xp, layout.groups * layout.group_width
-    room = int(_SHARE_OF_FREE_MEMORY * backend.free_bytes()) - reserved_bytes - 4 * (1 + is_weighted) * rows
-    copied_columns = layout.columns if rows * (row_bytes + layout.columns) <= room else 0
+    room, places = _room(rows, is_weighted, reserved_bytes, backend), len(layout.dense_columns)
+    copied_columns = places if rows * (row_bytes + places) <= room else 0
     resident_rows = min(rows, max(0, room // row_bytes))
     if not copied_columns:
         _log.info("Memory is short: bins are kept once, and %d of %d rows' fit the device.", resident_rows, rows)
@@ -96,6 +104,8 @@ def _empty_blocks(
                 if first < resident_rows
                 else backend.overflow_bytes(shape, spill_folder),
                 by_column=xp.empty((copied_columns, end - first), np.uint8),
+                entry_starts=xp.empty(0, np.int64),
+                entries=xp.empty(0, np.uint32),
                 labels=xp.empty(end - first, np.float32),
                 weights=xp.empty(end - first, np.float32) if is_weighted else None,
             )

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_gbdt.data import vectors
 from spark_gbdt.errors import DataError
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -25,7 +25,7 @@ def is_categorical(kind: pa.DataType) -> bool:
 
 
 def has_slots(kind: pa.DataType) -> bool:
-    return _is_vector(kind) or (_is_list(kind) and is_number(kind.value_type))
+    return vectors.is_vector(kind) or (_is_list(kind) and is_number(kind.value_type))
 
 
 def time_kind(kind: pa.DataType) -> str | None:
@@ -107,18 +107,8 @@ def check_whole(name: str, offenders: np.ndarray) -> None:
 
 def slot_count(name: str, column: pa.ChunkedArray) -> int | None:
     """The one length of an array or Vector column's rows, or None if every row is null."""
-    if _is_vector(column.type):
-        is_sparse = pc.equal(pc.struct_field(column, "type"), 0)
-        dense_lengths = pc.list_value_length(pc.struct_field(column, "values")).cast(pa.int32())
-        lengths = pc.if_else(is_sparse, pc.struct_field(column, "size"), dense_lengths)
-    else:
-        lengths = pc.list_value_length(column)
+    lengths = vectors.lengths(column) if vectors.is_vector(column.type) else pc.list_value_length(column)
     return one_length(name, set(pc.min_max(lengths).as_py().values()))
-
-
-def unpacked_row_bytes(column: pa.Array) -> int:
-    """What a row of sparse Vectors takes once it is dense, which its size in Arrow does not show."""
-    return 8 * (pc.max(pc.struct_field(column, "size")).as_py() or 0) if _is_vector(column.type) else 0
 
 
 def one_length(name: str, lengths: set[int | None]) -> int | None:
@@ -128,10 +118,10 @@ def one_length(name: str, lengths: set[int | None]) -> int | None:
     return known[0] if known else None
 
 
-def flat_slots(column: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
+def flat_slots(name: str, column: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
     """All slots row by row, rows x width of them. Every slot of a null row is missing."""
-    if _is_vector(column.type):
-        return pa.chunked_array([_dense_vectors(column, width).ravel()])
+    if vectors.is_vector(column.type):
+        return pa.chunked_array([vectors.as_dense(name, column, width).ravel()])
     flat = pc.list_flatten(column)
     if not column.null_count:
         return flat
@@ -139,26 +129,5 @@ def flat_slots(column: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
     return flat.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
 
 
-def _dense_vectors(column: pa.ChunkedArray, width: int) -> np.ndarray:
-    dense = np.zeros((len(column), width))
-    dense[column.is_null().to_numpy()] = np.nan
-    storage = pc.struct_field(column, "type")
-    for is_dense in (False, True):
-        chosen = pc.equal(storage, int(is_dense)).fill_null(False)
-        rows, vectors = np.flatnonzero(chosen.to_numpy()), column.filter(chosen)
-        values = pc.list_flatten(pc.struct_field(vectors, "values")).to_numpy()
-        if is_dense:
-            dense[rows] = values.reshape(len(rows), width)
-        else:
-            indices = pc.struct_field(vectors, "indices")
-            owners = np.repeat(rows, pc.list_value_length(indices).to_numpy())
-            dense[owners, pc.list_flatten(indices).to_numpy()] = values
-    return dense
-
-
 def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def _is_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and [field.name for field in kind] == _VECTOR_FIELDS

@@ -18,7 +18,7 @@ def choose_cuts(cells: Cells, heavy: np.ndarray, max_bins: int) -> np.ndarray:
     """At most `max_bins - 1` ascending float32 values. A value below a cut belongs to a bin before it."""
     few = len(cells.weights) <= max_bins
     starts = np.arange(1, len(cells.weights)) if few else _bin_starts(cells, heavy, max_bins)
-    return _between(_values(cells.highs[starts - 1]), _values(cells.lows[starts]))
+    return between(cells.highs[starts - 1], cells.lows[starts])
 
 
 def heavy_cells(cells: Cells, max_bins: int) -> np.ndarray:
@@ -81,12 +81,19 @@ def _share(weights: list[int], bins: int) -> list[int]:
     return shares
 
 
+def keys_of(values: np.ndarray) -> np.ndarray:
+    """As int64, of float32 values that are neither NaN, subnormal nor -0.0."""
+    bits = values.view(np.int32).astype(np.int64)
+    return np.where(bits >= 0, bits + 2**31, -1 - bits)
+
+
 def _values(keys: np.ndarray) -> np.ndarray:
     return np.where(keys >= 2**31, keys - 2**31, 2**32 - 1 - keys).astype(np.uint32).view(np.float32)
 
 
-def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """The midpoints, or `above` where there is no midpoint that is finite, above `below` and not subnormal."""
+def between(keys_below: np.ndarray, keys_above: np.ndarray) -> np.ndarray:
+    """The midpoints, or the value above where there is none that is finite, above the one below and not subnormal."""
+    below, above = _values(keys_below), _values(keys_above)
     with np.errstate(invalid="ignore", under="ignore"):
         middle = ((below.astype(np.float64) + above) / 2).astype(np.float32)
     middle[np.abs(middle) < np.finfo(np.float32).tiny] = 0

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import starmap
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -20,16 +20,18 @@ from spark_gbdt.data.schema import FeatureSchema
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.survey import CheckedRows, agreed_columns, categorical_features, check_roles, survey
 from spark_gbdt.errors import DataError
+from spark_gbdt.sparse import SPARSE_SHARE, SparseMatrix
 
 Result = TypeVar("Result")
 
 _SHARE_OF_GPU = 0.4  # of its free memory that raw values may take, since their bins must fit beside them
 _MOST_RUNS_AT_ONCE = 8
+_VALUES_MADE_DENSE_AT_ONCE = 1 << 24
 
 
 @dataclass(frozen=True)
 class EncodedRows:
-    """Float32 arrays on the back end's device."""
+    """Float32 arrays on the back end's device, or in a sparse dataset on the host."""
 
     load_matrix: Callable[[], Array]  # (rows, features); it may come from the host or from disk
     labels: Array
@@ -43,6 +45,7 @@ class Dataset:
     schema: FeatureSchema
     classes: targets.Classes | None
     commonest_codes: dict[int, np.ndarray]  # by categorical feature: its codes, commonest first
+    is_sparse: bool  # whether every matrix is a SparseMatrix, on all workers; otherwise none is
 
 
 def read_dataset(
@@ -74,7 +77,13 @@ def read_dataset(
     for feature, values in commonest_values(counted, categorical, collective).items():
         schema.categories[feature], commonest_codes[feature] = table_and_codes(values)
 
-    return Dataset(list(_encode(runs, roles, schema, classes, shelf, backend)), rows, schema, classes, commonest_codes)
+    is_sparse = sum(run["absent"] for run in facts) > (1 - SPARSE_SHARE) * sum(rows) * len(schema.feature_names)
+    place = partial(_sparse_runs, shelf) if is_sparse else _dense_placer(runs, schema, shelf, backend)
+    encoded = _together(
+        collective,
+        lambda: [run for arrays in _encode(runs, roles, schema, classes, shelf, backend) for run in place(*arrays)],
+    )
+    return Dataset(encoded, rows, schema, classes, commonest_codes, is_sparse)
 
 
 def _together(collective: Collective, step: Callable[[], Result]) -> Result:
@@ -97,13 +106,8 @@ def _encode(
     classes: targets.Classes | None,
     shelf: Shelf,
     backend: Backend,
-) -> Iterator[EncodedRows]:
-    """Empties `runs`, so that each run of raw rows is freed as soon as it is encoded."""
-    matrix_bytes = 4 * len(schema.feature_names) * sum(run.rows for run in runs)
-    fits_on_gpu = backend.name == "cuda" and matrix_bytes <= _SHARE_OF_GPU * backend.free_bytes()
-    is_the_users = all(run.needs_no_copy for run in runs) and not schema.categories
-    if not fits_on_gpu and not is_the_users:
-        shelf.check_room(matrix_bytes)
+) -> Iterator[list[Array]]:
+    """Each run's matrix, labels and weights. Empties `runs`, so that raw rows are freed as soon as they are encoded."""
 
     def encoded(run: CheckedRows) -> list[Array]:
         raw = run.load()
@@ -116,17 +120,44 @@ def _encode(
             ]
         return arrays
 
-    def placed(matrix: Array, labels: Array, weights: Array | None) -> EncodedRows:
-        if fits_on_gpu:
-            matrix = backend.to_device(matrix)
-        load = (lambda: matrix) if is_the_users or is_on_device(matrix) else shelf.keep(matrix).load
-        weights = None if weights is None else backend.to_device(weights)
-        return EncodedRows(lambda: backend.to_device(load()), backend.to_device(labels), weights)
-
     # CuPy's stream belongs to this thread, and rows that have spilled leave no memory for several runs at once.
     is_parallel = all(run.is_table for run in runs) and not shelf.has_spilled
     width = min(backend.threads, _MOST_RUNS_AT_ONCE) if is_parallel else 1
     with ThreadPoolExecutor(width) as pool:
         while runs:
             together = (runs.pop() for _ in range(min(width, len(runs))))
-            yield from starmap(placed, (pool.map if width > 1 else map)(encoded, together))
+            yield from (pool.map if width > 1 else map)(encoded, together)
+
+
+def _sparse_runs(shelf: Shelf, matrix: Array, labels: Array, weights: Array | None) -> Iterator[EncodedRows]:
+    sparse = matrix if isinstance(matrix, SparseMatrix) else SparseMatrix.of_dense(matrix)
+    width, (starts, features, values) = sparse.width, map(shelf.keep, (sparse.starts, sparse.features, sparse.values))
+    yield EncodedRows(
+        lambda: SparseMatrix(starts.load(), features.load(), values.load(), width),
+        to_host(labels),
+        None if weights is None else to_host(weights),
+    )
+
+
+def _dense_placer(
+    runs: list[CheckedRows], schema: FeatureSchema, shelf: Shelf, backend: Backend
+) -> Callable[[Array, Array, Array | None], Iterator[EncodedRows]]:
+    matrix_bytes = 4 * len(schema.feature_names) * sum(run.rows for run in runs)
+    fits_on_gpu = backend.name == "cuda" and matrix_bytes <= _SHARE_OF_GPU * backend.free_bytes()
+    is_the_users = all(run.needs_no_copy for run in runs) and not schema.categories
+    if not fits_on_gpu and not is_the_users:
+        shelf.check_room(matrix_bytes)
+
+    def place(matrix: Array, labels: Array, weights: Array | None) -> Iterator[EncodedRows]:
+        if isinstance(matrix, SparseMatrix):
+            step = max(1, _VALUES_MADE_DENSE_AT_ONCE // matrix.width)
+            for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
+                yield from place(matrix[rows].dense(), labels[rows], None if weights is None else weights[rows])
+            return
+        if fits_on_gpu:
+            matrix = backend.to_device(matrix)
+        load = (lambda: matrix) if is_the_users or is_on_device(matrix) else shelf.keep(matrix).load
+        weights = None if weights is None else backend.to_device(weights)
+        yield EncodedRows(lambda: backend.to_device(load()), backend.to_device(labels), weights)
+
+    return place

@@ -1,17 +1,18 @@
-"""A run of rows' features, from a table or a matrix, and their encoding as one float32 matrix."""
+"""A run of rows' features, and their encoding from a table as one float32 matrix."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_gbdt.arrays import Array, namespace, to_host
-from spark_gbdt.data import columns
+from spark_gbdt.arrays import Array
+from spark_gbdt.data import columns, vectors
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
-from spark_gbdt.data.sources import is_sparse
 from spark_gbdt.errors import DataError, suggestion
+from spark_gbdt.sparse import SparseMatrix, side_by_side
 
 CategoryCounts = tuple[int, pa.Array, np.ndarray]  # a feature's number, its distinct values, and their rows
 
@@ -38,7 +39,7 @@ class Features(Protocol):
     ) -> Iterator[CategoryCounts]: ...
 
     def encode(self, schema: FeatureSchema) -> Array:
-        """Float32 of shape (rows, features), contiguous by row or by column. Missing and unknown values are NaN."""
+        """Float32 (rows, features): a SparseMatrix, or contiguous either way. Missing and unknown values are NaN."""
 
 
 def column_of(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -75,16 +76,17 @@ class TableFeatures:
         return {name: kind for name, column in self._columns.items() if (kind := columns.time_kind(column.type))}
 
     def absent_values(self) -> int:
-        return 0
+        return sum(vectors.absent_values(column) for column in self._columns.values() if vectors.is_vector(column.type))
 
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
     ) -> Iterator[CategoryCounts]:
         for column, span in schema.spans():
-            chosen = [feature for feature in span if feature in categorical]
-            flat = self._flat(column) if chosen else None
-            for feature in chosen:
-                values = columns.categories(schema.feature_names[feature], _every(flat, span, feature))
+            if not (chosen := [feature for feature in span if feature in categorical]):
+                continue
+            slots = _slots(self._values(column), span, chosen)
+            for feature, slot in zip(chosen, slots, strict=True):
+                values = columns.categories(schema.feature_names[feature], slot)
                 counted = (values if kept is None else values.filter(kept)).drop_null().value_counts()
                 yield (
                     feature,
@@ -92,22 +94,38 @@ class TableFeatures:
                     counted.field("counts").to_numpy(),
                 )
 
-    def encode(self, schema: FeatureSchema) -> np.ndarray:
-        """Shape (rows, features), contiguous by row or by column. Missing and unknown values are NaN."""
+    def encode(self, schema: FeatureSchema) -> np.ndarray | SparseMatrix:
+        if self._sparse_names:
+            return side_by_side([self._encode_sparse(schema, column, span) for column, span in schema.spans()])
         shape = (self.rows, len(schema.feature_names))
         matrix = np.empty(shape, np.float32, "C" if len(schema.columns) == 1 else "F")
         for column, span in schema.spans():
-            flat = self._flat(column)
-            coded = [feature for feature in span if feature in schema.categories]
-            if len(coded) < len(span):
-                with np.errstate(over="ignore"):  # beyond float32 is infinite, which is a value like any other
-                    matrix[:, span.start : span.stop] = columns.numbers(column.name, flat).reshape(-1, len(span))
-            for feature in coded:
-                name = schema.feature_names[feature]
-                matrix[:, feature] = _codes(name, _every(flat, span, feature), schema.categories[feature])
+            self._encode_dense(schema, column, span, matrix[:, span.start : span.stop])
         return matrix
 
-    def _flat(self, expected: InputColumn) -> pa.ChunkedArray:
+    @cached_property
+    def _sparse_names(self) -> set[str]:
+        named = self._columns.items()
+        return {name for name, column in named if vectors.is_vector(column.type) and vectors.is_mostly_absent(column)}
+
+    def _encode_dense(self, schema: FeatureSchema, column: InputColumn, span: range, out: np.ndarray) -> None:
+        flat, coded = self._values(column), _coded(schema, span)
+        if len(coded) < len(span):
+            with np.errstate(over="ignore"):  # beyond float32 is infinite, which is a value like any other
+                out[:] = columns.numbers(column.name, flat).reshape(-1, len(span))
+        for slot, codes in _slot_codes(schema, flat, span):
+            out[:, slot] = codes
+
+    def _encode_sparse(self, schema: FeatureSchema, column: InputColumn, span: range) -> SparseMatrix:
+        if column.name not in self._sparse_names:
+            dense = np.empty((self.rows, len(span)), np.float32)
+            self._encode_dense(schema, column, span, dense)
+            return SparseMatrix.of_dense(dense)
+        exact = self._values(column)
+        return exact.rounded().with_columns(_slot_codes(schema, exact, span))
+
+    def _values(self, expected: InputColumn) -> pa.ChunkedArray | SparseMatrix:
+        """A column's values, with all slots of a row side by side."""
         name, slots, column = expected.name, expected.slots, self._columns[expected.name]
         if columns.time_kind(column.type) != expected.time and not pa.types.is_null(column.type):
             trained_on = f"{expected.time}s" if expected.time else "numbers or strings"
@@ -120,90 +138,27 @@ class TableFeatures:
         found = columns.slot_count(name, column)
         if found not in (None, slots):
             raise DataError(f"Column {name!r} has {found} values in a row, but the model takes {slots}.")
-        return columns.flat_slots(column, slots)
+        return (vectors.as_sparse if name in self._sparse_names else columns.flat_slots)(name, column, slots)
 
 
-class MatrixFeatures:
-    """Features that are found by position, in a NumPy, SciPy or CuPy matrix. A CuPy matrix stays on its device."""
-
-    def __init__(self, matrix: Array) -> None:
-        self.rows: int = matrix.shape[0]
-        self._matrix = matrix
-        self._xp = namespace(matrix)
-
-    def slot_counts(self) -> dict[str, int | None]:
-        return {}
-
-    def categorical_by_type(self) -> list[str]:
-        return []
-
-    def time_kinds(self) -> dict[str, str]:
-        return {}
-
-    def absent_values(self) -> int:
-        return 0
-
-    def count_categories(
-        self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
-    ) -> Iterator[CategoryCounts]:
-        for feature in categorical:
-            values, present = self._integers(schema, feature)
-            chosen = present if kept is None else present & self._xp.asarray(kept)
-            distinct, counts = self._xp.unique(values[chosen], return_counts=True)
-            yield feature, pa.array(to_host(distinct)), to_host(counts)
-
-    def encode(self, schema: FeatureSchema) -> Array:
-        """As `TableFeatures.encode`. A contiguous float32 matrix without categories is not copied."""
-        xp, matrix = self._xp, _dense(self._matrix)
-        if matrix.shape[1] != len(schema.feature_names):
-            raise DataError(
-                f"The matrix has {matrix.shape[1]} columns, but the model takes {len(schema.feature_names)}."
-            )
-        if matrix.dtype.kind != "f" or matrix.dtype.itemsize > 8:
-            matrix = matrix.astype(np.float64)
-        with np.errstate(over="ignore"):
-            matrix = matrix.astype(np.float32, order="K", copy=bool(schema.categories) or not _is_contiguous(matrix))
-        for feature, table in schema.categories.items():
-            if not len(table):
-                matrix[:, feature] = np.nan
-                continue
-            if columns.is_text(table.type):
-                name = schema.feature_names[feature]
-                raise DataError(f"Feature {name!r} has string categories, which a matrix cannot hold. Pass a table.")
-            values, present = self._integers(schema, feature)
-            known = xp.asarray(table.to_numpy())
-            codes = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
-            matrix[:, feature] = xp.where(present & (known[codes] == values), codes, np.nan)
-        return matrix
-
-    @property
-    def needs_no_copy(self) -> bool:
-        """Whether `encode` returns the matrix itself, given no categories."""
-        matrix = self._matrix
-        return not is_sparse(matrix) and matrix.dtype == np.float32 and _is_contiguous(matrix)
-
-    def _integers(self, schema: FeatureSchema, feature: int) -> tuple[Array, Array]:
-        """One column as int64, and where it is not missing."""
-        xp, values = self._xp, _dense(self._matrix[:, feature : feature + 1])[:, 0]
-        present = values == values
-        if values.dtype.kind in "fu":
-            wide = values.astype(np.float64)
-            offenders = wide[(xp.floor(wide) < wide) | (xp.abs(wide) >= 2.0**63)]
-            columns.check_whole(schema.feature_names[feature], to_host(offenders[:1]))
-        return xp.where(present, values, 0).astype(np.int64), present
+def _coded(schema: FeatureSchema, span: range) -> list[int]:
+    return [feature for feature in span if feature in schema.categories] if schema.categories else []
 
 
-def _dense(matrix: Array) -> Array:
-    return matrix.toarray() if is_sparse(matrix) else matrix
+def _slots(values: pa.ChunkedArray | SparseMatrix, span: range, features: list[int]) -> Iterator[pa.ChunkedArray]:
+    """Some features' values out of their column's."""
+    slots = [feature - span.start for feature in features]
+    if isinstance(values, SparseMatrix):
+        return (pa.chunked_array([column]) for column in values.dense_columns(slots))
+    return (values if len(span) == 1 else values.take(np.arange(slot, len(values), len(span))) for slot in slots)
 
 
-def _is_contiguous(matrix: Array) -> bool:
-    return bool(matrix.flags.c_contiguous or matrix.flags.f_contiguous)
-
-
-def _every(flat: pa.ChunkedArray, span: range, feature: int) -> pa.ChunkedArray:
-    """One feature's values out of a column's flattened slots."""
-    return flat if len(span) == 1 else flat.take(np.arange(feature - span.start, len(flat), len(span)))
+def _slot_codes(
+    schema: FeatureSchema, values: pa.ChunkedArray | SparseMatrix, span: range
+) -> Iterator[tuple[int, np.ndarray]]:
+    coded = _coded(schema, span)
+    for feature, slot in zip(coded, _slots(values, span, coded), strict=False):
+        yield feature - span.start, _codes(schema.feature_names[feature], slot, schema.categories[feature])
 
 
 def _codes(name: str, column: pa.ChunkedArray, table: pa.Array) -> np.ndarray:

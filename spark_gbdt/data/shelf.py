@@ -19,7 +19,7 @@ _SHARE_IN_MEMORY = 0.35
 
 
 class Shelved:
-    """An Arrow table or a contiguous NumPy matrix."""
+    """An Arrow table or a contiguous NumPy array."""
 
     def __init__(self, value: Any) -> None:
         self.nbytes: int = value.nbytes
@@ -67,11 +67,11 @@ class Shelf:
         return self._file is not None
 
     def check_room(self, matrix_bytes: int) -> None:
-        """Refuse at once what would fill the disk and then fail, as a wide sparse table would."""
+        """Refuse at once what would fill the disk and then fail."""
         if self._fits_in_memory(matrix_bytes):
             return
         if matrix_bytes > (free := shutil.disk_usage(self._folder).free):
-            raise spill_error(self._folder, f"as dense float32 they need {matrix_bytes:,} bytes, and it has {free:,}")
+            raise spill_error(self._folder, f"as float32 they need {matrix_bytes:,} bytes, and it has {free:,}")
 
     def keep(self, value: Any) -> Shelved:
         shelved = Shelved(value)

@@ -4,16 +4,17 @@ Values are counted by their order-preserving 32-bit keys in equal cells, and wor
 further round cuts up the cells that are still too coarse. No step depends on how the rows are ordered or spread.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from spark_gbdt.arrays import Array, to_host
+from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.cuts import Cells, choose_cuts, heavy_cells
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale
+from spark_gbdt.data.rare import WeightedRuns, find_rare_cuts, rare_features
 from spark_gbdt.state import KeyRanges
 
 _FIRST_ROUND_BITS = 12
@@ -53,16 +54,17 @@ class _FeatureSketch:
         self.shifts = np.maximum(_bit_length(self.highs - self.lows) - bits, 0)
 
 
-def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Collective) -> dict[int, np.ndarray]:
-    """The ascending float32 cuts of each numeric feature."""
+def find_cuts(
+    dataset: Dataset, value_counts: np.ndarray, max_bins: int, backend: Backend, collective: Collective
+) -> dict[int, np.ndarray]:
+    """The ascending float32 cuts of each numeric feature. `backend` is one that reads the dataset's matrices."""
     weights = [run.weights for run in dataset.runs if run.weights is not None]
     scale = shared_scale(weights, sum(dataset.rows), collective)
     runs = [
         (run.load_matrix, None if run.weights is None else integer_weights(run.weights, scale)) for run in dataset.runs
     ]
-    schema = dataset.schema
-    numeric = [feature for feature in range(len(schema.feature_names)) if feature not in schema.categories]
-    cuts: dict[int, np.ndarray] = {}
+    cuts = find_rare_cuts(rare_features(dataset, value_counts), value_counts, runs, max_bins, collective)
+    numeric = sorted(set(range(len(value_counts))) - cuts.keys() - dataset.schema.categories.keys())
     for first in range(0, len(numeric), _FEATURES_AT_ONCE):
         sketches = [_FeatureSketch(feature, max_bins) for feature in numeric[first : first + _FEATURES_AT_ONCE]]
         while unfinished := [sketch for sketch in sketches if sketch.cuts is None]:
@@ -73,7 +75,7 @@ def find_cuts(dataset: Dataset, max_bins: int, backend: Backend, collective: Col
 
 def _count_round(
     sketches: Sequence[_FeatureSketch],
-    runs: Sequence[tuple[Callable[[], Array], Array | None]],
+    runs: WeightedRuns,
     backend: Backend,
     collective: Collective,
 ) -> None:

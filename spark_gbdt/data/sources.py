@@ -2,21 +2,23 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.arrays import Array, is_on_device
-from spark_gbdt.data.columns import unpacked_row_bytes
+from spark_gbdt.data.vectors import unpacked_row_bytes
 from spark_gbdt.errors import DataError
+from spark_gbdt.sparse import SparseMatrix
 
 CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError)  # of Python objects to Arrow
 _RUN_BYTES = 128 << 20
 
 
 def is_matrix(data: Any) -> bool:
-    return isinstance(data, np.ndarray) or is_on_device(data) or is_sparse(data)
+    return isinstance(data, np.ndarray) or is_on_device(data) or _is_scipy(data)
 
 
 def matrix_runs(matrix: Any) -> Iterator[Array]:
@@ -26,12 +28,31 @@ def matrix_runs(matrix: Any) -> Iterator[Array]:
         )
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
-    if not is_sparse(matrix):
+    if not _is_scipy(matrix):
         yield matrix if is_on_device(matrix) else np.asarray(matrix)
         return
-    matrix, step = matrix.tocsr(), max(1, _RUN_BYTES // max(1, 8 * matrix.shape[1]))
-    for first in range(0, matrix.shape[0], step):
-        yield matrix[first : first + step]
+    compressed = _compressed_rows(matrix)
+    entries_per_run = _RUN_BYTES // 16
+    bounds = compressed.starts.searchsorted(np.arange(entries_per_run, len(compressed.values), entries_per_run))
+    for first, end in pairwise(sorted({0, *bounds.tolist(), len(compressed)})):
+        yield compressed[first:end]
+
+
+def _compressed_rows(matrix: Any) -> SparseMatrix:
+    """Shares a SciPy matrix's memory if its rows are in order. Entries at one place add up, as in SciPy."""
+    # A new object, since SciPy's checks change the one that they are called on, and it remembers their outcome.
+    given = matrix.tocsr()
+    try:
+        rows = type(given)((given.data, given.indices, given.indptr), shape=given.shape)
+        rows.check_format()
+    except ValueError as error:
+        raise DataError(f"The sparse matrix is malformed: {error}.") from None
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return SparseMatrix(
+        rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False), rows.data, rows.shape[1]
+    )
 
 
 def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatchReader:
@@ -77,6 +98,6 @@ def table_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(pending)
 
 
-def is_sparse(data: Any) -> bool:
+def _is_scipy(data: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(data))

@@ -52,6 +52,7 @@ def survey(source: Iterable[RawRows], roles: Roles, shelf: Shelf) -> tuple[list[
         facts.append(
             {
                 "rows": rows,
+                "absent": raw.features.absent_values() * rows // raw.features.rows,
                 "slots": raw.features.slot_counts(),
                 "categorical": raw.features.categorical_by_type(),
                 "times": raw.features.time_kinds(),

@@ -1,16 +1,20 @@
 """A model that is packed for one back end's kernels, ready to score many batches."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.backend import Backend
-from spark_gbdt.data.features import Features, MatrixFeatures, TableFeatures
+from spark_gbdt.data.features import Features, TableFeatures
+from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table, table_runs
 from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.sparse_scoring import SparseScorer
 from spark_gbdt.records import STEP
+from spark_gbdt.sparse import SparseMatrix
 from spark_gbdt.state import PackedForest
 
 if TYPE_CHECKING:
@@ -23,7 +27,7 @@ _THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
 class Scorer:
     def __init__(self, booster: "Booster", backend: Backend, rounds: int | None = None) -> None:
         self._contents, self._backend = booster._contents, backend
-        packed = booster._packed
+        self._packed = packed = booster._packed
         trees = slice(None if rounds is None else rounds * self._contents.forest.trees_per_round)
         arrays = vars(packed) | {"roots": packed.roots[trees]}
         self._forest = PackedForest(**{name: backend.to_device(array) for name, array in arrays.items()})
@@ -31,16 +35,22 @@ class Scorer:
     def margins(self, data: Any) -> Array:
         """Shape (rows, outputs), float32, on the back end's device."""
         backend = self._backend
-        parts = [
-            backend.predict_margins(self._forest, backend.to_device(features.encode(self._contents.schema)))
-            for features in self._runs(data)
-        ]
+        parts = [part for run in self._runs(data) for part in self._margins(run.encode(self._contents.schema))]
         if not parts:
             return backend.xp.empty((0, len(self._forest.base_margins)), np.float32)
         return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
 
     def responses(self, margins: Array) -> Array:
         return margins if self._contents.classes is None else self._backend.probabilities(margins)
+
+    def _margins(self, matrix: Array) -> list[Array]:
+        if isinstance(matrix, SparseMatrix):
+            return self._sparse.margins(matrix)
+        return [self._backend.predict_margins(self._forest, self._backend.to_device(matrix))]
+
+    @cached_property
+    def _sparse(self) -> SparseScorer:
+        return SparseScorer(self._packed, self._forest, len(self._contents.schema.feature_names), self._backend)
 
     def _runs(self, data: Any) -> Iterator[Features]:
         if is_matrix(data):

@@ -16,25 +16,13 @@ from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data import categories, columns, shelf, sources
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.settings import Settings
-from tests.tables import MIXED, mixed_table
+from tests.tables import MIXED, mixed_table, vectors
 
 RANDOM = np.random.default_rng(0)
 MATRIX = RANDOM.integers(0, 9, (600, 4)) * (RANDOM.random((600, 4)) < 0.6)
 LABEL = MATRIX[:, 0] * (MATRIX[:, 1] % 2) + (MATRIX[:, 2] == 0) + RANDOM.normal(size=600)
 NAMES = ["a.b", "with space", "`tick`[0]", "名前"]
 COLUMNS = dict(zip(NAMES, MATRIX.T, strict=True))
-
-
-def vectors(matrix, is_sparse):
-    """Spark's Vector, as it arrives in Arrow."""
-    kind = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32()))]
-    rows = [
-        {"type": 0, "size": len(row), "indices": np.flatnonzero(row), "values": row[row != 0]}
-        if is_sparse(number)
-        else {"type": 1, "values": row}
-        for number, row in enumerate(matrix.astype(float))
-    ]
-    return pa.array(rows, pa.struct([*kind, ("values", pa.list_(pa.float64()))]))
 
 
 FORMS = {
@@ -67,19 +55,18 @@ def test_every_container(form, device):
     assert np.array_equal(booster.predict(FORMS[form](), device=device), expected.predict(MATRIX))
 
 
-def test_sparse_vectors_are_made_dense_a_few_rows_at_a_time():
-    wide = pa.array(
-        [{"type": 0, "size": 2**20, "indices": [3], "values": [1.0]}] * 100, FORMS["sparse vectors"]()["x"].type
-    )
+def test_vectors_that_grow_when_encoded_are_taken_a_few_rows_at_a_time():
+    rows = [{"type": 0, "size": 2**20, "indices": [3], "values": [1.0]}, None] * 50
+    wide = pa.array(rows, FORMS["sparse vectors"]()["x"].type)
     sizes = [run.num_rows for run in sources.table_runs([pa.record_batch({"x": wide})])]
     assert sum(sizes) == 100 and max(sizes) <= 24
 
 
-def test_a_sparse_matrix_too_large_to_make_dense_is_refused_at_once(monkeypatch):
+def test_rows_that_the_disk_cannot_hold_are_refused_at_once(monkeypatch):
     monkeypatch.setattr(shelf, "free_host_bytes", lambda: 10**6)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
-    with pytest.raises(WorkerError, match="as dense float32 they need 4,000,000 bytes, and it has 1,000,000"):
-        train(pytest.importorskip("scipy.sparse").eye(1000), np.zeros(1000))
+    with pytest.raises(WorkerError, match="as float32 they need 4,000,000 bytes, and it has 1,000,000"):
+        train(np.eye(1000), np.zeros(1000))
 
 
 def test_slots_with_names_of_their_own():

@@ -1,0 +1,185 @@
+"""Kernels for sparse rows: the sketch's counts and the bins of raw values, and the histograms of sparse columns."""
+
+from typing import Any
+
+import numpy as np
+from numpy import int64, ndarray, uint32, uint64
+
+from spark_gbdt.cpu.binning import bin_of, count_key, key_of
+from spark_gbdt.cpu.histograms import built_node
+from spark_gbdt.cpu.intrinsics import add_pair, borrowed, inlined, kernel, prefetch, share
+
+_PREFETCH_ROWS = 4
+
+
+@kernel
+def count_cells(
+    task: int,
+    tasks: int,
+    starts: ndarray,
+    entry_features: ndarray,
+    values: ndarray,
+    row_weights: ndarray,
+    features: ndarray,
+    first_ranges: ndarray,
+    lows: ndarray,
+    highs: ndarray,
+    shifts: ndarray,
+    first_cells: ndarray,
+    weights: ndarray,
+    extremes: ndarray,
+) -> None:
+    """As `binning.count_cells`. What a feature's entries leave of the rows' weight is that of 0."""
+    begin, end = share(task, tasks, len(features))
+    if begin == end:
+        return
+    ranges = (borrowed(lows), borrowed(highs), borrowed(shifts), borrowed(first_cells))
+    weights, extremes, first = borrowed(weights), borrowed(extremes), int64(features[begin])
+    sketches = np.full(int64(features[end - 1]) + 1 - first, -1, np.int32)
+    for sketch in range(begin, end):
+        sketches[features[sketch] - first] = sketch
+    total, present = 0, np.zeros(len(features), int64)
+    for row in range(len(starts) - 1):
+        weight = row_weights[row] if len(row_weights) else 1
+        total += weight
+        for entry in range(starts[row], starts[row + 1]):
+            place = entry_features[entry] - first
+            if 0 <= place < len(sketches) and sketches[place] >= 0:
+                at, key = sketches[place], key_of(values[entry])
+                present[at] += weight
+                count_key(key, weight, first_ranges[at], first_ranges[at + 1] - 1, ranges, weights, extremes)
+    for at in range(begin, end):
+        if total > present[at]:
+            key = key_of(np.float32(0))
+            count_key(key, total - present[at], first_ranges[at], first_ranges[at + 1] - 1, ranges, weights, extremes)
+
+
+@kernel
+def bin_rows(
+    task: int,
+    tasks: int,
+    starts: ndarray,
+    features: ndarray,
+    values: ndarray,
+    first_columns: ndarray,
+    is_categorical: ndarray,
+    edges: ndarray,
+    bin_offsets: ndarray,
+    bin_counts: ndarray,
+    places: ndarray,
+    by_row: ndarray,
+    entry_starts: ndarray,
+    entries: ndarray,
+) -> None:
+    """`by_row` comes filled with the bins of 0. `first_columns` is by feature, with one more for the end."""
+    edges, width = borrowed(edges), by_row.shape[2]
+    begin, end = share(task, tasks, len(starts) - 1)
+    for row in range(begin, end):
+        written = entry_starts[row]
+        for entry in range(starts[row], starts[row + 1]):
+            for column in range(first_columns[features[entry]], first_columns[features[entry] + 1]):
+                own_edges = edges[bin_offsets[column] : bin_offsets[column] + bin_counts[column]]
+                found, place = bin_of(values[entry], own_edges, is_categorical[column]), places[column]
+                if place >= 0:
+                    by_row[place // width, row, place % width] = found
+                else:
+                    entries[written] = column << 8 | int64(found)
+                    written += 1
+
+
+@inlined
+def _first_entry(entries: ndarray, begin: int, end: int, column: int) -> Any:
+    """The first that is not of an earlier column."""
+    at, remaining, least = uint64(begin), uint64(end - begin), uint32(column << 8)
+    while remaining > uint64(1):
+        half = remaining >> uint64(1)
+        at += half * uint64(entries[at + half - uint64(1)] < least)
+        remaining -= half
+    return int64(at) + (remaining > uint64(0) and entries[at] < least)
+
+
+@inlined
+def sparse_bin(entry_starts: ndarray, entries: ndarray, row: int, column: int, zero_bin: int) -> int64:
+    end = entry_starts[row + 1]
+    at = _first_entry(entries, entry_starts[row], end, column)
+    return int64(entries[at] & 255) if at < end and entries[at] >> 8 == column else int64(zero_bin)
+
+
+@kernel
+def _columns_of(task: int, tasks: int, sparse_columns: ndarray, sparse_work: ndarray) -> ndarray:
+    least, most = share(task, tasks, sparse_work[-1])
+    return sparse_columns[np.searchsorted(sparse_work, least) : np.searchsorted(sparse_work, most)]
+
+
+@kernel
+def build(
+    task: int,
+    tasks: int,
+    entry_starts: ndarray,
+    entries: ndarray,
+    gradients: ndarray,
+    order: ndarray,
+    ranges: ndarray,
+    trees: ndarray,
+    nodes: ndarray,
+    first_slot: int,
+    clears: bool,
+    sparse_columns: ndarray,
+    sparse_work: ndarray,
+    bin_offsets: ndarray,
+    bin_counts: ndarray,
+    histograms: ndarray,
+) -> None:
+    """Tasks take different columns, as a copy of so large a histogram for each would cost more than the sums."""
+    histograms, entries = borrowed(histograms), borrowed(entries)
+    own = _columns_of(task, tasks, sparse_columns, sparse_work)
+    if not len(own):
+        return
+    first_column, last_column = own[0], own[-1]
+    end_bin = bin_offsets[last_column] + bin_counts[last_column]
+    for pair in range((trees[0].batch_size + 1) // 2):
+        out, node = histograms[first_slot + pair], built_node(trees, nodes, first_slot, pair)
+        rows, sums, counts = order[ranges[node, 0] : ranges[node, 1]], out[0], out[-1]
+        for plane in range(len(out) if clears else 0):
+            out[plane, bin_offsets[first_column] : end_bin + end_bin % 2].reshape(-1)[:] = 0
+        for place in range(len(rows)):
+            if place + 2 * _PREFETCH_ROWS < len(rows):
+                prefetch(entry_starts, rows[place + 2 * _PREFETCH_ROWS])
+                prefetch(entries, entry_starts[rows[place + _PREFETCH_ROWS]])
+            row = rows[place]
+            gradient, hessian, end = int64(gradients[row, 0]), int64(gradients[row, 1]), entry_starts[row + 1]
+            for at in range(_first_entry(entries, entry_starts[row], end, first_column), end):
+                entry = int64(entries[uint64(at)])
+                if entry >> 8 > last_column:
+                    break
+                cell = 2 * (bin_offsets[uint64(entry >> 8)] + (entry & 255))
+                add_pair(sums, cell, gradient, hessian)
+                if len(out) > 1:
+                    add_pair(counts, cell, 1, 0)
+
+
+@kernel
+def add_zeros(
+    task: int,
+    tasks: int,
+    trees: ndarray,
+    first_slot: int,
+    first_column_bins: int,
+    sparse_columns: ndarray,
+    sparse_work: ndarray,
+    zero_bins: ndarray,
+    bin_offsets: ndarray,
+    bin_counts: ndarray,
+    histograms: ndarray,
+) -> None:
+    """Gives the bin of 0 what a sparse column lacks of the totals of the first column, which is dense."""
+    histograms, own = borrowed(histograms), _columns_of(task, tasks, sparse_columns, sparse_work)
+    for pair in range((trees[0].batch_size + 1) // 2):
+        for plane in range(histograms.shape[1]):
+            sums = histograms[first_slot + pair, plane]
+            all_gradients, all_hessians = sums[:first_column_bins, 0].sum(), sums[:first_column_bins, 1].sum()
+            for column in own:
+                gradients, hessians, first = all_gradients, all_hessians, uint64(bin_offsets[column])
+                for cell in range(first, first + uint64(bin_counts[column])):
+                    gradients, hessians = gradients - sums[cell, 0], hessians - sums[cell, 1]
+                add_pair(sums, 2 * (bin_offsets[column] + zero_bins[column]), gradients, hessians)

@@ -1,0 +1,57 @@
+// The histograms of sparse columns, and their bins by row. An entry is 256 x its column + its bin.
+
+__device__ inline u32 sparse_bin(const i64* entry_starts, const u32* entries, i64 row, u32 column, u32 zero_bin) {
+  i64 at = entry_starts[row], end = entry_starts[row + 1];
+  while (at < end) {
+    i64 middle = (at + end) / 2;
+    u32 entry = entries[middle];
+    if (entry >> 8 == column) return entry & 255;
+    if (entry >> 8 < column) at = middle + 1;
+    else end = middle;
+  }
+  return zero_bin;
+}
+
+// SPARSE_LANES threads for a row. The histogram is too large for shared memory, and its cells are seldom contended.
+extern "C" __global__ void build_sparse_histograms(const Tree* tree, const Node* nodes, i64 first_slot,
+                                                   const int2* ranges, const i64* work, const int* order,
+                                                   const float2* gradients, const i64* entry_starts, const u32* entries,
+                                                   const int* bin_offsets, Sums* histograms, i64 planes,
+                                                   i64 total_bins) {
+  int pairs = (tree->batch_size + 1) / 2;
+  float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
+  for (i64 at = first_thread_item() / SPARSE_LANES; at < work[pairs]; at += grid_threads() / SPARSE_LANES) {
+    int pair = pair_at(work, pairs, at);
+    int2 range = ranges[built_node(tree, nodes, first_slot, pair)];
+    i64 place = range.x + at - work[pair];
+    if (place >= range.y) continue;
+    i64 row = order ? order[place] : place;
+    int2 amounts = fixed_point(gradients[row], gradient_scale, hessian_scale);
+    Sums* out = histograms + (first_slot + pair) * planes * total_bins;
+    for (i64 index = entry_starts[row] + threadIdx.x % SPARSE_LANES; index < entry_starts[row + 1];
+         index += SPARSE_LANES) {
+      u32 entry = entries[index];
+      Sums* cell = out + bin_offsets[entry >> 8] + (entry & 255);
+      atomicAdd((u64*)&cell->gradients, (u64)(i64)amounts.x);
+      atomicAdd((u64*)&cell->hessians, (u64)amounts.y);
+      if (planes > 1) atomicAdd((u64*)&cell[total_bins].gradients, 1ull);
+    }
+  }
+}
+
+// One block of BINS threads for a pair and as many sparse columns (x), in one plane (y). Gives the bin of 0 what a
+// column lacks of the totals of the first column, which is dense.
+extern "C" __global__ void add_zeros(const Tree* tree, i64 first_slot, const int* dense_offsets,
+                                     const int* sparse_columns, i64 sparse_count, const u8* zero_bins,
+                                     const int* bin_offsets, const int* bin_counts, Sums* histograms, i64 total_bins) {
+  int blocks_per_pair = (sparse_count + BINS - 1) / BINS, pair = blockIdx.x / blocks_per_pair;
+  if (2 * pair >= tree->batch_size) return;
+  Sums* sums = histograms + ((first_slot + pair) * gridDim.y + blockIdx.y) * total_bins;
+  Sums rest = block_total(sums, dense_offsets[1]);
+  int place = blockIdx.x % blocks_per_pair * BINS + threadIdx.x;
+  if (place >= sparse_count) return;
+  int column = sparse_columns[place];
+  sums += bin_offsets[column];
+  for (int bin = 0; bin < bin_counts[column]; bin++) rest = rest - sums[bin];
+  sums[zero_bins[column]] = sums[zero_bins[column]] + rest;
+}

@@ -1,0 +1,92 @@
+"""Features that are found by position, in a matrix."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from spark_gbdt.arrays import Array, namespace, to_float32, to_host
+from spark_gbdt.data import columns
+from spark_gbdt.data.features import CategoryCounts
+from spark_gbdt.data.schema import FeatureSchema
+from spark_gbdt.errors import DataError
+from spark_gbdt.sparse import SparseMatrix
+
+
+class MatrixFeatures:
+    """The `Features` of a NumPy, CuPy or sparse matrix. A CuPy matrix stays on its device."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.rows = len(matrix)
+        self._matrix = matrix
+        self._xp = namespace(matrix)
+
+    @property
+    def needs_no_copy(self) -> bool:
+        matrix = self._matrix
+        return not isinstance(matrix, SparseMatrix) and matrix.dtype == np.float32 and _is_contiguous(matrix)
+
+    def slot_counts(self) -> dict[str, int | None]:
+        return {}
+
+    def categorical_by_type(self) -> list[str]:
+        return []
+
+    def time_kinds(self) -> dict[str, str]:
+        return {}
+
+    def absent_values(self) -> int:
+        matrix = self._matrix
+        return self.rows * matrix.width - len(matrix.values) if isinstance(matrix, SparseMatrix) else 0
+
+    def count_categories(
+        self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
+    ) -> Iterator[CategoryCounts]:
+        for feature, values, present in self._integers(schema, list(categorical)):
+            chosen = (
+                present if kept is None else present & (to_host(kept) if self._xp is np else self._xp.asarray(kept))
+            )
+            distinct, counts = self._xp.unique(values[chosen], return_counts=True)
+            yield feature, pa.array(to_host(distinct)), to_host(counts)
+
+    def encode(self, schema: FeatureSchema) -> Array:
+        matrix = self._matrix
+        width = matrix.width if isinstance(matrix, SparseMatrix) else matrix.shape[1]
+        if width != len(schema.feature_names):
+            raise DataError(f"The matrix has {width} columns, but the model takes {len(schema.feature_names)}.")
+        if isinstance(matrix, SparseMatrix):
+            return matrix.rounded().with_columns(self._codes(schema))
+        matrix = to_float32(matrix, copy=bool(schema.categories) or not _is_contiguous(matrix))
+        for feature, codes in self._codes(schema):
+            matrix[:, feature] = codes
+        return matrix
+
+    def _codes(self, schema: FeatureSchema) -> Iterator[tuple[int, Array]]:
+        xp, tables = self._xp, schema.categories
+        for feature, table in tables.items():
+            if not len(table):
+                yield feature, xp.full(self.rows, np.nan)
+            elif columns.is_text(table.type):
+                name = schema.feature_names[feature]
+                raise DataError(f"Feature {name!r} has string categories, which a matrix cannot hold. Pass a table.")
+        for feature, values, present in self._integers(schema, [feature for feature in tables if len(tables[feature])]):
+            known = xp.asarray(tables[feature].to_numpy())
+            codes = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
+            yield feature, xp.where(present & (known[codes] == values), codes, np.nan)
+
+    def _integers(self, schema: FeatureSchema, features: list[int]) -> Iterator[tuple[int, Array, Array]]:
+        """Each feature with its values as int64, and where they are not missing."""
+        xp, matrix = self._xp, self._matrix
+        is_sparse = isinstance(matrix, SparseMatrix)
+        chosen = matrix.dense_columns(features) if is_sparse else (matrix[:, feature] for feature in features)
+        for feature, values in zip(features, chosen, strict=False):
+            present = values == values
+            if values.dtype.kind in "fu":
+                wide = values.astype(np.float64)
+                offenders = wide[(xp.floor(wide) < wide) | (xp.abs(wide) >= 2.0**63)]
+                columns.check_whole(schema.feature_names[feature], to_host(offenders[:1]))
+            yield feature, xp.where(present, values, 0).astype(np.int64), present
+
+
+def _is_contiguous(matrix: Array) -> bool:
+    return bool(matrix.flags.c_contiguous or matrix.flags.f_contiguous)
