@@ -93,7 +93,8 @@ def sparse_table(rows, features):
 MIXED = {"features": ["normal", "skewed", "level", "flag", "city", "shop", "slots"], "categorical": ["shop"]}
 _EXTREME = {"features": ["ends", "other", "constant", "nothing"], "reg_lambda": 0, "min_child_weight": 0}
 _REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_delta_step": 0.8, "min_child_weight": 2}
-_SPARSE = {"features": ["shop", "terms"], "categorical": ["shop", "terms[3]"], "label": "amount", "max_iter": 4}
+_SPARSE = {"features": ["shop", "terms"], "categorical": ["shop", "terms[3]"], "label": "amount"}
+_SPARSE |= {"objective": "squared", "max_iter": 4}
 _mixed, _wide, _extreme = mixed_table(), wide_table(), extreme_table()
 
 PARITY_CASES = {

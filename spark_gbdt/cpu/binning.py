@@ -10,6 +10,7 @@ _FEATURES_AT_ONCE = 16  # a cache line of a row-major matrix
 _BUCKETS, _BUCKET_SHIFT = 4096, uint32(20)
 _MISSING_KEY = uint32(0)  # no number has it
 _BIN_TILE = 256
+_FEW_EDGES = 16  # are compared all at once, where a search would wait for each load in turn
 _LEAST_NORMAL = np.finfo(np.float32).tiny
 
 
@@ -92,8 +93,12 @@ def count_cells(
 def bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
     """`edges` end with NaN."""
     value, below, last = _canonical(value), uint64(0), uint64(len(edges) - 1)
-    for level in range(7, -1, -1):
-        below += uint64(edges[min(below + uint64((1 << level) - 1), last)] <= value) << uint64(level)
+    if last < _FEW_EDGES:
+        for edge in range(last):
+            below += uint64(edges[edge] <= value)
+    else:
+        for level in range(7, -1, -1):
+            below += uint64(edges[min(below + uint64((1 << level) - 1), last)] <= value) << uint64(level)
     return uint64(0) if needs_match and below and edges[below - uint64(1)] != value else below
 
 

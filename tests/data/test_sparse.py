@@ -88,16 +88,16 @@ def test_the_parity_cases_are_stored_sparse(monkeypatch):
 
 
 def test_memory_follows_the_entries():
-    """Made dense, these values would take 80 GB."""
+    """Made dense, these values would take 8 GB."""
     random = np.random.default_rng(0)
-    rows, features = np.repeat(np.arange(100_000), 3), random.zipf(1.3, 300_000) % 200_000
-    matrix = scipy.sparse.csr_array((random.random(300_000), (rows, features)), shape=(100_000, 200_000))
+    rows, features = np.repeat(np.arange(100_000), 3), random.zipf(1.3, 300_000) % 20_000
+    matrix = scipy.sparse.csr_array((random.random(300_000), (rows, features)), shape=(100_000, 20_000))
     label = matrix[:, [2]].toarray()[:, 0] > 0.5
     tracemalloc.start()
     predictions = train(matrix, label, max_iter=3, step_size=1, max_depth=3, device="cpu").predict(matrix, device="cpu")
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak_bytes < 400e6 and np.mean((predictions > 0.5) == label) > 0.999
+    assert peak_bytes < 200e6 and np.mean((predictions > 0.5) == label) > 0.999
 
 
 def test_a_matrix_of_zeros_gives_a_constant(device):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from pyspark.ml.linalg import VectorUDT
 
 from spark_gbdt import GBDTClassifier, GBDTRegressor, train
 from spark_gbdt.settings import camel_case
@@ -48,6 +49,17 @@ def estimator_for(arguments, **params):
     columns = {"label": "labelCol", "features": "inputCols", "categorical": "categoricalCols", "weight": "weightCol"}
     matching = {columns.get(name) or camel_case(name): value for name, value in arguments.items()}
     return (GBDTRegressor if arguments["objective"] == "squared" else GBDTClassifier)(**(matching | params))
+
+
+def frame_of(spark, table):
+    """Structs become Vectors, which Spark does not take from Arrow."""
+    if not any(pa.types.is_struct(kind) for kind in table.schema.types):
+        return spark.createDataFrame(table)
+    rows = [
+        [VectorUDT().deserialize(tuple(value.values())) if isinstance(value, dict) else value for value in row.values()]
+        for row in table.to_pylist()
+    ]
+    return spark.createDataFrame(rows, table.column_names)
 
 
 def regressor(**params):

@@ -15,7 +15,7 @@ from pyspark.sql import functions
 from spark_gbdt import GBDTClassifier, GBDTRegressor, train
 from spark_gbdt.spark import training
 from spark_gbdt.spark.worker import Worker
-from tests.spark.support import FEATURES, SMALL, estimator_for, regressor, train_small
+from tests.spark.support import FEATURES, SMALL, estimator_for, frame_of, regressor, train_small
 from tests.tables import PARITY_CASES
 
 pytestmark = pytest.mark.spark
@@ -25,8 +25,17 @@ pytestmark = pytest.mark.spark
 def test_spark_equals_train(spark, case):
     table, arguments = PARITY_CASES[case]
     expected = train(table, **arguments, device="cpu")
-    model = estimator_for(arguments, device="cpu", numWorkers=2).fit(spark.createDataFrame(table))
+    model = estimator_for(arguments, device="cpu", numWorkers=2).fit(frame_of(spark, table))
     assert model.booster.fingerprint() == expected.fingerprint()
+
+
+def test_sparse_vectors_from_parquet(spark, tmp_path):
+    table, arguments = PARITY_CASES["wide and sparse"]
+    frame_of(spark, table).coalesce(1).write.parquet(str(tmp_path / "terms"))
+    frame, expected = spark.read.parquet(str(tmp_path / "terms")), train(table, **arguments, device="cpu")
+    model = estimator_for(arguments, device="cpu", directRead="always").fit(frame)
+    assert model.booster.fingerprint() == expected.fingerprint()
+    np.testing.assert_array_equal(model.transform(frame).select("prediction").toArrow()[0], expected.predict(table))
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
