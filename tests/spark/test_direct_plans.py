@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import functions
+from pyspark.sql import SparkSession, functions, types
 
 from spark_gbdt import DataError, GBDTRegressor
 from spark_gbdt.spark import training
@@ -32,6 +32,7 @@ pytestmark = pytest.mark.spark
 PLANS = int(os.environ.get("DIRECT_READ_PLANS", "80"))
 SEED = int(os.environ.get("DIRECT_READ_SEED", "0"))
 ROWS = 240
+DELTA = "io.delta.sql.DeltaSparkSessionExtension"
 DAY = 86_400 * 10**6
 WORDS = ["", "a", "A", "a ", "b/c=d", "it's", "50%", "é", "東京", "\uffee", "😀"]
 CONSTANTS = {
@@ -359,7 +360,7 @@ def test_refused_readers_and_settings(spark, folder):
     refused(spark.read.schema("word string collate UTF8_LCASE").parquet(folder), "collation")
     refused(spark.read.option("ignoreCorruptFiles", "true").parquet(folder), "option 'ignore")
     refused(spark.read.text(folder), "TextFileFormat")
-    for key in ("files.ignoreCorruptFiles", "files.ignoreMissingFiles", "parquet.fieldId.read.enabled"):
+    for key in ("files.ignoreCorruptFiles", "files.ignoreMissingFiles"):
         with configured(spark, {key: "true"}):
             refused(spark.read.parquet(folder), key)
     with configured(spark, {"sources.useV1SourceList": ""}):
@@ -380,16 +381,42 @@ def test_a_streaming_sinks_log_decides_its_files(spark, folder, tmp_path_factory
         plan_scan(spark.read.parquet(str(sink / "rows")))
 
 
-def test_a_session_with_an_extension_is_refused(spark, folder):
-    frame, extensions = spark.read.parquet(folder), spark._jsparkSession.extensions()
-    field = extensions.getClass().getDeclaredField("checkRuleBuilders")
-    field.setAccessible(True)
-    extensions.injectCheckRule(None)  # never called: the session's analyzer is already built
-    try:
-        with pytest.raises(Refusal, match="has extensions"):
-            plan_scan(frame)
-    finally:
-        field.get(extensions).clear()
+def session_with(spark, *extensions):
+    builder = spark._jvm.org.apache.spark.sql.classic.SparkSession.builder()
+    for name in extensions:
+        builder = builder.withExtensions(getattr(spark._jvm, name)())
+    return SparkSession(spark.sparkContext, builder.create())
+
+
+def test_deltas_extension_leaves_plain_parquet_direct_but_not_its_tables(spark, java_doubles, folder):
+    session = session_with(spark, DELTA)
+    assert_one_model(session.read.parquet(folder).where("whole > 0"), "direct")
+    assert session.conf.get("spark.sql.parquet.fieldId.read.enabled") == "true"
+    with pytest.raises(Refusal, match=r"read by io\.delta.*TableFormat"):
+        plan_scan(session.read.format(f"{DELTA}$TableFormat").load(folder))
+
+
+@pytest.mark.parametrize(
+    ("extensions", "named"),
+    [([DELTA, "com.example.AccessControl"], "AccessControl"), ([f"{DELTA}$WithALateRule"], DELTA)],
+)
+def test_an_unknown_extension_or_a_late_rule_is_refused(spark, java_doubles, folder, extensions, named):
+    with pytest.raises(Refusal, match=f"has the extension .*{named}"):
+        plan_scan(session_with(spark, *extensions).read.parquet(folder))
+
+
+def test_field_ids_matter_only_where_spark_reads_by_them(spark, tmp_path):
+    stored = pa.schema(pa.field(name, pa.int64(), metadata={"PARQUET:field_id": name[1]}) for name in ("c1", "c2"))
+    pq.write_table(pa.table([[1], [2]], schema=stored), tmp_path / "0.parquet")
+    swapped = types.StructType().add("c1", "long", metadata={"parquet.field.id": 2})
+    assert direct_rows(spark.read.schema(swapped).parquet(str(tmp_path))) == {"(1,)": 1}
+    with configured(spark, {"parquet.fieldId.read.enabled": "true"}):
+        by_name = spark.read.schema("c1 long").parquet(str(tmp_path))
+        assert direct_rows(by_name) == exact_rows(by_name.toArrow())
+        by_id = spark.read.schema(swapped).parquet(str(tmp_path))
+        assert by_id.first().c1 == 2
+        with pytest.raises(Refusal, match="field ids"):
+            plan_scan(by_id)
 
 
 def test_always_is_an_error_with_the_reason(spark, folder):

@@ -7,19 +7,20 @@ from typing import Any
 import pyarrow as pa
 
 from spark_gbdt.spark.direct.refusal import Refusal
-from spark_gbdt.spark.direct.scan import File
-from spark_gbdt.spark.direct.values import class_name, elements, scalar
+from spark_gbdt.spark.direct.scan import File, Store
+from spark_gbdt.spark.direct.stores import find_store
+from spark_gbdt.spark.direct.values import elements, scalar
 
-_LOCAL = ("org.apache.hadoop.fs.LocalFileSystem", "org.apache.hadoop.hive.ql.io.ProxyLocalFileSystem")
 # A folder's statuses come as one text, since each call to the JVM takes a round trip. No path holds a NUL.
 _STATUS = re.compile(
-    r"FileStatusWithMetadata\(\w+\{path=file:(?P<path>/(?!/).*); isDirectory=false; "
-    r"length=(?P<size>\d+); replication=\d+; blocksize=\d+; modification_time=(?P<modified>\d+); .*",
+    r"FileStatusWithMetadata\(\w+\{path=(?P<root>file:|s3[an]?://(?P<bucket>[\w.-]+))(?P<path>/(?!/).*); "
+    r"isDirectory=false; length=(?P<size>\d+); replication=\d+; blocksize=\d+; "
+    r"modification_time=(?P<modified>\d+); .*",
     re.DOTALL,
 )
 
 
-def list_files(node: Any, partition_type: pa.StructType, hadoop_conf: Any) -> list[File]:
+def list_files(jvm: Any, node: Any, partition_type: pa.StructType, hadoop_conf: Any) -> tuple[Store, list[File]]:
     relation = node.relation()
     java_types = [field.dataType() for field in relation.partitionSchema().fields()]
     files: list[File] = []
@@ -32,11 +33,16 @@ def list_files(node: Any, partition_type: pa.StructType, hadoop_conf: Any) -> li
         for position, text in enumerate(filter(None, statuses.mkString("\0").split("\0"))):
             status = _STATUS.fullmatch(text)
             if status is None:
-                raise Refusal(f"{statuses.apply(position).getPath().toString()} is not a local or mounted file")
-            if not files and (name := class_name(statuses.head().getPath().getFileSystem(hadoop_conf))) not in _LOCAL:
-                raise Refusal(f"the files are behind {name}")
-            files.append(File(status["path"], int(status["size"]), int(status["modified"]), partition))
+                # Only the scheme is told, since the rest of a URI can hold a password.
+                scheme = statuses.apply(position).getPath().toUri().getScheme()
+                raise Refusal(f"a file's {scheme}: URI is not that of a mounted file or a plain S3 bucket")
+            if not files:
+                root, store = status["root"], find_store(jvm, statuses.head().getPath(), hadoop_conf)
+            elif status["root"] != root:
+                raise Refusal("the files are in several buckets or file systems")
+            path = (status["bucket"] or "") + status["path"]
+            files.append(File(path, int(status["size"]), int(status["modified"]), partition))
     if not files:
         raise Refusal("the scan has no files")
     # Neighbours in the listing often pass or fail a filter together, so they should go to different workers.
-    return sorted(files, key=lambda file: zlib.crc32(file.path.encode()))
+    return store, sorted(files, key=lambda file: zlib.crc32(file.path.encode()))

@@ -3,12 +3,13 @@
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.fs
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from spark_gbdt.spark.direct import s3
 from spark_gbdt.spark.direct.expressions import apply_steps
+from spark_gbdt.spark.direct.extensions import check_extensions
 from spark_gbdt.spark.direct.listing import list_files
 from spark_gbdt.spark.direct.reader import read_footers
 from spark_gbdt.spark.direct.refusal import Refusal
@@ -20,10 +21,10 @@ _SOURCES = "org.apache.spark.sql.execution.datasources."
 _REQUIRED_SETTINGS = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
-    "spark.sql.parquet.fieldId.read.enabled": "false",
     "spark.sql.parquet.int96AsTimestamp": "true",
     "spark.sql.parquet.int96TimestampConversion": "false",
 }
+_BY_FIELD_ID = "spark.sql.parquet.fieldId.read.enabled"
 _READER_HOOKS = ("parquet.crypto.factory.class", "parquet.read.filter", "parquet.private.read.filter.predicate")
 # These act on the listing, the schema or writing, and not on the rows of a file.
 _HARMLESS_OPTIONS = {
@@ -54,15 +55,18 @@ def plan_scan(frame: DataFrame) -> Scan:
 
 def _plan_scan(frame: DataFrame) -> Scan:
     session, execution = frame.sparkSession, frame._jdf.queryExecution()
-    _check_extensions(session._jsparkSession)
+    check_extensions(session._jsparkSession)
     _check_source(execution.analyzed())
     node, operators = split_plan(execution.sparkPlan())
     if not execution.optimizedPlan().subqueriesAll().isEmpty():
         raise Refusal("the plan has a subquery")
     relation = node.relation()
-    _check_relation(relation)
+    _check_relation(relation)  # again, since the optimizer may have replaced it
     hadoop_conf = session._jsparkSession.sessionState().newHadoopConfWithOptions(relation.options())
     _check_settings(session, hadoop_conf)
+    # Delta's extension turns the setting on for the whole session. It acts only on columns that have an id.
+    if _setting(session, _BY_FIELD_ID) != "false" and '"parquet.field.id"' in node.requiredSchema().json():
+        raise Refusal(f"{_BY_FIELD_ID} is set, and the schema has field ids")
 
     stored, partition = arrow_type_of(node.requiredSchema()), arrow_type_of(relation.partitionSchema())
     if not stored.num_fields:
@@ -73,22 +77,11 @@ def _plan_scan(frame: DataFrame) -> Scan:
     steps = translate(session._jvm, node, operators, pushes_filters)
     apply_steps(steps, [pa.array([], field.type) for field in (*stored, *partition)])  # refuses by type
 
-    files = list_files(node, partition, hadoop_conf)
+    store, files = list_files(session._jvm, node, partition, hadoop_conf)
     has_modern_calendar = _setting(session, "spark.sql.parquet.datetimeRebaseModeInRead") == "corrected"
-    scan = Scan(pyarrow.fs.LocalFileSystem(), files, pa.schema(list(stored)), steps, has_modern_calendar)
+    scan = Scan(store, files, pa.schema(list(stored)), steps, has_modern_calendar)
     read_footers(scan, files[:_SAMPLED_FOOTERS])
     return scan
-
-
-def _check_extensions(java_session: Any) -> None:
-    """An extension can change rows after the plan that is inspected here, or check rights as the plan runs."""
-    extensions, experimental = java_session.extensions(), java_session.experimental()
-    for field in extensions.getClass().getDeclaredFields():
-        field.setAccessible(True)
-        if not field.get(extensions).isEmpty():
-            raise Refusal("the Spark session has extensions, which could rewrite the plan")
-    if not (experimental.extraStrategies().isEmpty() and experimental.extraOptimizations().isEmpty()):
-        raise Refusal("the Spark session has experimental rules, which could rewrite the plan")
 
 
 def _check_source(analyzed: Any) -> None:
@@ -98,10 +91,13 @@ def _check_source(analyzed: Any) -> None:
         raise Refusal("the plan has several sources")
     if class_name(leaves.head()) != _SOURCES + "LogicalRelation":
         raise Refusal(f"the source is a {leaves.head().nodeName()}, not Spark's own scan of Parquet files")
+    _check_relation(leaves.head().relation())
 
 
 def _check_relation(relation: Any) -> None:
     # By exact class: table formats subclass these, to hide deleted rows and to map columns.
+    if (kind := class_name(relation)) != _SOURCES + "HadoopFsRelation":
+        raise Refusal(f"the source is a {kind}, not Spark's own scan of Parquet files")
     if (file_format := class_name(relation.fileFormat())) != _SOURCES + "parquet.ParquetFileFormat":
         raise Refusal(f"the files are read by {file_format}")
     if (index := class_name(relation.location())) not in (
@@ -111,8 +107,9 @@ def _check_relation(relation: Any) -> None:
         raise Refusal(f"the files are listed by {index}")
     if relation.bucketSpec().isDefined():
         raise Refusal("the table is bucketed")
+    # S3A's options join the Hadoop configuration, and are checked there.
     for option in elements(relation.options().keys()):
-        if option.lower() not in _HARMLESS_OPTIONS:
+        if option.lower() not in _HARMLESS_OPTIONS and not option.startswith(s3.PREFIX):
             raise Refusal(f"the reader has the option {option!r}")
 
 
