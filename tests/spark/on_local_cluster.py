@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from spark_gbdt import GBDTClassifier, SettingError
@@ -43,6 +44,8 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
     frame = spark.createDataFrame(flights_like())
     estimator = GBDTClassifier(inputCols=FEATURES, labelCol="band", **SMALL)
     model = estimator.fit(frame, {estimator.device: "cuda"}).setDevice("cpu")
+    pq.write_table(flights_like(), folder / "flights.parquet", row_group_size=100)
+    direct = estimator.fit(spark.read.parquet(str(folder / "flights.parquet")), {estimator.device: "cuda"})
     try:
         estimator.fit(frame, {estimator.numWorkers: 5})
     except SettingError as error:
@@ -51,6 +54,7 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
         "refusal": refusal,
         "fingerprint": model.booster.fingerprint(),
         "summary": asdict(model.summary),
+        "direct": {"fingerprint": direct.booster.fingerprint(), **asdict(direct.summary)},
         "predictions": [row.prediction for row in model.transform(frame).collect()],
     }
 (folder / "result.json").write_text(json.dumps(result))

@@ -36,5 +36,11 @@ def test_each_executor_runs_one_worker_with_its_cores_and_its_gpu(seen):
     assert seen["result"]["summary"]["threads"] == [2, 2]
 
 
+def test_executors_read_their_halves_of_a_file_directly(seen):
+    direct = seen["result"]["direct"]
+    assert (direct["read_way"], direct["fingerprint"]) == ("direct", seen["result"]["fingerprint"])
+    assert direct["rows"] == pytest.approx([300, 300], abs=1)
+
+
 def test_more_workers_than_slots(seen):
     assert "numWorkers is 5, but Spark can run only 4" in seen["result"]["refusal"]
