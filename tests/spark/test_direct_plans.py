@@ -309,6 +309,20 @@ def test_a_limit_that_push_down_cuts_to_milliseconds(spark, tmp_path):
         direct_rows(spark.read.parquet(str(tmp_path)).where("at < timestamp_micros(5500)"))
 
 
+def test_int96_timestamps_that_pyarrow_would_wrap_around(spark, tmp_path):
+    def stored(micros):
+        spark.range(1, numPartitions=1).selectExpr(f"timestamp_micros({micros})").write.parquet(
+            str(tmp_path / str(micros))
+        )
+        return spark.read.parquet(str(tmp_path / str(micros)))
+
+    for micros in (-719_163 * DAY, 2_932_898 * DAY):  # a day beyond the years 1 and 9999, as end markers can be
+        assert direct_rows(stored(micros)) == {f"({micros},)": 1}
+    for micros in (-2_440_589 * DAY, -(10**18), -(2**63) + 1, 2**63 - 1):
+        with pytest.raises(Refusal, match="far outside the years"):
+            direct_rows(stored(micros))
+
+
 def test_workers_share_the_rows_evenly(lake):
     model = assert_one_model(lake["spark"].select("label", "word", "day"), "direct", "1 Parquet file", numWorkers=3)
     assert max(model.summary.rows) - min(model.summary.rows) <= 2

@@ -11,6 +11,7 @@ from spark_gbdt.spark.direct.footers import Footer, check_footer
 from spark_gbdt.spark.direct.refusal import Refusal
 from spark_gbdt.spark.direct.scan import File, Scan
 
+_ORDINARY_MICROSECONDS = range(-63 * 10**15, 254 * 10**15)  # the years 1 to 9999, in any time zone
 _BATCH_BYTES = 2**23
 _FIRST_BATCH_ROWS = 128
 _BUFFER_BYTES = 2**18  # for each column; without a buffer, a whole column chunk is read at once
@@ -79,6 +80,11 @@ def _conformed(values: pa.Array, kind: pa.DataType, footer: Footer) -> pa.Array:
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
     if values.type != kind:
         values = values.cast(kind)
+    if pa.types.is_timestamp(kind) and footer.has_int96:
+        # PyArrow takes INT96's day as unsigned, so an instant before 4713 BC wraps around to a distant one.
+        extremes = pc.min_max(values.cast(pa.int64())).as_py().values()
+        if any(extreme is not None and extreme not in _ORDINARY_MICROSECONDS for extreme in extremes):
+            raise Refusal("has INT96 timestamps far outside the years 1 to 9999")
     if pa.types.is_temporal(kind) and not footer.has_modern_calendar:
         earliest = pc.min(values)
         if earliest.is_valid and earliest.value < (_FIRST_SAFE_DAY if kind == pa.date32() else _FIRST_SAFE_MICROSECOND):

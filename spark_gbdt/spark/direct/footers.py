@@ -20,6 +20,7 @@ class Footer:
     metadata: pq.FileMetaData
     leaves: list[int]  # the Parquet columns to decode
     has_modern_calendar: bool  # if not, Spark may shift old dates and timestamps as it reads them
+    has_int96: bool
 
 
 def check_footer(file: pq.ParquetFile, wanted: pa.Schema, has_modern_calendar: bool) -> Footer:
@@ -42,7 +43,8 @@ def check_footer(file: pq.ParquetFile, wanted: pa.Schema, has_modern_calendar: b
         if not _decodes_alike(column, path, stored_type, wanted_type):
             raise Refusal(f"stores {'.'.join(path)!r} as {stored_type}, which may not decode as Spark's {wanted_type}")
         leaves.append(leaf)
-    return Footer(file.metadata, sorted(leaves), has_modern_calendar)
+    has_int96 = any(file.schema.column(leaf).physical_type == "INT96" for leaf in leaves)
+    return Footer(file.metadata, sorted(leaves), has_modern_calendar, has_int96)
 
 
 def _matched_leaves(
