@@ -16,6 +16,7 @@ from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.spark.names import join_path, quoted, split_path
 
 _VECTOR_TYPES = (VectorUDT, OldVectorUDT)
+_BOUNDED_TEXT = (types.CharType, types.VarcharType)  # seen only with spark.sql.preserveCharVarcharTypeInfo
 
 
 class NestedField(types.StructField):
@@ -88,7 +89,10 @@ class Columns:
             field = self.find(name, param, nested=True)
             if field.name in fields:
                 raise SettingError(f"{param} names {field.name!r} twice.")
-            check_feature_type(field.name, arrow_type(field))
+            try:
+                check_feature_type(field.name, arrow_type(field))
+            except DataError:
+                raise _unsupported(field) from None
             fields[field.name] = field
         return list(fields.values())
 
@@ -107,14 +111,24 @@ def _all_names(fields: Sequence[types.StructField], parents: Sequence[str] = ())
             yield from _all_names(field.dataType.fields, path)
 
 
+def _unsupported(field: types.StructField) -> DataError:
+    """In Spark's terms: Arrow's name for a variant or an interval is none that the user has seen."""
+    hint = "Features are numbers, booleans, strings, dates, timestamps, Vectors and arrays of numbers."
+    if isinstance(field.dataType, types.StructType) and field.dataType.names:
+        path = field.path if isinstance(field, NestedField) else (field.name,)
+        hint = f"Name its fields, such as {join_path([*path, field.dataType.names[0]])!r}."
+    return DataError(f"Column {field.name!r} is {field.dataType.simpleString()}, which cannot be a feature. {hint}")
+
+
 def arrow_type(field: types.StructField) -> pa.DataType:
-    unsupported = DataError(f"Column {field.name!r} is {field.dataType.simpleString()}, which cannot be a feature.")
+    if isinstance(field.dataType, _BOUNDED_TEXT):
+        return pa.string()
     if isinstance(field.dataType, types.UserDefinedType) and not isinstance(field.dataType, _VECTOR_TYPES):
-        raise unsupported
+        raise _unsupported(field)
     try:
         return to_arrow_type(field.dataType, timezone="UTC")
-    except PySparkException:
-        raise unsupported from None
+    except (PySparkException, ValueError):  # Arrow has no type for the empty `array()`
+        raise _unsupported(field) from None
 
 
 def reference(name: str) -> Column:
@@ -130,6 +144,8 @@ def column_of(field: types.StructField) -> Column:
 def for_arrow(field: types.StructField) -> Column:
     """The column in a form that Spark writes to Arrow quickly. No value is converted."""
     column = column_of(field)
+    if isinstance(field.dataType, _BOUNDED_TEXT):
+        return column.cast("string")
     if not isinstance(field.dataType, _VECTOR_TYPES):
         return column
     # A dense Vector's indices are null, and a column of null lists makes Spark's Arrow writer several times slower.

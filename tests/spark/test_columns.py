@@ -92,6 +92,29 @@ def test_other_types_are_refused_by_name(frame, no_spark_job, kind):
         regressor(inputCols=["hour", "odd one"]).fit(frame.withColumn("odd one", functions.lit(None).cast(kind)))
 
 
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("parse_json('1')", "is variant, .* Features are numbers"),
+        ("array()", "is array<void>, "),
+        ("named_struct('a.b', 1)", "Name its fields, such as 'odd.`a.b`'"),
+    ],
+)
+def test_a_refused_type_is_told_in_sparks_terms(frame, no_spark_job, value, message):
+    with pytest.raises(DataError, match=message):
+        regressor(inputCols=["odd"]).fit(frame.withColumn("odd", functions.expr(value)))
+
+
+def test_varchar_is_a_string_where_spark_keeps_the_type(spark, table):
+    session = spark.newSession()
+    session.conf.set("spark.sql.preserveCharVarcharTypeInfo", "true")
+    frame = session.createDataFrame(table).withColumn("carrier", functions.col("carrier").cast("varchar(9)"))
+    assert frame.schema["carrier"].dataType.simpleString() == "varchar(9)"
+    model, expected = regressor().fit(frame), train_small(table, "delay", objective="squared")
+    assert model.booster.fingerprint() == expected.fingerprint()
+    assert [row.prediction for row in model.transform(frame).collect()] == expected.predict(table).tolist()
+
+
 def test_nested_fields(frame, table):
     leg = functions.when(frame.wind.isNotNull(), functions.struct(frame.wind.alias("wind.speed")))
     nested = frame.select(
