@@ -141,6 +141,16 @@ def test_keys_are_not_fetched_while_py4j_would_log_them(spark, lake, caplog):
     assert "hidden" not in caplog.text
 
 
+def test_a_proxy_of_the_jvm_is_not_bypassed(spark, lake):
+    frame, system = lake.session(spark).read.parquet("s3a://lake/flat"), spark._jvm.java.lang.System
+    system.setProperty("https.proxyHost", "127.0.0.1")
+    try:
+        with pytest.raises(Refusal, match=r"https\.proxyHost"):
+            plan_scan(frame)
+    finally:
+        system.clearProperty("https.proxyHost")
+
+
 def test_settings_that_hadoops_cached_client_does_not_have_are_refused(spark, lake):
     session = lake.session(spark, {"fs.s3a.impl.disable.cache": "false"})
     frame = session.read.parquet("s3a://other/flat")
