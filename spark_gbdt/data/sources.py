@@ -66,6 +66,11 @@ def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatch
             return pa.Table.from_pandas(data, preserve_index=False).to_reader()
         except CONVERSION_ERRORS as error:
             raise DataError(f"The pandas frame cannot be read: {'; '.join(map(str, error.args))}") from None
+    cudf = sys.modules.get("cudf")
+    if cudf is not None and isinstance(data, cudf.DataFrame):  # its own stream would hold the index as a column
+        if wanted is not None and set(wanted) <= set(data.columns):
+            data = data[list(dict.fromkeys(wanted))]
+        return data.to_arrow(preserve_index=False).to_reader()
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data]).to_reader()
     if type(data).__module__.startswith("pyspark."):
