@@ -5,6 +5,7 @@ import sys
 
 from cuda.bindings import nvrtc
 
+from spark_gbdt.cuda import table_source
 from spark_gbdt.cuda.source import OPTIONS, program
 
 ARCHITECTURES = ("sm_75", "sm_90")
@@ -12,7 +13,8 @@ ARCHITECTURES = ("sm_75", "sm_90")
 
 def compile_for(architecture: str) -> tuple[bool, str]:
     """Whether it compiled, and the compiler's report."""
-    _, unit = nvrtc.nvrtcCreateProgram(program().encode(), b"spark_gbdt.cu", 0, [], [])
+    source = program() + "\n" + table_source.program()
+    _, unit = nvrtc.nvrtcCreateProgram(source.encode(), b"spark_gbdt.cu", 0, [], [])
     # CuPy adds -ftz=true to every compilation.
     options = [*OPTIONS, "-ftz=true", f"--gpu-architecture={architecture}", "--ptxas-options=--verbose", "--no-cache"]
     (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [option.encode() for option in options])

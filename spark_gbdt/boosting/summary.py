@@ -13,3 +13,5 @@ class FitSummary:
     positive_class: str | int | bool | None  # the class whose probability a logistic model predicts
     read_way: str | None = None  # through Spark: "direct" or "general"
     read_reason: str | None = None  # why that way was taken
+    decoders: list[str] | None = None  # through Spark, by worker: "cudf" or "pyarrow"
+    decoder_reasons: list[str] | None = None  # by worker: how much cuDF took, or why it was not used

@@ -22,10 +22,10 @@ class RawRows:
 
 def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: bool = True) -> Iterator[RawRows]:
     """Batches that are no stream stay in memory whatever is done with them here."""
-    return (_rows_of_table(table, roles, is_stream) for table in table_runs(batches))
+    return (rows_of_table(table, roles, is_stream) for table in table_runs(batches))
 
 
-def _rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
+def rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
     features, label = TableFeatures(table, roles.features), column_of(table, roles.label)
     weight = None if roles.weight is None else column_of(table, roles.weight)
     used = dict.fromkeys(name for name in (*roles.features, roles.label, roles.weight) if name is not None)
@@ -37,4 +37,4 @@ def shelved(raw: RawRows, roles: Roles, shelf: Shelf) -> Callable[[], RawRows]:
     if raw.spillable is None:
         return lambda: raw
     table = shelf.keep(raw.spillable)
-    return lambda: _rows_of_table(table.load(), roles)
+    return lambda: rows_of_table(table.load(), roles)

@@ -87,6 +87,8 @@ def as_target(name: str, values: Any, rows: int) -> Target:
         raise DataError(f"{name} must have one value for each of the {rows} rows, but has shape {tuple(shape)}.")
     if is_on_device(values) or isinstance(values, pa.ChunkedArray):
         return values
+    if type(values).__module__.startswith("cudf."):  # it allows no implicit copy to the host
+        values = values.to_arrow()
     try:
         return pa.chunked_array([values if isinstance(values, pa.Array) else pa.array(values)])
     except CONVERSION_ERRORS as error:

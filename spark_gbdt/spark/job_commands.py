@@ -54,6 +54,8 @@ def describe_fit(model: BoostingModel) -> str:
     if summary.positive_class is not None:
         lines.append(f"  positive class: {summary.positive_class!r}")
     lines.append(f"  read: the {summary.read_way} way, because {summary.read_reason}")
+    for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):
+        lines.append(f"  decoder: {name}; {why}")
     for rank, (device, threads, rows) in enumerate(zip(summary.devices, summary.threads, summary.rows, strict=True)):
         lines.append(f"  worker {rank}: {device}, {threads} thread(s), {rows:,} rows")
     if len(summary.rows) > 1:

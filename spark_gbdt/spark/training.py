@@ -66,6 +66,8 @@ def train_on_cluster(
                 shards = frame.sparkSession.range(plan.workers, numPartitions=plan.workers)
             stage = shards.mapInArrow(worker, outcome.SCHEMA, barrier=worker.uses_barrier, profile=plan.profile())
             booster, summary = outcome.read_outcome((row.kind, row.payload) for row in _collect(stage))
+        for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):
+            logger.info("The decoder was %s: %s.", name, why)
         return booster, replace(summary, read_way=way, read_reason=reason)
 
     if cluster_settings.direct_read == "never":

@@ -4,24 +4,29 @@ import json
 import os
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 
-from spark_gbdt.boosting.fit import fit
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.fit import fit_rows
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.collective.connect import connect
+from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.errors import WorkerError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark.dealing import receive_rows
-from spark_gbdt.spark.devices import open_task_backend
-from spark_gbdt.spark.direct.reader import read_share
+from spark_gbdt.spark.decoder import Decoder, import_cudf_early
+from spark_gbdt.spark.devices import open_task_backend, task_device
+from spark_gbdt.spark.direct.gpu_reader import read_runs
+from spark_gbdt.spark.direct.reader import pieces_of, read_share
 from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
+from spark_gbdt.spark.uploading import upload_runs
 
 
 class Rendezvous:
@@ -85,6 +90,9 @@ class Worker:
     def _train(
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous
     ) -> tuple[Booster, FitSummary]:
+        if task_device(task, self.settings.device, self.is_local)[1] is not None:
+            import_cudf_early()
+        decoder = Decoder()
         with (
             open_task_backend(task, self.settings.device, self.is_local, self.local_threads) as backend,
             connect(
@@ -97,19 +105,33 @@ class Worker:
                 transport=self.cluster_settings.transport,
                 gpu=backend.gpu_identity,
             ) as collective,
-            closing(self._rows(batches, rendezvous, backend.threads)) as rows,
+            closing(self._rows(batches, rendezvous, backend, decoder)) as rows,
         ):
-            on_round = self.reporter if rendezvous.rank == 0 else None
-            return fit(rows, self.roles, self.settings, backend, collective, on_round, spill_folder(rendezvous.rank))
+            on_round, folder = self.reporter if rendezvous.rank == 0 else None, spill_folder(rendezvous.rank)
+            booster, summary = fit_rows(rows, self.roles, self.settings, backend, collective, on_round, folder)
+            own = json.dumps([decoder.name, decoder.reason]).encode()
+            names, reasons = zip(*map(json.loads, collective.all_gather(own)), strict=True)
+            return booster, replace(summary, decoders=list(names), decoder_reasons=list(reasons))
 
     def _rows(
-        self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, threads: int
-    ) -> Generator[pa.RecordBatch, None, None]:
-        if self.scan is None:
-            yield from receive_rows(batches, self.column_names)
+        self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, backend: Backend, decoder: Decoder
+    ) -> Generator[RawRows, None, None]:
+        scan, names, roles = self.scan, self.column_names, self.roles
+        if backend.name == "cpu":
+            decoder.note_host("the worker computes on the CPU")
+        if scan is None:
+            if backend.name == "cpu":
+                yield from rows_of_batches(receive_rows(batches, names), roles)
+            else:
+                yield from upload_runs(receive_rows(batches, names), roles, decoder, backend.free_bytes())
+            return
+        list(batches)  # Spark reuses only a Python process that has taken all its input
+        if backend.name == "cpu":
+            with closing(read_share(scan, names, rendezvous.rank, rendezvous.size, backend.threads)) as read:
+                yield from rows_of_batches(read, roles)
         else:
-            list(batches)  # Spark reuses only a Python process that has taken all its input
-            yield from read_share(self.scan, self.column_names, rendezvous.rank, rendezvous.size, threads)
+            pieces = pieces_of(scan, rendezvous.rank, rendezvous.size)
+            yield from read_runs(scan, names, roles, pieces, decoder, backend.threads, backend.free_bytes())
 
 
 def spill_folder(rank: int) -> str | None:

@@ -1,4 +1,4 @@
-"""Opens one Parquet file and decodes its row groups with PyArrow. Another decoder would replace `decode` alone."""
+"""Opens one Parquet file and decodes its row groups with PyArrow."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +20,8 @@ _FIRST_SAFE_DAY = -141_427  # 1582-10-15
 _FIRST_SAFE_MICROSECOND = -25_566 * 86_400 * 10**6  # 1900-01-02
 
 
-def read_footer(scan: Scan, file: File) -> Footer:
-    with _opened(scan, file, None) as parquet:
+def read_footer(scan: Scan, file: File, metadata: pq.FileMetaData | None = None) -> Footer:
+    with _opened(scan, file, metadata) as parquet:
         return check_footer(parquet, scan.schema, scan.has_modern_calendar)
 
 
@@ -58,7 +58,7 @@ def _opened(scan: Scan, file: File, metadata: pq.FileMetaData | None) -> Iterato
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
             )
-        _check_unchanged(scan, file)  # afterwards, to cover the time of the reading too
+        check_unchanged(scan, file)  # afterwards, to cover the time of the reading too
     except Refusal as refusal:
         raise Refusal(f"the file {file.path} {refusal}") from None
     except MemoryError:
@@ -67,7 +67,7 @@ def _opened(scan: Scan, file: File, metadata: pq.FileMetaData | None) -> Iterato
         raise Refusal(f"PyArrow cannot read {file.path}: {str(error).strip()}") from None
 
 
-def _check_unchanged(scan: Scan, file: File) -> None:
+def check_unchanged(scan: Scan, file: File) -> None:
     status = scan.file_system.get_file_info(file.path)
     tick = 1000 if scan.is_remote else 1  # S3 lists milliseconds, but gives one object's time in seconds
     if status.size != file.size or status.mtime_ns // 10**6 // tick != file.modified // tick:

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,8 @@ from spark_gbdt.spark.direct.scan import File, Scan
 
 _FOOTER_THREADS = 16  # they mostly wait
 
+Batches = Generator[pa.RecordBatch, None, None]
+
 
 @dataclass(frozen=True)
 class Portion:
@@ -24,6 +26,16 @@ class Portion:
     file: File
     start: int
     stop: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of one row group."""
+
+    file: File
+    footer: Footer
+    row_group: int
+    rows: range
 
 
 def portions_of(files: Sequence[File], rank: int, workers: int) -> list[Portion]:
@@ -43,24 +55,31 @@ def read_footers(scan: Scan, files: Sequence[File]) -> list[Footer]:
         return list(pool.map(partial(read_footer, scan), files))
 
 
-def read_share(scan: Scan, names: list[str], rank: int, workers: int, threads: int) -> Iterator[pa.RecordBatch]:
-    """A worker's rows, in no fixed order. Raises `Refusal` as soon as they might differ from Spark's."""
+def pieces_of(scan: Scan, rank: int, workers: int) -> list[Piece]:
+    """A worker's share, in the order of the files. Raises `Refusal` for any footer that is not understood."""
     portions = portions_of(scan.files, rank, workers)
     footers = read_footers(scan, [portion.file for portion in portions])
+    return [
+        Piece(portion.file, footer, row_group, rows)
+        for portion, footer in zip(portions, footers, strict=True)
+        for row_group, rows in _row_groups(portion, footer)
+    ]
 
-    def batches(file: File, footer: Footer, row_group: int, rows: range) -> Iterator[pa.RecordBatch]:
-        for columns in decode(scan, file, footer, row_group, rows):
-            partition = [pa.repeat(value, len(columns[0])) for value in file.partition]
+
+def read_share(scan: Scan, names: list[str], rank: int, workers: int, threads: int) -> Batches:
+    """A worker's rows, in no fixed order. Raises `Refusal` as soon as they might differ from Spark's."""
+    yield from read_pieces(scan, names, pieces_of(scan, rank, workers), threads)
+
+
+def read_pieces(scan: Scan, names: list[str], pieces: Sequence[Piece], threads: int) -> Batches:
+    def batches(piece: Piece) -> Iterator[pa.RecordBatch]:
+        for columns in decode(scan, piece.file, piece.footer, piece.row_group, piece.rows):
+            partition = [pa.repeat(value, len(columns[0])) for value in piece.file.partition]
             batch = pa.record_batch(list(apply_steps(scan.steps, columns + partition)), names=names)
             if len(batch):
                 yield batch
 
-    pieces = [
-        partial(batches, portion.file, footer, row_group, rows)
-        for portion, footer in zip(portions, footers, strict=True)
-        for row_group, rows in _row_groups(portion, footer)
-    ]
-    yield from _interleaved(pieces, threads)
+    yield from _interleaved([partial(batches, piece) for piece in pieces], threads)
 
 
 def _row_groups(portion: Portion, footer: Footer) -> Iterator[tuple[int, range]]:

@@ -1,0 +1,58 @@
+// Turns one cuDF column into float32 by the rule of data/columns.py. tables.py defines the kinds and the findings.
+
+constexpr unsigned NAN_BITS = 0x7fc00000;
+
+__device__ bool is_valid(const unsigned* mask, long long at) { return !mask || mask[at / 32] >> at % 32 & 1; }
+
+// As bits and in PTX, since CuPy's -ftz=true would treat the smallest values otherwise than the host does.
+__device__ unsigned narrowed(double value) {
+    unsigned bits;
+    asm("{.reg .f32 narrow; cvt.rn.f32.f64 narrow, %1; mov.b32 %0, narrow;}" : "=r"(bits) : "d"(value));
+    return bits;
+}
+
+__device__ double seconds(long long microseconds) {
+    long long whole = microseconds / 1000000, rest = microseconds % 1000000;
+    if (rest < 0) whole -= 1, rest += 1000000;
+    return (double)whole + (double)rest / 1e6;
+}
+
+__device__ unsigned float_bits(const void* values, long long kind, long long at) {
+    switch (kind) {
+        case BOOL8: return narrowed(((const unsigned char*)values)[at] != 0);
+        case INT8: return narrowed(((const signed char*)values)[at]);
+        case INT16: return narrowed(((const short*)values)[at]);
+        case INT32:
+        case TIMESTAMP_DAYS: return narrowed(((const int*)values)[at]);
+        case INT64: return narrowed((double)((const long long*)values)[at]);
+        case FLOAT32: return ((const unsigned*)values)[at];
+        case FLOAT64: return narrowed(((const double*)values)[at]);
+        case TIMESTAMP_MICROSECONDS: return narrowed(seconds(((const long long*)values)[at]));
+    }
+    return NAN_BITS;
+}
+
+// Writes (width, rows) values. `offsets` is null for single values, and `chosen` is null for all rows.
+extern "C" __global__ void to_floats(const void* values, long long kind, const unsigned* valid_values,
+                                     const int* offsets, const unsigned* valid_rows, long long width,
+                                     const int* chosen, long long rows, unsigned* floats, unsigned char* findings) {
+    long long row = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    long long first = chosen ? chosen[row] : row;
+    bool is_present = true;
+    if (offsets) {
+        is_present = is_valid(valid_rows, first);
+        if (is_present && offsets[first + 1] - offsets[first] != width) {
+            findings[HAS_OTHER_LENGTH] = 1;
+            return;
+        }
+        if (is_present && !findings[HAS_ARRAY]) findings[HAS_ARRAY] = 1;
+        first = offsets[first];
+    }
+    for (long long slot = blockIdx.y; slot < width; slot += gridDim.y) {
+        bool has_value = is_present && is_valid(valid_values, first + slot);
+        unsigned bits = has_value ? float_bits(values, kind, first + slot) : NAN_BITS;
+        if ((bits & 0x7fffffff) > 0x7f800000 && !findings[HAS_MISSING]) findings[HAS_MISSING] = 1;
+        floats[slot * rows + row] = bits;
+    }
+}

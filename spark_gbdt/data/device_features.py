@@ -1,0 +1,96 @@
+"""A run of rows whose plain numbers are on a GPU as float32 already, and whose other columns are on the host."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from spark_gbdt.arrays import Array, is_on_device, namespace
+from spark_gbdt.data.features import CategoryCounts
+from spark_gbdt.data.raw import RawRows, rows_of_table
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.schema import FeatureSchema, InputColumn
+
+# Of the GPU's free memory. What is left must hold a second form of the same rows, and then their bins.
+SHARE_OF_GPU = 0.25
+SHARE_OF_HOST = 0.15  # of its free memory, for the columns beside them, which cannot spill
+
+
+class NeedsHost(Exception):
+    """Some rows cannot be converted on the GPU. The message is the reason, as a clause."""
+
+
+@dataclass(frozen=True)
+class Floats:
+    values: Array  # (slots of all columns, rows), float32
+    widths: list[int | None]  # by column: the length of its arrays, or None for single values
+    has_missing: list[bool]  # by column
+
+
+def is_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
+    """Whether a column of numbers may hold categories, whose exact values float32 would lose."""
+    return name in roles.categorical or (has_slots and not set(roles.categorical) <= set(roles.features))
+
+
+def rows_on_device(values: Array, columns: Sequence[InputColumn], rest: pa.Table, roles: Roles) -> RawRows:
+    """`values` holds the slots of `columns`, in the order of the features. `rest` has the same rows' other columns."""
+    placed = {column.name for column in columns}
+    host = rows_of_table(rest, replace(roles, features=tuple(name for name in roles.features if name not in placed)))
+    return replace(host, features=DeviceFeatures(values, columns, host))
+
+
+class DeviceFeatures:
+    needs_no_copy = False
+
+    def __init__(self, values: Array, columns: Sequence[InputColumn], host: RawRows) -> None:
+        self.rows: int = values.shape[1]
+        self._values, self._host = values, host.features
+        self._columns = {column.name: column for column in columns}
+
+    def slot_counts(self) -> dict[str, int | None]:
+        return self._host.slot_counts() | {name: own.slots for name, own in self._columns.items() if own.slots}
+
+    def categorical_by_type(self) -> list[str]:
+        return self._host.categorical_by_type()
+
+    def time_kinds(self) -> dict[str, str]:
+        return self._host.time_kinds() | {name: own.time for name, own in self._columns.items() if own.time}
+
+    def absent_values(self) -> int:
+        return 0
+
+    def count_categories(
+        self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
+    ) -> Iterator[CategoryCounts]:
+        host_schema, features = self._on_host(schema)
+        assert set(categorical) <= set(features)
+        chosen = {number for number, feature in enumerate(features) if feature in categorical}
+        for number, values, counts in self._host.count_categories(host_schema, chosen, kept):
+            yield features[number], values, counts
+
+    def encode(self, schema: FeatureSchema) -> Array:
+        host_schema, features = self._on_host(schema)
+        if not features:
+            return self._values.T
+        xp = namespace(self._values)
+        matrix = xp.empty((len(schema.feature_names), self.rows), np.float32)
+        from_device, from_host = 0, 0
+        encoded = np.ascontiguousarray(self._host.encode(host_schema).T)
+        for column, span in schema.spans():
+            target = matrix[span.start : span.stop]
+            if column.name in self._columns:
+                xp.copyto(target, self._values[from_device : from_device + len(span)])
+                from_device += len(span)
+            else:
+                source = encoded[from_host : from_host + len(span)]
+                target.set(source) if is_on_device(target) else np.copyto(target, source)
+                from_host += len(span)
+        return matrix.T
+
+    def _on_host(self, schema: FeatureSchema) -> tuple[FeatureSchema, list[int]]:
+        """The schema of the host's columns alone, and the number that each of its features has in the whole."""
+        spans = [(column, span) for column, span in schema.spans() if column.name not in self._columns]
+        features = [feature for _, span in spans for feature in span]
+        tables = {number: schema.categories[at] for number, at in enumerate(features) if at in schema.categories}
+        return replace(schema, columns=tuple(column for column, _ in spans), categories=tables), features

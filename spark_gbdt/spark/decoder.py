@@ -1,0 +1,60 @@
+"""Whether a worker has cuDF, and its account of which library turned its rows into columns."""
+
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from spark_gbdt.data.device_features import NeedsHost
+
+_TABLES = "spark_gbdt.cuda.tables"
+_MOST_REASONS = 3
+
+
+def import_cudf_early() -> None:
+    """The import takes over a second, much of which can pass while the GPU opens and the kernels compile."""
+
+    def load() -> None:
+        with suppress(NeedsHost):  # the worker meets it again, and reports it
+            Decoder().tables()
+
+    if _TABLES not in sys.modules and find_spec("pylibcudf"):
+        threading.Thread(target=load, name="import of cuDF").start()
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._counts: set[int] = set()
+        self._features = 0
+        self._reasons: dict[str, None] = {}
+
+    def tables(self) -> Any:
+        """The module `cuda.tables`."""
+        if not find_spec("pylibcudf"):
+            raise NeedsHost("pylibcudf is not installed")
+        try:
+            return import_module(_TABLES)
+        except Exception as error:  # a library that does not suit the driver fails in many ways
+            raise NeedsHost(f"pylibcudf cannot be imported ({' '.join(str(error).split())})") from None
+
+    def note_device(self, columns: int, of_features: int) -> None:
+        self._counts.add(columns)
+        self._features = of_features
+
+    def note_host(self, reason: object) -> None:
+        self._reasons[str(reason)] = None
+
+    @property
+    def name(self) -> str:
+        return "cudf" if self._counts else "pyarrow"
+
+    @property
+    def reason(self) -> str:
+        reasons = "; ".join(list(self._reasons)[:_MOST_REASONS])
+        if not self._counts:
+            return reasons or "the worker has no rows"
+        counts = " to ".join(map(str, sorted({min(self._counts), max(self._counts)})))
+        taken = f"cuDF takes {counts} of the {self._features} feature column(s)"
+        return f"{taken}, but PyArrow took some rows whole: {reasons}" if reasons else taken

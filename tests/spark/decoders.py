@@ -1,0 +1,90 @@
+"""Runs a scan through both decoders. Without a GPU, `HostTables` takes cuDF's place, so that all else is tested."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spark_gbdt.arrays import to_host
+from spark_gbdt.backend import open_backend
+from spark_gbdt.boosting.fit import fit_rows
+from spark_gbdt.collective.base import SingleProcess
+from spark_gbdt.data import columns
+from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.device_features import Floats, NeedsHost
+from spark_gbdt.data.raw import rows_of_batches
+from spark_gbdt.data.shelf import Shelf
+from spark_gbdt.errors import DataError
+from spark_gbdt.settings import Settings, parse
+from spark_gbdt.spark.decoder import Decoder
+from spark_gbdt.spark.direct.gpu_reader import read_runs
+from spark_gbdt.spark.direct.reader import pieces_of, read_share
+from spark_gbdt.spark.direct.refusal import Refusal
+
+
+class HostTables:
+    """The plain reference of `cuda.tables`."""
+
+    def read_row_groups(self, files, schema, rows):
+        parts = [pq.ParquetFile(path).read_row_groups(groups, schema.names).cast(schema) for path, groups in files]
+        assert sum(map(len, parts)) == rows
+        return self.upload(pa.concat_tables(parts))
+
+    def upload(self, table):
+        return dict(zip(table.column_names, table.columns, strict=True))
+
+    def to_floats(self, placed, chosen):
+        blocks, widths = [], []
+        for column in placed:
+            column, width = column if chosen is None else column.take(chosen), None
+            if columns.has_slots(column.type):
+                lengths = {len(row) for row in column.drop_null().to_pylist()}
+                if len(lengths) != 1 or not (width := lengths.pop()):
+                    raise NeedsHost("arrays differ in length, or are all null")
+                column = columns.flat_slots(column, width)
+            with np.errstate(over="ignore"):
+                blocks.append(columns.numbers("", column).astype(np.float32).reshape(-1, width or 1).T)
+            widths.append(width)
+        return Floats(np.ascontiguousarray(np.vstack(blocks)), widths, [np.isnan(block).any() for block in blocks])
+
+
+def new_decoder(device):
+    decoder = Decoder()
+    if device == "cpu":
+        decoder.tables = HostTables
+    else:
+        pytest.importorskip("pylibcudf")
+    return decoder
+
+
+def outcome(runs, roles, backend):
+    """The encoded rows as a multiset of their bits, and the model's fingerprint. Or else the kind of failure."""
+    try:
+        runs = list(runs)
+        with Shelf(None) as shelf:
+            rows = Counter()
+            for run in read_dataset(runs, roles, shelf, backend, SingleProcess()).runs:
+                matrix = np.column_stack([to_host(run.load_matrix()), to_host(run.labels)])
+                rows.update(map(bytes, np.ascontiguousarray(np.where(np.isnan(matrix), np.float32("nan"), matrix))))
+        settings = parse(Settings, {"max_iter": 2, "max_depth": 5})
+        return rows, fit_rows(runs, roles, settings, backend, SingleProcess())[0].fingerprint()
+    except DataError as error:
+        return "error", str(error)
+    except Refusal:
+        return "refused", ""
+
+
+def compare_decoders(scan, names, roles, device, rank=0, workers=1, free_bytes=2**33):
+    """Asserts that both give one outcome. Returns it, and the account of the decoding."""
+    decoder = new_decoder(device)
+
+    def with_cudf():
+        yield from read_runs(scan, names, roles, pieces_of(scan, rank, workers), decoder, 2, free_bytes)
+
+    with open_backend(device, threads=1) as backend:
+        expected = outcome(rows_of_batches(read_share(scan, names, rank, workers, 2), roles), roles, backend)
+        assert outcome(with_cudf(), roles, backend) == expected
+    assert "cuDF failed" not in decoder.reason and "cuDF does not give" not in decoder.reason
+    return expected, decoder

@@ -1,0 +1,64 @@
+"""The decoders on Spark's own files and plans."""
+
+import random
+from collections import Counter
+
+import pytest
+from pyspark.ml.feature import VectorAssembler
+
+from spark_gbdt import GBDTRegressor
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.spark.direct.planning import plan_scan
+from spark_gbdt.spark.direct.refusal import Refusal
+from spark_gbdt.spark.job_commands import describe_fit
+from tests.spark.decoders import compare_decoders
+from tests.spark.test_direct_plans import PLANS, SEED, configured, generated_plan, generated_settings, lake
+
+__all__ = ["lake"]
+pytestmark = pytest.mark.spark
+
+
+def test_generated_plans_give_one_fingerprint_with_both_decoders(spark, lake, device):
+    names, plans = Counter(), PLANS if device == "cuda" else PLANS // 4
+    for number in range(plans):
+        choose = random.Random(f"decoders {SEED} {number}")
+        with configured(spark, generated_settings(choose)):
+            frame, words = generated_plan(choose, lake)
+            try:
+                scan = plan_scan(frame)
+            except Refusal:
+                continue
+        print(number, words)
+        roles, workers = Roles("label", tuple(frame.columns[1:])), choose.randint(1, 3)
+        _, decoder = compare_decoders(scan, frame.columns, roles, device, choose.randrange(workers), workers)
+        assert "checksum" not in decoder.reason
+        names[decoder.name] += 1
+    assert names["cudf"] >= plans / 5
+
+
+def fit(frame, **params):
+    return GBDTRegressor(inputCols=frame.columns[1:], maxIter=2, **params).fit(frame)
+
+
+def test_the_summary_of_a_cpu_fit_names_pyarrow(lake):
+    model = fit(lake["spark"].select("label", "single"), device="cpu", numWorkers=2)
+    assert model.summary.decoders == ["pyarrow", "pyarrow"]
+    assert describe_fit(model).count("decoder: pyarrow; the worker computes on the CPU") == 1
+
+
+@pytest.mark.gpu
+def test_gpu_workers_use_cudf(spark, lake, tmp_path):
+    pytest.importorskip("pylibcudf")
+    mixed = lake["by_day"].where("whole > -20").select("label", "single", "word", "day", "slots", "clock", "moment")
+    assembler = VectorAssembler(inputCols=["tiny", "odd", "big"], outputCol="features", handleInvalid="keep")
+    assembled = assembler.transform(lake["spark"]).select("label", "features")
+    assembled.write.parquet(str(tmp_path / "vectors"))
+    for frame, params, decoders, reason in (
+        (mixed, {"numWorkers": 2}, ["cudf", "cudf"], "cuDF takes 3 of the 6"),
+        (mixed, {"directRead": "never"}, ["cudf"], "cuDF takes 5 of the 6"),
+        (assembled, {}, ["cudf"], "cuDF takes 1 of the 1"),
+        (spark.read.parquet(str(tmp_path / "vectors")), {}, ["pyarrow"], "Vector"),
+    ):
+        model = fit(frame, device="cuda", **params)
+        assert model.summary.decoders == decoders and reason in model.summary.decoder_reasons[0]
+        assert model.booster.fingerprint() == fit(frame, device="cpu", directRead="never").booster.fingerprint()
