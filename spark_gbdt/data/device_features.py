@@ -12,10 +12,6 @@ from spark_gbdt.data.raw import RawRows, rows_of_table
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
 
-# Of the GPU's free memory. What is left must hold a second form of the same rows, and then their bins.
-SHARE_OF_GPU = 0.25
-SHARE_OF_HOST = 0.15  # of its free memory, for the columns beside them, which cannot spill
-
 
 class NeedsHost(Exception):
     """Some rows cannot be converted on the GPU. The message is the reason, as a clause."""
@@ -26,11 +22,6 @@ class Floats:
     values: Array  # (slots of all columns, rows), float32
     widths: list[int | None]  # by column: the length of its arrays, or None for single values
     has_missing: list[bool]  # by column
-
-
-def is_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
-    """Whether a column of numbers may hold categories, whose exact values float32 would lose."""
-    return name in roles.categorical or (has_slots and not set(roles.categorical) <= set(roles.features))
 
 
 def rows_on_device(values: Array, columns: Sequence[InputColumn], rest: pa.Table, roles: Roles) -> RawRows:
@@ -84,7 +75,10 @@ class DeviceFeatures:
                 from_device += len(span)
             else:
                 source = encoded[from_host : from_host + len(span)]
-                target.set(source) if is_on_device(target) else np.copyto(target, source)
+                if is_on_device(target):
+                    target.set(source)
+                else:
+                    target[:] = source
                 from_host += len(span)
         return matrix.T
 

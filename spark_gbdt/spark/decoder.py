@@ -14,7 +14,7 @@ _MOST_REASONS = 3
 
 
 def import_cudf_early() -> None:
-    """The import takes over a second, much of which can pass while the GPU opens and the kernels compile."""
+    """On a thread, so that the import runs while the GPU opens, the kernels load and the workers meet."""
 
     def load() -> None:
         with suppress(NeedsHost):  # the worker meets it again, and reports it

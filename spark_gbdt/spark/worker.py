@@ -26,7 +26,6 @@ from spark_gbdt.spark.direct.reader import pieces_of, read_share
 from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
-from spark_gbdt.spark.uploading import upload_runs
 
 
 class Rendezvous:
@@ -90,7 +89,7 @@ class Worker:
     def _train(
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous
     ) -> tuple[Booster, FitSummary]:
-        if task_device(task, self.settings.device, self.is_local)[1] is not None:
+        if self.scan is not None and task_device(task, self.settings.device, self.is_local)[1] is not None:
             import_cudf_early()
         decoder = Decoder()
         with (
@@ -117,16 +116,13 @@ class Worker:
         self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, backend: Backend, decoder: Decoder
     ) -> Generator[RawRows, None, None]:
         scan, names, roles = self.scan, self.column_names, self.roles
-        if backend.name == "cpu":
-            decoder.note_host("the worker computes on the CPU")
         if scan is None:
-            if backend.name == "cpu":
-                yield from rows_of_batches(receive_rows(batches, names), roles)
-            else:
-                yield from upload_runs(receive_rows(batches, names), roles, decoder, backend.free_bytes())
+            decoder.note_host("the rows come from Spark, already in Arrow")
+            yield from rows_of_batches(receive_rows(batches, names), roles)
             return
         list(batches)  # Spark reuses only a Python process that has taken all its input
         if backend.name == "cpu":
+            decoder.note_host("the worker computes on the CPU")
             with closing(read_share(scan, names, rendezvous.rank, rendezvous.size, backend.threads)) as read:
                 yield from rows_of_batches(read, roles)
         else:

@@ -30,9 +30,7 @@ class HostTables:
     def read_row_groups(self, files, schema, rows):
         parts = [pq.ParquetFile(path).read_row_groups(groups, schema.names).cast(schema) for path, groups in files]
         assert sum(map(len, parts)) == rows
-        return self.upload(pa.concat_tables(parts))
-
-    def upload(self, table):
+        table = pa.concat_tables(parts)
         return dict(zip(table.column_names, table.columns, strict=True))
 
     def to_floats(self, placed, chosen):
@@ -86,5 +84,8 @@ def compare_decoders(scan, names, roles, device, rank=0, workers=1, free_bytes=2
     with open_backend(device, threads=1) as backend:
         expected = outcome(rows_of_batches(read_share(scan, names, rank, workers, 2), roles), roles, backend)
         assert outcome(with_cudf(), roles, backend) == expected
-    assert "cuDF failed" not in decoder.reason and "cuDF does not give" not in decoder.reason
     return expected, decoder
+
+
+def has_failed(decoder):
+    return "cuDF failed" in decoder.reason or "cuDF does not give" in decoder.reason

@@ -11,7 +11,7 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.spark.direct.planning import plan_scan
 from spark_gbdt.spark.direct.refusal import Refusal
 from spark_gbdt.spark.job_commands import describe_fit
-from tests.spark.decoders import compare_decoders
+from tests.spark.decoders import compare_decoders, has_failed
 from tests.spark.test_direct_plans import PLANS, SEED, configured, generated_plan, generated_settings, lake
 
 __all__ = ["lake"]
@@ -31,9 +31,24 @@ def test_generated_plans_give_one_fingerprint_with_both_decoders(spark, lake, de
         print(number, words)
         roles, workers = Roles("label", tuple(frame.columns[1:])), choose.randint(1, 3)
         _, decoder = compare_decoders(scan, frame.columns, roles, device, choose.randrange(workers), workers)
-        assert "checksum" not in decoder.reason
+        assert "page" not in decoder.reason and not has_failed(decoder), decoder.reason
         names[decoder.name] += 1
     assert names["cudf"] >= plans / 5
+
+
+@pytest.fixture
+def assembled(lake):
+    assembler = VectorAssembler(inputCols=["tiny", "odd", "big"], outputCol="features", handleInvalid="keep")
+    return assembler.transform(lake["spark"]).select("label", "features")
+
+
+def test_an_assemblers_inputs_go_to_cudf_and_stored_vectors_do_not(spark, assembled, tmp_path, device):
+    def reason(frame):
+        return compare_decoders(plan_scan(frame), frame.columns, Roles("label", ("features",)), device)[1].reason
+
+    assert reason(assembled) == "cuDF takes 1 of the 1 feature column(s)"
+    assembled.write.parquet(str(tmp_path / "vectors"))
+    assert reason(spark.read.parquet(str(tmp_path / "vectors"))) == "the input has a Vector, which may be sparse"
 
 
 def fit(frame, **params):
@@ -47,18 +62,17 @@ def test_the_summary_of_a_cpu_fit_names_pyarrow(lake):
 
 
 @pytest.mark.gpu
-def test_gpu_workers_use_cudf(spark, lake, tmp_path):
+def test_gpu_workers_use_cudf(spark, lake, assembled, tmp_path):
     pytest.importorskip("pylibcudf")
     mixed = lake["by_day"].where("whole > -20").select("label", "single", "word", "day", "slots", "clock", "moment")
-    assembler = VectorAssembler(inputCols=["tiny", "odd", "big"], outputCol="features", handleInvalid="keep")
-    assembled = assembler.transform(lake["spark"]).select("label", "features")
     assembled.write.parquet(str(tmp_path / "vectors"))
     for frame, params, decoders, reason in (
         (mixed, {"numWorkers": 2}, ["cudf", "cudf"], "cuDF takes 3 of the 6"),
-        (mixed, {"directRead": "never"}, ["cudf"], "cuDF takes 5 of the 6"),
+        (mixed, {"directRead": "never"}, ["pyarrow"], "already in Arrow"),
         (assembled, {}, ["cudf"], "cuDF takes 1 of the 1"),
         (spark.read.parquet(str(tmp_path / "vectors")), {}, ["pyarrow"], "Vector"),
     ):
         model = fit(frame, device="cuda", **params)
-        assert model.summary.decoders == decoders and reason in model.summary.decoder_reasons[0]
+        assert reason in model.summary.decoder_reasons[0]
+        assert model.summary.decoders == decoders
         assert model.booster.fingerprint() == fit(frame, device="cpu", directRead="never").booster.fingerprint()

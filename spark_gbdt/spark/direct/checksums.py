@@ -5,29 +5,32 @@ import zlib
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spark_gbdt.data.device_features import NeedsHost
+
 _COMPRESSED_SIZE, _CRC = 3, 4  # fields of a page's header
 _START_BYTES = 24  # the most that the four integers at the start of a header take
 # The types of Thrift's compact protocol that a page's header has.
 _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 
 
-def pages_are_intact(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> bool:
-    """False also if the pages cannot be told apart. A writer gives a CRC to all pages of a chunk, or to none."""
-    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+def check_pages(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> None:
+    """Raises `NeedsHost` unless they are intact. A writer gives a CRC to all pages of a chunk, or to none."""
     try:
-        if _CRC not in _fields(file.read_at(_START_BYTES, start), 0, last=_CRC)[0]:
-            return True
-        data, at = file.read_at(chunk.total_compressed_size, start), 0
-        view = memoryview(data)
-        while at < chunk.total_compressed_size:
-            header, at = _fields(data, at)
-            size = header[_COMPRESSED_SIZE]
-            if size < 0 or (_CRC in header and zlib.crc32(view[at : at + size]) != header[_CRC] & 0xFFFFFFFF):
-                return False
-            at += size
-    except (LookupError, ValueError, OSError, RecursionError):
-        return False
-    return True
+        if _CRC in _fields(file.read_at(_START_BYTES, chunk.data_page_offset), 0, last=_CRC)[0]:
+            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+            _check_sums(file.read_at(chunk.total_compressed_size, start))
+    except (LookupError, ValueError, RecursionError):
+        raise NeedsHost("a page's header is not understood") from None
+
+
+def _check_sums(pages: bytes) -> None:
+    view, at = memoryview(pages), 0
+    while at < len(pages):
+        header, at = _fields(pages, at)
+        size = header[_COMPRESSED_SIZE]
+        if size < 0 or (_CRC in header and zlib.crc32(view[at : at + size]) != header[_CRC] & 0xFFFFFFFF):
+            raise NeedsHost("a page's checksum is wrong")
+        at += size
 
 
 def _fields(data: bytes, at: int, last: int | None = None) -> tuple[dict[int, int], int]:

@@ -58,7 +58,7 @@ def _opened(scan: Scan, file: File, metadata: pq.FileMetaData | None) -> Iterato
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
             )
-        check_unchanged(scan, file)  # afterwards, to cover the time of the reading too
+        _check_unchanged(scan, file)  # afterwards, to cover the time of the reading too
     except Refusal as refusal:
         raise Refusal(f"the file {file.path} {refusal}") from None
     except MemoryError:
@@ -67,7 +67,7 @@ def _opened(scan: Scan, file: File, metadata: pq.FileMetaData | None) -> Iterato
         raise Refusal(f"PyArrow cannot read {file.path}: {str(error).strip()}") from None
 
 
-def check_unchanged(scan: Scan, file: File) -> None:
+def _check_unchanged(scan: Scan, file: File) -> None:
     status = scan.file_system.get_file_info(file.path)
     tick = 1000 if scan.is_remote else 1  # S3 lists milliseconds, but gives one object's time in seconds
     if status.size != file.size or status.mtime_ns // 10**6 // tick != file.modified // tick:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from spark_gbdt.cuda.table_source import cudf_kind
-from spark_gbdt.data.device_features import NeedsHost, is_categorical
+from spark_gbdt.data.device_features import NeedsHost
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.spark.direct.expressions import Assembly, Cast, Column, Constant, Expression, Filter, Projection
 from spark_gbdt.spark.direct.footers import Footer
@@ -48,7 +48,7 @@ def divide(scan: Scan, names: list[str], roles: Roles, decodable: Collection[str
         sources = tuple(field for part in parts if (field := _source(part, scan.schema)) and field.name in decodable)
         if len(sources) < len(parts) or name in (roles.label, roles.weight):
             continue
-        if not is_categorical(name, assembly is not None or pa.types.is_list(sources[0].type), roles):
+        if not _is_categorical(name, assembly is not None or pa.types.is_list(sources[0].type), roles):
             outputs.append(DeviceOutput(name, sources, assembly))
             del by_name[name]
     if not outputs:
@@ -102,6 +102,11 @@ def _filters_and_outputs(scan: Scan, inputs: int) -> tuple[list[Filter], Sequenc
         case [Projection(expressions)]:
             return filters, expressions
     raise NeedsHost("the plan has a step after a projection")
+
+
+def _is_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
+    """Whether a column of numbers may hold categories, whose exact values float32 would lose."""
+    return name in roles.categorical or (has_slots and not set(roles.categorical) <= set(roles.features))
 
 
 def _source(expression: Expression, schema: pa.Schema) -> pa.Field | None:

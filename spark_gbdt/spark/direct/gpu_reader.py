@@ -12,20 +12,23 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.data.columns import time_kind
-from spark_gbdt.data.device_features import SHARE_OF_GPU, SHARE_OF_HOST, Floats, NeedsHost, rows_on_device
+from spark_gbdt.data.device_features import Floats, NeedsHost, rows_on_device
 from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.schema import InputColumn
 from spark_gbdt.memory import free_host_bytes
 from spark_gbdt.spark.decoder import Decoder
-from spark_gbdt.spark.direct.checksums import pages_are_intact
-from spark_gbdt.spark.direct.decoding import check_unchanged, decode, read_footer
+from spark_gbdt.spark.direct.checksums import check_pages
+from spark_gbdt.spark.direct.decoding import decode, read_footer
 from spark_gbdt.spark.direct.division import DeviceOutput, Division, decodable_leaves, divide
 from spark_gbdt.spark.direct.expressions import apply_steps
 from spark_gbdt.spark.direct.footers import Footer
 from spark_gbdt.spark.direct.reader import Piece, read_pieces
 from spark_gbdt.spark.direct.scan import Scan
 
+# Of the GPU's free memory. What is left must hold a second form of the same rows, and then their bins.
+_SHARE_OF_GPU = 0.25
+_SHARE_OF_HOST = 0.15  # of its free memory, for the columns beside them, which cannot spill
 _VALUES_AT_ONCE = 2**27  # cuDF needs many pages to fill a GPU
 _WORKING_BYTES = 64  # of free memory for each of them: it is held compressed, unpacked, decoded and as float32
 
@@ -51,13 +54,13 @@ def read_runs(
         try:
             _check_scan(scan)
             parts, left = _plan(scan, names, roles, pieces, decoder, pool)
-            if 4 * sum(part.values for part in parts) > SHARE_OF_GPU * free_bytes:
+            if 4 * sum(part.values for part in parts) > _SHARE_OF_GPU * free_bytes:
                 raise NeedsHost("the rows may not fit in the GPU's memory")
             tables = decoder.tables()
         except NeedsHost as reason:
             decoder.note_host(reason)
             parts, left = [], pieces
-        host_room = SHARE_OF_HOST * free_host_bytes()
+        host_room = _SHARE_OF_HOST * free_host_bytes()
         for group in _groups(parts, min(_VALUES_AT_ONCE, free_bytes // _WORKING_BYTES)):
             try:
                 if host_room < 0:
@@ -144,14 +147,13 @@ def _read_group(group: list[_Part], roles: Roles, tables: Any, pool: Executor) -
     """The rows, unless the filters leave none, and the bytes that they take on the host."""
     division = group[0].division
     starts = np.cumsum([0, *(part.stored_rows for part in group)]).tolist()
-    intact, on_host = pool.map(_is_intact, group), pool.map(_host_batches, group, starts)
-    if not all(intact):
-        raise NeedsHost("a page's checksum is wrong, or cannot be found")
+    list(pool.map(_check_part, group))
+    on_host = pool.map(_host_batches, group, starts)
     files = [list(same) for _, same in groupby((part.piece for part in group), lambda piece: id(piece.footer))]
     row_groups = [(same[0].file.path, [piece.row_group for piece in same]) for same in files]
     columns = tables.read_row_groups(row_groups, division.device_schema, starts[-1])
     for same in files:
-        check_unchanged(division.host_scan, same[0].file)
+        read_footer(division.host_scan, same[0].file, same[0].footer.metadata)  # refuses one that has changed since
     batches = [batch for part in on_host for batch in part]
     if not batches:
         return None, 0
@@ -161,13 +163,14 @@ def _read_group(group: list[_Part], roles: Roles, tables: Any, pool: Executor) -
     return rows_on_device(floats.values, list(_described(division.outputs, floats)), rest, roles), rest.nbytes
 
 
-def _is_intact(part: _Part) -> bool:
+def _check_part(part: _Part) -> None:
     stored = part.piece.footer.metadata.row_group(part.piece.row_group)
     try:
         with part.division.host_scan.file_system.open_input_file(part.piece.file.path) as file:
-            return all(pages_are_intact(file, stored.column(leaf)) for leaf in part.leaves)
-    except OSError:
-        return False
+            for leaf in part.leaves:
+                check_pages(file, stored.column(leaf))
+    except OSError as error:
+        raise NeedsHost(f"a file's pages cannot be read: {error}") from None
 
 
 def _host_batches(part: _Part, first_row: int) -> list[tuple[pa.RecordBatch, np.ndarray]]:
