@@ -238,7 +238,7 @@ def test_what_rules_cudf_out_is_reported(tmp_path, monkeypatch, device):
     assert reason(scan, free_bytes=50_000) == "pyarrow: the rows may not fit in the GPU's memory"
     remote = pyarrow.fs.SubTreeFileSystem("/", pyarrow.fs.LocalFileSystem())
     files = [replace(file, path=file.path.lstrip("/")) for file in scan.files]
-    assert reason(replace(scan, store=remote, files=files)) == "pyarrow: the files are in a remote store"
+    assert reason(Scan(remote, files, scan.schema, [], True)) == "pyarrow: the files are in a remote store"
     same = Projection(tuple(map(Column, range(len(scan.schema) + 1))))
     assert reason(replace(scan, steps=[same, same])) == "pyarrow: the plan has a step after a projection"
     monkeypatch.setattr(gpu_reader, "_VALUES_AT_ONCE", 1)

@@ -16,7 +16,10 @@ _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 def check_pages(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> None:
     """Raises `NeedsHost` unless they are intact. A writer gives a CRC to all pages of a chunk, or to none."""
     try:
-        if _CRC in _fields(file.read_at(_START_BYTES, chunk.data_page_offset), 0, last=_CRC)[0]:
+        first = _fields(file.read_at(_START_BYTES, chunk.data_page_offset), 0, last=_CRC)[0]
+        if _COMPRESSED_SIZE not in first:
+            raise ValueError("a page without a size")
+        if _CRC in first:
             start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
             _check_sums(file.read_at(chunk.total_compressed_size, start))
     except (LookupError, ValueError, RecursionError):
