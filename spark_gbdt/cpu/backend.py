@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from spark_gbdt.cpu import binning, histograms, nodes, objectives, predict, rows, sparse, splits
+from spark_gbdt.cpu import binning, histograms, nodes, objectives, rows, sparse, splits
+from spark_gbdt.cpu.predictor import CpuPredictor
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.sparse import SparseMatrix, starts_of
 from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
@@ -186,19 +187,10 @@ class CpuBackend:
             )
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
-        margins = np.tile(forest.base_margins, (len(matrix), 1))
-        self._run(
-            predict.predict_margins,
-            self._tasks(16 * len(matrix) * len(forest.roots)),
-            *(_read_only(matrix.ravel("K")), *(stride // matrix.itemsize for stride in matrix.strides)),
-            *(forest.steps, forest.values, forest.category_bits, forest.roots, forest.depths, margins),
-        )
-        return margins
+        return CpuPredictor(self.threads).predict_margins(forest, matrix)
 
     def probabilities(self, margins: ndarray) -> ndarray:
-        out = np.empty_like(margins)
-        self._run(objectives.probabilities, self._tasks(8 * margins.size), margins, out)
-        return out
+        return CpuPredictor(self.threads).probabilities(margins)
 
     def _tasks(self, steps: int) -> int:
         return max(1, min(self.threads, steps // _LEAST_STEPS_PER_TASK))

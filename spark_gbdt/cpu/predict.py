@@ -1,67 +1,112 @@
-"""Scores raw values with finished trees."""
+"""Scores raw values with finished trees.
+
+This kernel is not Numba's. Each of Spark's Python workers would spend seconds to start Numba and compile it, whereas
+LLVM alone takes hundredths of a second. That also pays for a variant for each layout of matrix and model.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray, uint32, uint64
+from llvmlite import ir
 
-from spark_gbdt.cpu.intrinsics import borrowed, kernel, share
+from spark_gbdt.cpu.machine_code import INT64, POINTER, Code
+from spark_gbdt.records import STEP
+from spark_gbdt.state import PackedForest
 
-_TILE = 128
+_TILE = 256  # rows that stay in the cache while all trees pass over them
+_LANES = 8  # rows that walk a tree together, so that their loads overlap. Each needs a register
 
-
-@kernel
-def _numeric_level(reached: ndarray, values: ndarray, row_stride: int, feature_stride: int, steps: ndarray) -> None:
-    for row in range(len(reached)):
-        step = steps[reached[row]]
-        value = values[uint64(row * row_stride + step.feature * feature_stride)]
-        goes_left = uint32(value < step.threshold) | (uint32(value != value) & uint32(step.route))
-        reached[row] = step.left + 1 - goes_left
+_FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
+_STEP = ir.LiteralStructType([_FLOAT if STEP[name].kind == "f" else _INT32 for name in STEP.names or ()])
 
 
-@kernel
-def _mixed_level(
-    reached: ndarray, values: ndarray, row_stride: int, feature_stride: int, steps: ndarray, category_bits: ndarray
-) -> None:
-    """No branch, which would be mispredicted: numeric splits and missing values look up word 0, and ignore it."""
-    for row in range(len(reached)):
-        step = steps[reached[row]]
-        value, route = values[uint64(row * row_stride + step.feature * feature_stride)], np.int64(step.route)
-        is_missing, is_categorical = np.int64(value != value), np.int64(route > 1)
-        has_code = is_categorical & (1 - is_missing)
-        code = np.int64(np.fmin(np.fmax(value, np.float32(0)), np.float32(2**24)))
-        word = category_bits[uint64(((route >> 1) - 1 + (code >> 5)) & -has_code)]
-        is_listed = (np.int64(word) >> (code & 31)) & has_code
-        goes_left = np.int64(value < step.threshold) | ((route ^ is_listed) & (is_missing | is_categorical))
-        reached[row] = step.left + 1 - goes_left
+class _Variant(NamedTuple):
+    row_stride: int  # in floats. 1 for a matrix by column, whose feature stride is an argument
+    outputs: int
+    leaf_width: int
+    has_missing: bool
+    has_categories: bool
 
 
-@kernel
-def predict_margins(
-    task: int,
-    tasks: int,
-    values: ndarray,
-    row_stride: int,
-    feature_stride: int,
-    steps: ndarray,
-    leaf_values: ndarray,
-    category_bits: ndarray,
-    roots: ndarray,
-    depths: ndarray,
-    margins: ndarray,
-) -> None:
-    """Adds to `margins`. A tile of rows walks each tree one level at a time, so that their loads overlap."""
-    values, steps, category_bits = borrowed(values), borrowed(steps), borrowed(category_bits)
-    scratch, (outputs, width) = np.empty(_TILE, uint32), (margins.shape[1], leaf_values.shape[1])
-    begin, end = share(task, tasks, len(margins))
-    for first in range(begin, end, _TILE):
-        reached, tile, sums = scratch[: min(_TILE, end - first)], values[first * row_stride :], margins[first:]
-        for tree in range(len(roots)):
-            reached[:] = roots[tree]
-            for _ in range(depths[tree]):
-                if len(category_bits):
-                    _mixed_level(reached, tile, row_stride, feature_stride, steps, category_bits)
-                else:
-                    _numeric_level(reached, tile, row_stride, feature_stride, steps)
-            for place in range(width):
-                output = uint64(tree * width % outputs + place)
-                for row in range(len(reached)):
-                    sums[row, output] += leaf_values[reached[row], place]
+def add_trees(task: int, tasks: int, forest: PackedForest, matrix: np.ndarray, margins: np.ndarray) -> None:
+    """Adds to a task's share of `margins`. `matrix` is float32, and contiguous by row or by column."""
+    share = slice(len(matrix) * task // tasks, len(matrix) * (task + 1) // tasks)
+    row_stride, feature_stride = (1, len(matrix)) if matrix.flags.f_contiguous else (matrix.shape[1], 1)
+    rows, sums = matrix[share], margins[share]
+    if not len(rows):
+        return
+    has_missing, has_categories = bool(np.isnan(rows.min())), len(forest.category_bits) > 0
+    kernel = _kernel(_Variant(row_stride, margins.shape[1], forest.values.shape[1], has_missing, has_categories))
+    arrays = (rows, forest.steps, forest.values, forest.category_bits, forest.roots, forest.depths, sums)
+    kernel(len(rows), feature_stride, len(forest.roots), *(array.ctypes.data for array in arrays))
+
+
+@lru_cache(maxsize=64)
+def _kernel(variant: _Variant) -> Callable[..., None]:
+    code = Code(
+        **dict.fromkeys(["rows", "feature_stride", "trees"], INT64),
+        **dict.fromkeys(["matrix", "steps", "values", "category_bits", "roots", "depths", "margins"], POINTER),
+    )
+    rows = code.arguments["rows"]
+    with code.loop(INT64(0), rows, _TILE) as first:
+        end = code.smaller(code.add(first, INT64(_TILE)), rows)
+        rest = code.sub(end, code.urem(end, INT64(_LANES)))
+        with code.loop(INT64(0), code.arguments["trees"]) as tree:
+            first_output = code.urem(code.mul(tree, INT64(variant.leaf_width)), INT64(variant.outputs))
+            for begin, stop, lanes in ((first, rest, _LANES), (rest, end, 1)):
+                with code.loop(begin, stop, lanes) as row:
+                    _add_leaves(code, variant, _walk(code, variant, tree, row, lanes), row, first_output)
+    return code.compile()
+
+
+def _walk(code: Code, variant: _Variant, tree: ir.Value, first_row: ir.Value, lanes: int) -> list[ir.Value]:
+    """The leaves that `lanes` rows reach. All take as many steps as the tree is deep, so no branch is mispredicted."""
+    root, depth = (code.read(code.arguments[name], tree, _INT32) for name in ("roots", "depths"))
+    matrix = code.address(code.arguments["matrix"], code.mul(first_row, INT64(variant.row_stride)), _FLOAT)
+    reached = [code.variable(_INT32) for _ in range(lanes)]
+    for node in reached:
+        code.store(root, node)
+    with code.loop(INT64(0), code.zext(depth, INT64)):
+        for lane, node in enumerate(reached):
+            code.store(_child(code, variant, code.load(node), matrix, lane), node)
+    return [code.zext(code.load(node), INT64) for node in reached]
+
+
+def _child(code: Code, variant: _Variant, node: ir.Value, matrix: ir.Value, row: int) -> ir.Value:
+    record = code.read(code.arguments["steps"], code.zext(node, INT64), _STEP)
+    step = {name: code.extract_value(record, index) for index, name in enumerate(STEP.names or ())}
+    offset = code.zext(step["feature"], INT64)
+    if variant.row_stride == 1:
+        offset = code.mul(offset, code.arguments["feature_stride"])
+    value = code.read(code.address(matrix, offset, _FLOAT), INT64(row * variant.row_stride), _FLOAT)
+    goes_right = code.zext(code.fcmp_ordered(">=", value, step["threshold"]), _INT32)
+    if variant.has_missing:
+        is_missing = code.zext(code.fcmp_unordered("uno", value, value), _INT32)
+        goes_right = code.or_(goes_right, code.and_(is_missing, code.not_(step["route"])))
+    if variant.has_categories:
+        goes_right = code.xor(goes_right, _category_goes_left(code, value, step["route"]))
+    return code.add(step["left"], goes_right)
+
+
+def _category_goes_left(code: Code, value: ir.Value, route: ir.Value) -> ir.Value:
+    """1 or 0. Numeric splits and missing values give 0, and look up word 0 rather than take a branch."""
+    has_code = code.and_(code.icmp_signed(">", route, _INT32(1)), code.fcmp_ordered("ord", value, value))
+    mask = code.sext(has_code, _INT32)
+    category = code.fptosi(code.bitcast(code.and_(code.bitcast(value, _INT32), mask), _FLOAT), _INT32)
+    index = code.add(code.sub(code.lshr(route, _INT32(1)), _INT32(1)), code.lshr(category, _INT32(5)))
+    word = code.read(code.arguments["category_bits"], code.zext(code.and_(index, mask), INT64), _INT32)
+    is_listed = code.lshr(word, code.and_(category, _INT32(31)))
+    return code.and_(code.xor(is_listed, route), code.zext(has_code, _INT32))
+
+
+def _add_leaves(code: Code, variant: _Variant, leaves: list[ir.Value], row: ir.Value, first_output: ir.Value) -> None:
+    with code.loop(INT64(0), INT64(variant.leaf_width)) as place:
+        first_sum = code.add(code.mul(row, INT64(variant.outputs)), code.add(first_output, place))
+        sums = code.address(code.arguments["margins"], first_sum, _FLOAT)
+        values = code.address(code.arguments["values"], place, _FLOAT)
+        for lane, leaf in enumerate(leaves):
+            total = code.address(sums, INT64(lane * variant.outputs), _FLOAT)
+            value = code.read(values, code.mul(leaf, INT64(variant.leaf_width)), _FLOAT)
+            code.store(code.fadd(code.load(total, typ=_FLOAT), value), total)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spark_gbdt.arrays import Array
-from spark_gbdt.backend import Backend
+from spark_gbdt.backend import Predictor
 from spark_gbdt.data.features import Features, TableFeatures
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table, table_runs
@@ -24,8 +24,20 @@ if TYPE_CHECKING:
 _THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
 
 
+class Predictor(Protocol):
+    """The part of a `Backend` that scoring needs."""
+
+    xp: Any
+
+    def to_device(self, array: Array) -> Array: ...
+
+    def predict_margins(self, forest: PackedForest, matrix: Array) -> Array: ...
+
+    def probabilities(self, margins: Array) -> Array: ...
+
+
 class Scorer:
-    def __init__(self, booster: "Booster", backend: Backend, rounds: int | None = None) -> None:
+    def __init__(self, booster: "Booster", backend: Predictor, rounds: int | None = None) -> None:
         self._contents, self._backend = booster._contents, backend
         self._packed = packed = booster._packed
         trees = slice(None if rounds is None else rounds * self._contents.forest.trees_per_round)

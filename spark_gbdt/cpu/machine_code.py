@@ -1,0 +1,71 @@
+"""Compiles a function with llvmlite alone, for code that must start at once in a new process."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import binding, ir
+
+INT64, POINTER = ir.IntType(64), ir.PointerType()
+
+_COMPILING = threading.Lock()
+
+
+class Code(ir.IRBuilder):
+    """Writes the body of a function that returns nothing."""
+
+    def __init__(self, **parameters: ir.Type) -> None:
+        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), list(parameters.values())), "run")
+        super().__init__(function.append_basic_block())
+        self.arguments = dict(zip(parameters, function.args, strict=True))
+
+    def variable(self, kind: ir.Type) -> ir.Value:
+        with self.goto_entry_block():
+            return self.alloca(kind)
+
+    def address(self, array: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+        return self.gep(array, [index], inbounds=True, source_etype=kind)
+
+    def read(self, array: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+        return self.load(self.address(array, index, kind), typ=kind)
+
+    def smaller(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        return self.select(self.icmp_signed("<", first, second), first, second)
+
+    @contextmanager
+    def loop(self, begin: ir.Value, end: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+        """`for index in range(begin, end, step)`"""
+        counter = self.variable(INT64)
+        test, body, done = (self.append_basic_block() for _ in range(3))
+        self.store(begin, counter)
+        self.branch(test)
+        self.position_at_end(test)
+        index = self.load(counter)
+        self.cbranch(self.icmp_signed("<", index, end), body, done)
+        self.position_at_end(body)
+        yield index
+        self.store(self.add(index, INT64(step)), counter)
+        self.branch(test)
+        self.position_at_end(done)
+
+    def compile(self) -> Callable[..., None]:
+        """A function of integers and addresses, which runs without the GIL."""
+        self.ret_void()
+        with _COMPILING:
+            binding.initialize_native_target()
+            binding.initialize_native_asmprinter()
+            target = binding.Target.from_triple(binding.get_process_triple())
+            machine = target.create_target_machine(opt=2, jit=True)
+            module = binding.parse_assembly(str(self.module), binding.create_context())
+            module.verify()
+            passes = binding.create_new_module_pass_manager()
+            passes.add_sroa_pass()  # keeps variables in registers
+            passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+            engine = binding.create_mcjit_compiler(module, machine)
+            engine.finalize_object()
+            kinds = (ctypes.c_int64 if value.type == INT64 else ctypes.c_void_p for value in self.arguments.values())
+            function: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("run"))
+        function.engine = engine  # which owns the machine code
+        return function

@@ -1,0 +1,78 @@
+"""Each back end's predictor against a plain walk of the trees, in every variant that the CPU compiles."""
+
+import numpy as np
+import pytest
+
+from spark_gbdt import train
+from spark_gbdt.arrays import to_host
+from spark_gbdt.backend import open_backend
+from spark_gbdt.cpu.objectives import exponential
+from spark_gbdt.cpu.predictor import CpuPredictor, _exponential
+from spark_gbdt.data.features import MatrixFeatures
+from spark_gbdt.model.scorer import Scorer
+
+
+def rows_with_edges(rows, has_missing, seed):
+    """Column 0 can be taken for 70 categories."""
+    random = np.random.default_rng(seed)
+    matrix = random.standard_normal((rows, 5)).astype(np.float32)
+    for value in [np.inf, -np.inf, 0.0, -0.0, 3e38]:
+        matrix[random.random(matrix.shape) < 0.02] = value
+    matrix[:, 0] = random.integers(70, size=rows)
+    if has_missing:
+        matrix[random.random(matrix.shape) < 0.1] = np.nan
+    return matrix
+
+
+def walked(booster, matrix):
+    forest = booster._contents.forest
+    matrix = MatrixFeatures(matrix).encode(booster._contents.schema)
+    lists = np.split(forest.categories, np.cumsum(forest.category_counts))
+    margins = np.tile(forest.base_margins, (len(matrix), 1))
+    for values, sums in zip(matrix, margins, strict=True):
+        for tree, root in enumerate(forest.roots):
+            node = root
+            while forest.features[node] >= 0:
+                value, goes_left = values[forest.features[node]], bool(forest.missing_goes_left[node])
+                if len(lists[node]):
+                    goes_left ^= value in lists[node]
+                elif not np.isnan(value):
+                    goes_left = value < forest.thresholds[node]
+                node = root + forest.left_children[node] + (not goes_left)
+            sums[tree % len(sums)] += forest.values[node, 0]
+    return margins
+
+
+@pytest.fixture(scope="module", params=["numbers", "categories", "three classes"])
+def booster(request):
+    matrix = rows_with_edges(3000, has_missing=True, seed=0)
+    label = (matrix[:, 0] % 3 == 0).astype(int) + (matrix[:, 1] > 0) + np.isnan(matrix[:, 2])
+    if request.param == "three classes":
+        return train(matrix, label=label % 3, objective="softmax", max_iter=2, max_depth=4, device="cpu")
+    categorical = [0] if request.param == "categories" else []
+    return train(matrix, label=label.astype(float), categorical=categorical, max_iter=5, device="cpu")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("has_missing", [False, True])
+def test_margins_equal_a_plain_walk(booster, device, order, has_missing):
+    matrix = rows_with_edges(523, has_missing, seed=1)
+    expected = walked(booster, matrix)
+    with open_backend(device, 1) as backend:
+        for rows in (1, 7, 8, 256, 523):
+            found = Scorer(booster, backend).margins(np.asarray(matrix[:rows], order=order))
+            np.testing.assert_array_equal(to_host(found), expected[:rows])
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_threads_share_the_rows_of_which_one_is_missing(booster, order):
+    matrix = np.asarray(rows_with_edges(40_001, has_missing=False, seed=2), order=order)
+    matrix[-1] = np.nan
+    found = Scorer(booster, CpuPredictor(3)).margins(matrix)
+    np.testing.assert_array_equal(found, Scorer(booster, CpuPredictor(1)).margins(matrix))
+    np.testing.assert_array_equal(found[-50:], walked(booster, matrix[-50:]))
+
+
+def test_scoring_and_training_have_one_exponential():
+    powers = -np.concatenate([np.linspace(0, 70, 50_001), np.logspace(-44, 38, 1000), [np.inf]]).astype(np.float32)
+    np.testing.assert_array_equal(_exponential(powers), np.array([exponential(x) for x in powers], np.float32))
