@@ -1,7 +1,6 @@
 """Compiles a function with llvmlite alone, for code that must start at once in a new process."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 from llvmlite import binding, ir
 
 INT64, POINTER = ir.IntType(64), ir.PointerType()
-
-_COMPILING = threading.Lock()
 
 
 class Code(ir.IRBuilder):
@@ -53,19 +50,18 @@ class Code(ir.IRBuilder):
     def compile(self) -> Callable[..., None]:
         """A function of integers and addresses, which runs without the GIL."""
         self.ret_void()
-        with _COMPILING:
-            binding.initialize_native_target()
-            binding.initialize_native_asmprinter()
-            target = binding.Target.from_triple(binding.get_process_triple())
-            machine = target.create_target_machine(opt=2, jit=True)
-            module = binding.parse_assembly(str(self.module), binding.create_context())
-            module.verify()
-            passes = binding.create_new_module_pass_manager()
-            passes.add_sroa_pass()  # keeps variables in registers
-            passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-            engine = binding.create_mcjit_compiler(module, machine)
-            engine.finalize_object()
-            kinds = (ctypes.c_int64 if value.type == INT64 else ctypes.c_void_p for value in self.arguments.values())
-            function: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("run"))
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        target = binding.Target.from_triple(binding.get_process_triple())
+        machine = target.create_target_machine(opt=2, jit=True)
+        module = binding.parse_assembly(str(self.module), binding.create_context())
+        module.verify()
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()  # keeps variables in registers
+        passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+        engine = binding.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        kinds = (ctypes.c_int64 if value.type == INT64 else ctypes.c_void_p for value in self.arguments.values())
+        function: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("run"))
         function.engine = engine  # which owns the machine code
         return function

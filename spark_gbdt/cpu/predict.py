@@ -4,6 +4,7 @@ This kernel is not Numba's. Each of Spark's Python workers would spend seconds t
 LLVM alone takes hundredths of a second. That also pays for a variant for each layout of matrix and model.
 """
 
+import threading
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,12 +19,14 @@ from spark_gbdt.state import PackedForest
 _TILE = 256  # rows that stay in the cache while all trees pass over them
 _LANES = 8  # rows that walk a tree together, so that their loads overlap. Each needs a register
 
+_COMPILING = threading.Lock()  # or each thread of a first call would compile the same variant
 _FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
 _STEP = ir.LiteralStructType([_FLOAT if STEP[name].kind == "f" else _INT32 for name in STEP.names or ()])
 
 
 class _Variant(NamedTuple):
-    row_stride: int  # in floats. 1 for a matrix by column, whose feature stride is an argument
+    row_stride: int  # in floats
+    is_by_row: bool  # if not, the feature stride is an argument, since it differs from batch to batch
     outputs: int
     leaf_width: int
     has_missing: bool
@@ -31,14 +34,16 @@ class _Variant(NamedTuple):
 
 
 def add_trees(task: int, tasks: int, forest: PackedForest, matrix: np.ndarray, margins: np.ndarray) -> None:
-    """Adds to a task's share of `margins`. `matrix` is float32, and contiguous by row or by column."""
+    """Adds to a task's share of `margins`. `matrix` is float32, with any strides."""
     share = slice(len(matrix) * task // tasks, len(matrix) * (task + 1) // tasks)
-    row_stride, feature_stride = (1, len(matrix)) if matrix.flags.f_contiguous else (matrix.shape[1], 1)
+    row_stride, feature_stride = (stride // matrix.itemsize for stride in matrix.strides)
     rows, sums = matrix[share], margins[share]
     if not len(rows):
         return
     has_missing, has_categories = bool(np.isnan(rows.min())), len(forest.category_bits) > 0
-    kernel = _kernel(_Variant(row_stride, margins.shape[1], forest.values.shape[1], has_missing, has_categories))
+    outputs, leaf_width = margins.shape[1], forest.values.shape[1]
+    with _COMPILING:
+        kernel = _kernel(_Variant(row_stride, feature_stride == 1, outputs, leaf_width, has_missing, has_categories))
     arrays = (rows, forest.steps, forest.values, forest.category_bits, forest.roots, forest.depths, sums)
     kernel(len(rows), feature_stride, len(forest.roots), *(array.ctypes.data for array in arrays))
 
@@ -78,7 +83,7 @@ def _child(code: Code, variant: _Variant, node: ir.Value, matrix: ir.Value, row:
     record = code.read(code.arguments["steps"], code.zext(node, INT64), _STEP)
     step = {name: code.extract_value(record, index) for index, name in enumerate(STEP.names or ())}
     offset = code.zext(step["feature"], INT64)
-    if variant.row_stride == 1:
+    if not variant.is_by_row:
         offset = code.mul(offset, code.arguments["feature_stride"])
     value = code.read(code.address(matrix, offset, _FLOAT), INT64(row * variant.row_stride), _FLOAT)
     goes_right = code.zext(code.fcmp_ordered(">=", value, step["threshold"]), _INT32)

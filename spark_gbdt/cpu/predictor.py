@@ -1,5 +1,6 @@
 """The part of the CPU back end that scores. It imports no Numba, so a process that only scores starts quickly."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,7 +11,7 @@ from spark_gbdt.cpu.predict import add_trees
 from spark_gbdt.records import LEAST_EXPONENT
 from spark_gbdt.state import PackedForest
 
-_LEAST_WALKS_PER_THREAD = 50_000  # of one row through one tree; fewer take less time than starting the thread
+_LEAST_ITEMS_PER_THREAD = 50_000  # margins, or walks of one row through one tree; fewer do not pay for a thread
 _TILE = 1 << 15  # margins whose intermediate arrays stay in the cache
 
 
@@ -25,20 +26,27 @@ class CpuPredictor:
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
         margins = np.tile(forest.base_margins, (len(matrix), 1))
-        tasks = max(1, min(self._threads, len(matrix) * len(forest.roots) // _LEAST_WALKS_PER_THREAD))
-        with ThreadPoolExecutor(tasks, "spark-gbdt") as pool:
-            others = [pool.submit(add_trees, task, tasks, forest, matrix, margins) for task in range(1, tasks)]
-            add_trees(0, tasks, forest, matrix, margins)
-            for other in others:
-                other.result()
+        self._run(add_trees, len(matrix) * len(forest.roots), forest, matrix, margins)
         return margins
 
     def probabilities(self, margins: ndarray) -> ndarray:
-        link, out = _logistic if margins.shape[1] == 1 else _softmax, np.empty_like(margins)
-        step = max(1, _TILE // margins.shape[1])
-        for first in range(0, len(margins), step):
-            out[first : first + step] = link(margins[first : first + step])
+        out = np.empty_like(margins)
+        self._run(_write_probabilities, margins.size, margins, out)
         return out
+
+    def _run(self, work: Callable[..., None], items: int, *arguments: Any) -> None:
+        tasks = max(1, min(self._threads, items // _LEAST_ITEMS_PER_THREAD))
+        with ThreadPoolExecutor(tasks, "spark-gbdt") as pool:
+            others = [pool.submit(work, task, tasks, *arguments) for task in range(1, tasks)]
+            work(0, tasks, *arguments)
+            for other in others:
+                other.result()
+
+
+def _write_probabilities(task: int, tasks: int, margins: ndarray, out: ndarray) -> None:
+    link, step = _logistic if margins.shape[1] == 1 else _softmax, max(1, _TILE // margins.shape[1])
+    for first in range(task * step, len(margins), tasks * step):
+        out[first : first + step] = link(margins[first : first + step])
 
 
 def _logistic(margins: ndarray) -> ndarray:

@@ -1,5 +1,7 @@
 """Each back end's predictor against a plain walk of the trees, in every variant that the CPU compiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -76,3 +78,23 @@ def test_threads_share_the_rows_of_which_one_is_missing(booster, order):
 def test_scoring_and_training_have_one_exponential():
     powers = -np.concatenate([np.linspace(0, 70, 50_001), np.logspace(-44, 38, 1000), [np.inf]]).astype(np.float32)
     np.testing.assert_array_equal(_exponential(powers), np.array([exponential(x) for x in powers], np.float32))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_wide_leaves_and_a_part_of_a_larger_matrix(booster, order):
+    matrix = MatrixFeatures(rows_with_edges(300, has_missing=True, seed=3)).encode(booster._contents.schema)
+    larger = np.zeros((400, 9), np.float32, order)
+    larger[:300, :5] = matrix
+    narrow = replace(booster._packed, base_margins=np.zeros(1, np.float32))
+    wide = replace(narrow, values=narrow.values * np.float32([1, -2]), base_margins=np.zeros(2, np.float32))
+    predictor = CpuPredictor(1)
+    expected = predictor.predict_margins(narrow, matrix) * [1, -2]
+    np.testing.assert_array_equal(predictor.predict_margins(wide, larger[:300, :5]), expected)
+
+
+@pytest.mark.parametrize("outputs", [1, 26])
+def test_probabilities_do_not_depend_on_threads_or_device(device, outputs):
+    margins = 20 * np.random.default_rng(4).standard_normal((200_000 // outputs, outputs), np.float32)
+    with open_backend(device, 3) as backend:
+        found = to_host(backend.probabilities(backend.to_device(margins)))
+    np.testing.assert_array_equal(found, CpuPredictor(1).probabilities(margins))
