@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from pyspark.ml.classification import ProbabilisticClassificationModel, ProbabilisticClassifier
 from pyspark.ml.linalg import DenseVector, Vector, VectorUDT
 from pyspark.ml.param import Param, Params, TypeConverters
@@ -13,12 +12,23 @@ from pyspark.ml.param.shared import HasThresholds
 from pyspark.sql import Column, DataFrame, functions, types
 
 from spark_gbdt.errors import SettingError
+from spark_gbdt.spark.results import class_probabilities, class_scores, predicted_classes, raw_predictions
 from spark_gbdt.spark.scoring import Scores
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
-_SCORES_TYPE = (
-    types.StructType().add("prediction", types.DoubleType()).add("raw", VectorUDT()).add("probability", VectorUDT())
-)
+
+class _StoredVector(VectorUDT):
+    """A Vector to the JVM, and to a Python worker the struct that stores one, so that it need not import pyspark.ml."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.StructType, (self.sqlType().fields,)
+
+    def jsonValue(self) -> dict[str, Any]:
+        return VectorUDT().jsonValue()
+
+
+_SCORES_TYPE = types.StructType().add("prediction", types.DoubleType())
+_SCORES_TYPE.add("raw", _StoredVector()).add("probability", _StoredVector())
 
 
 def _to_thresholds(value: Any) -> list[float]:
@@ -68,15 +78,15 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
     def predict(self, value: Features) -> float:
         """The class index for one row: a Vector of the features in order, or a Row or dict by column name."""
         raw, probability = self.predictRaw(value).toArray(), self.predictProbability(value).toArray()
-        return float(_predicted_classes(raw[np.newaxis], probability[np.newaxis], self._thresholds())[0])
+        return float(predicted_classes(raw[np.newaxis], probability[np.newaxis], self._thresholds())[0])
 
     def predictRaw(self, value: Features) -> Vector:
         """Each class's margin for one row."""
-        return DenseVector(_raw_predictions(self._predict_one(value, "margin"))[0])
+        return DenseVector(raw_predictions(self._predict_one(value, "margin"))[0])
 
     def predictProbability(self, value: Features) -> Vector:
         """Each class's probability for one row."""
-        return DenseVector(_probabilities(self._predict_one(value, "response"))[0])
+        return DenseVector(class_probabilities(self._predict_one(value, "response"))[0])
 
     def _thresholds(self) -> list[float] | None:
         thresholds = self._optional("thresholds")
@@ -85,7 +95,7 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
         return thresholds
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        scores = Scores(_SCORES_TYPE, partial(_class_scores, thresholds=self._thresholds()))
+        scores = Scores(_SCORES_TYPE, partial(class_scores, thresholds=self._thresholds()))
         return self._with_outputs(
             dataset,
             scores,
@@ -115,40 +125,3 @@ class GBDTClassifier(BoostingEstimator, ProbabilisticClassifier, _ClassifierPara
 
     _task = "classification"
     _model_class = GBDTClassificationModel
-
-
-def _raw_predictions(margins: np.ndarray) -> np.ndarray:
-    margins = margins.astype(np.float64)
-    return np.hstack([-margins, margins]) if margins.shape[1] == 1 else margins
-
-
-def _probabilities(responses: np.ndarray) -> np.ndarray:
-    responses = responses.astype(np.float64)
-    return np.hstack([1 - responses, responses]) if responses.shape[1] == 1 else responses
-
-
-def _predicted_classes(raw: np.ndarray, probabilities: np.ndarray, thresholds: list[float] | None) -> np.ndarray:
-    if thresholds is None:
-        return raw.argmax(axis=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nanargmax(probabilities / thresholds, axis=1)  # a class with 0 / 0 is never predicted
-
-
-def _class_scores(margins: np.ndarray, responses: np.ndarray, thresholds: list[float] | None) -> pa.Array:
-    raw, probabilities = _raw_predictions(margins), _probabilities(responses)
-    predictions = _predicted_classes(raw, probabilities, thresholds).astype(np.float64)
-    arrays = [pa.array(predictions), _dense_vectors(raw), _dense_vectors(probabilities)]
-    return pa.StructArray.from_arrays(arrays, names=["prediction", "raw", "probability"])
-
-
-def _dense_vectors(matrix: np.ndarray) -> pa.Array:
-    """The rows as Spark stores Vectors, so that the JVM has nothing to convert."""
-    rows = len(matrix)
-    offsets = np.arange(0, matrix.size + 1, matrix.shape[1], dtype=np.int32)
-    parts = {
-        "type": pa.array(np.ones(rows, np.int8)),
-        "size": pa.nulls(rows, pa.int32()),
-        "indices": pa.nulls(rows, pa.list_(pa.int32())),
-        "values": pa.ListArray.from_arrays(offsets, matrix.ravel()),
-    }
-    return pa.StructArray.from_arrays(list(parts.values()), names=list(parts))

@@ -1,10 +1,9 @@
 """The regressor and its model. This module's path is part of the stored format."""
 
-import numpy as np
-import pyarrow as pa
 from pyspark.ml.regression import RegressionModel, Regressor
 from pyspark.sql import Column, DataFrame, types
 
+from spark_gbdt.spark.results import regression_scores
 from spark_gbdt.spark.scoring import Scores
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
@@ -17,7 +16,7 @@ class GBDTRegressionModel(BoostingModel, RegressionModel):
         return float(self._predict_one(value, "response")[0, 0])
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self._with_outputs(dataset, Scores(types.DoubleType(), _predictions), {"predictionCol": _named})
+        return self._with_outputs(dataset, Scores(types.DoubleType(), regression_scores), {"predictionCol": _named})
 
 
 class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel]):
@@ -28,10 +27,6 @@ class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel]):
 
     _task = "regression"
     _model_class = GBDTRegressionModel
-
-
-def _predictions(margins: np.ndarray, responses: np.ndarray) -> pa.Array:
-    return pa.array(responses[:, 0].astype(np.float64))
 
 
 def _named(predictions: Column, name: str) -> Column:

@@ -1,5 +1,9 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from pyspark import cloudpickle
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import array_to_vector, vector_to_array
 from pyspark.ml.linalg import Vectors
@@ -177,3 +181,31 @@ def test_a_model_that_was_fitted_on_a_gpu_scores_anywhere(binary, frame, monkeyp
     model = GBDTClassifier(inputCols=FEATURES, labelCol="late", device="cuda").fit(frame)
     assert isinstance(model, GBDTClassificationModel) and model.getDevice() == "auto"
     assert model.transform(frame).collect() == binary.transform(frame).collect()
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+@pytest.mark.parametrize("names", [["hour", "weight"], ["hour", "wind"]], ids=["whole", "with nulls"])
+def test_floats_of_one_type_score_as_a_table_does(frame, kind, names):
+    floats = frame.select("id", "delay", *(functions.col(name).cast(kind) for name in names))
+    model = GBDTRegressor(inputCols=names, categoricalCols=["hour"], labelCol="delay", **SMALL).fit(floats)
+    expected = model.booster.predict(floats.orderBy("id").toArrow())
+    np.testing.assert_array_equal(outputs(model.transform(floats))["prediction"], expected)
+
+
+def test_a_new_worker_scores_floats_without_the_slow_imports(frame, monkeypatch):
+    floats = frame.select("late", *(functions.col(name).cast("float") for name in ("hour", "weight")))
+    model = GBDTClassifier(inputCols=["hour", "weight"], labelCol="late", **SMALL).fit(floats)
+    sent, arrow_udf = [], functions.arrow_udf
+    monkeypatch.setattr(functions, "arrow_udf", lambda *udf: (sent.append(udf), arrow_udf(*udf))[1])
+    model.transform(floats)
+    batch = floats.select(functions.array("hour", "weight")).toArrow().to_batches()[0]
+    worker = """
+import pickle, sys
+from pyspark import TaskContext
+TaskContext._getOrCreate()._cpus = 1
+(score, _), batch = pickle.load(sys.stdin.buffer)
+print(len(next(score([(None, *batch.columns)]))), {"numba", "pandas", "pyspark.ml"} & set(sys.modules))
+"""
+    payload = cloudpickle.dumps((sent[0], batch))
+    printed = subprocess.run([sys.executable, "-c", worker], input=payload, stdout=subprocess.PIPE, check=True).stdout
+    assert printed.decode().strip() == f"{len(batch)} set()"

@@ -1,0 +1,56 @@
+"""The Python worker's side of `transform`.
+
+Every worker imports this module before its first row, and compiles PySpark's modules from a zip without bytecode.
+So nothing here may import `pyspark.ml` or Numba, which would cost each of them over a second.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+
+from spark_gbdt.arrays import to_host
+from spark_gbdt.backend import open_backend
+from spark_gbdt.cpu.predictor import CpuPredictor
+from spark_gbdt.model.booster import Booster
+from spark_gbdt.model.scorer import Predictor, Scorer
+from spark_gbdt.spark.devices import task_device
+from spark_gbdt.spark.packing import Packing
+
+
+@dataclass(frozen=True)
+class StoredBooster:
+    digest: bytes
+    data: bytes = field(compare=False, repr=False)
+
+
+@lru_cache(maxsize=4)  # Spark reuses a Python process for many tasks
+def _load(stored: StoredBooster) -> Booster:
+    return Booster.from_bytes(stored.data)
+
+
+@dataclass(frozen=True)
+class ScoreTask:
+    stored: StoredBooster
+    packing: Packing
+    device: str
+    takes_local_gpu: bool
+    result: Callable[[np.ndarray, np.ndarray], pa.Array]  # from margins and responses, each (rows, outputs)
+
+    def run(self, batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
+        booster = _load(self.stored)
+        with self._open_predictor() as predictor:
+            scorer = Scorer(booster, predictor)
+            for batch in batches:
+                margins = scorer.margins(self.packing.unpack(batch, booster.input_columns))
+                yield self.result(to_host(margins), to_host(scorer.responses(margins)))
+
+    def _open_predictor(self) -> AbstractContextManager[Predictor]:
+        task = TaskContext.get()
+        assert task is not None
+        device, gpu = task_device(task, self.device, self.takes_local_gpu)
+        return nullcontext(CpuPredictor(task.cpus())) if device == "cpu" else open_backend(device, task.cpus(), gpu)
