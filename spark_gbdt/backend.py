@@ -16,14 +16,25 @@ from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Ma
 _log = logging.getLogger("spark_gbdt")
 
 
-class Backend(Protocol):
-    name: str
-    threads: int
-    gpu_identity: str | None
+class Predictor(Protocol):
+    """What scoring needs."""
+
     xp: Any  # NumPy or CuPy
 
     def to_device(self, array: Array) -> Array:
         """The array where the kernels can read it, copied only if it is elsewhere."""
+
+    def predict_margins(self, forest: PackedForest, matrix: Array) -> Array:
+        """Shape (rows, outputs), summed in float32 in the order of the trees, as in training."""
+
+    def probabilities(self, margins: Array) -> Array:
+        """The logistic function of one output, or the softmax of several."""
+
+
+class Backend(Predictor, Protocol):
+    name: str
+    threads: int
+    gpu_identity: str | None
 
     def records(self, kind: np.dtype, count: int) -> Array:
         """Zeroed records. `to_host(records).view(kind).ravel()` reads them."""
@@ -68,12 +79,6 @@ class Backend(Protocol):
 
     def add_tree(self, growth: Growth, output: int) -> None:
         """Add each row's leaf value to its margin."""
-
-    def predict_margins(self, forest: PackedForest, matrix: Array) -> Array:
-        """Shape (rows, outputs), summed in float32 in the order of the trees, as in training."""
-
-    def probabilities(self, margins: Array) -> Array:
-        """The logistic function of one output, or the softmax of several."""
 
 
 def usable_cores() -> int:

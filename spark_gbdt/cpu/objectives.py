@@ -1,4 +1,4 @@
-"""Gradients and probabilities, in float32 and in the order of operations of cuda/objectives.cu."""
+"""Gradients, in float32 and in the order of operations of cuda/objectives.cu."""
 
 import numpy as np
 from numpy import float32, int32, ndarray
@@ -102,22 +102,3 @@ def compute_gradients(
                 out[row, 0] *= own_weights[row]
                 out[row, 1] *= own_weights[row]
             _add_exponents(out, totals[task, output], largest[task, output])
-
-
-@kernel
-def probabilities(task: int, tasks: int, margins: ndarray, out: ndarray) -> None:
-    """Both arrays have shape (rows, outputs)."""
-    begin, end = share(task, tasks, len(margins))
-    outputs = margins.shape[1]
-    for row in range(begin, end):
-        if outputs == 1:
-            out[row, 0] = _both_probabilities(margins[row, 0])[0]
-            continue
-        largest, total = margins[row, 0], float32(0)
-        for output in range(outputs):
-            largest = max(largest, margins[row, output])
-        for output in range(outputs):
-            out[row, output] = exponential(margins[row, output] - largest)
-            total += out[row, output]
-        for output in range(outputs):
-            out[row, output] /= total

@@ -24,18 +24,6 @@ if TYPE_CHECKING:
 _THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
 
 
-class Predictor(Protocol):
-    """The part of a `Backend` that scoring needs."""
-
-    xp: Any
-
-    def to_device(self, array: Array) -> Array: ...
-
-    def predict_margins(self, forest: PackedForest, matrix: Array) -> Array: ...
-
-    def probabilities(self, margins: Array) -> Array: ...
-
-
 class Scorer:
     def __init__(self, booster: "Booster", backend: Predictor, rounds: int | None = None) -> None:
         self._contents, self._backend = booster._contents, backend

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.arrays import Array
-from spark_gbdt.backend import Backend
+from spark_gbdt.backend import Predictor
 from spark_gbdt.sparse import SparseMatrix, mask_of
 from spark_gbdt.state import PackedForest
 
@@ -13,7 +13,7 @@ _TILE_VALUES = 1 << 24
 
 
 class SparseScorer:
-    def __init__(self, on_host: PackedForest, placed: PackedForest, width: int, backend: Backend) -> None:
+    def __init__(self, on_host: PackedForest, placed: PackedForest, width: int, backend: Predictor) -> None:
         self._backend, steps = backend, on_host.steps.copy()
         self._is_used = mask_of(steps["feature"], width)
         self._places = np.cumsum(self._is_used) - 1

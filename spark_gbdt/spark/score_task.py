@@ -14,10 +14,10 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from spark_gbdt.arrays import to_host
-from spark_gbdt.backend import open_backend
+from spark_gbdt.backend import Predictor, open_backend
 from spark_gbdt.cpu.predictor import CpuPredictor
 from spark_gbdt.model.booster import Booster
-from spark_gbdt.model.scorer import Predictor, Scorer
+from spark_gbdt.model.scorer import Scorer
 from spark_gbdt.spark.devices import task_device
 from spark_gbdt.spark.packing import Packing
 
