@@ -1,7 +1,5 @@
 """Carries the rows of any DataFrame to the workers, as blocks of Arrow columns in one shuffle."""
 
-from collections.abc import Iterable, Iterator
-
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
@@ -29,21 +27,3 @@ def deal_rows(frame: DataFrame, workers: int) -> DataFrame:
     dealt = addressed.repartitionById(workers, "worker")
     schema = pa.schema((field.name, arrow_type(field)) for field in selected.schema)
     return dealt.withColumn("schema", functions.lit(schema.serialize().to_pybytes()))
-
-
-def receive_rows(dealt: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
-    """The worker's rows. Nothing is copied."""
-    schema = None
-    for batch in dealt:
-        for block, worker, shares, stored_schema in zip(*batch.columns, strict=True):
-            if schema is None:
-                fields = pa.ipc.read_schema(stored_schema.as_buffer())
-                schema = pa.schema(zip(names, fields.types, strict=True))
-            rows = pa.ipc.read_record_batch(block.as_buffer(), schema)
-            yield _share(rows, worker.as_py(), shares.as_py())
-
-
-def _share(rows: pa.RecordBatch, worker: int, shares: int) -> pa.RecordBatch:
-    if shares == 1:
-        return rows
-    return rows[len(rows) * worker // shares : len(rows) * (worker + 1) // shares]

@@ -15,9 +15,14 @@ from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.errors import DataError, GBDTError, WorkerError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.spark.direct.refusal import Refusal
-from spark_gbdt.spark.persistence import chunks
 
 SCHEMA = "kind string, payload binary"
+CHUNK_BYTES = 4 << 20
+
+
+def chunks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+
 
 _ERROR_TYPES = {error_type.__name__: error_type for error_type in (*GBDTError.__subclasses__(), Refusal)}
 

@@ -5,7 +5,6 @@
 """
 
 import posixpath
-from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -16,12 +15,7 @@ from pyspark.sql import SparkSession
 
 from spark_gbdt.errors import ModelFileError, SettingError
 from spark_gbdt.model.booster import Booster
-
-CHUNK_BYTES = 4 << 20
-
-
-def chunks(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+from spark_gbdt.spark.outcome import chunks
 
 
 class ModelWriter(DefaultParamsWriter):

@@ -18,7 +18,6 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.errors import WorkerError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
-from spark_gbdt.spark.dealing import receive_rows
 from spark_gbdt.spark.decoder import Decoder, import_cudf_early
 from spark_gbdt.spark.devices import open_task_backend, task_device
 from spark_gbdt.spark.direct.gpu_reader import read_runs
@@ -26,6 +25,7 @@ from spark_gbdt.spark.direct.reader import pieces_of, read_share
 from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
+from spark_gbdt.spark.receiving import receive_rows
 
 
 class Rendezvous:

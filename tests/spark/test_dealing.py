@@ -8,7 +8,8 @@ import pytest
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Observation, functions
 
-from spark_gbdt.spark.dealing import deal_rows, receive_rows
+from spark_gbdt.spark.dealing import deal_rows
+from spark_gbdt.spark.receiving import receive_rows
 
 pytestmark = pytest.mark.spark
 

@@ -153,7 +153,7 @@ def test_a_model_travels_in_chunks(frame, table, monkeypatch):
     class SmallChunks(Worker):
         def __call__(self, batches):
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("spark_gbdt.spark.persistence.CHUNK_BYTES", 100)
+                patch.setattr("spark_gbdt.spark.outcome.CHUNK_BYTES", 100)
                 rows = list(super().__call__(batches))
             assert len(rows) > 5
             return iter(rows)

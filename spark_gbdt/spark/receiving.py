@@ -1,0 +1,23 @@
+"""A worker's end of `dealing`. It is apart so that a worker need not import pyspark.ml, which is slow."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+
+def receive_rows(dealt: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
+    """The worker's rows. Nothing is copied."""
+    schema = None
+    for batch in dealt:
+        for block, worker, shares, stored_schema in zip(*batch.columns, strict=True):
+            if schema is None:
+                fields = pa.ipc.read_schema(stored_schema.as_buffer())
+                schema = pa.schema(zip(names, fields.types, strict=True))
+            rows = pa.ipc.read_record_batch(block.as_buffer(), schema)
+            yield _share(rows, worker.as_py(), shares.as_py())
+
+
+def _share(rows: pa.RecordBatch, worker: int, shares: int) -> pa.RecordBatch:
+    if shares == 1:
+        return rows
+    return rows[len(rows) * worker // shares : len(rows) * (worker + 1) // shares]
