@@ -10,7 +10,7 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend
 from spark_gbdt.cpu.objectives import exponential
 from spark_gbdt.cpu.predictor import CpuPredictor, _exponential
-from spark_gbdt.data.features import MatrixFeatures
+from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.model.scorer import Scorer
 
 
