@@ -17,6 +17,7 @@ from spark_gbdt.state import BinnedRows
 
 _LEAST_SHARE = 1e-12  # stands for the share of a class that has no rows
 _ROWS_AT_ONCE = 1 << 22
+_SUMS_PER_CLASS = 64
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,12 @@ def _class_weights(classes: int, blocks: list[BinnedRows], total_rows: int, coll
     scale = shared_scale([block.weights for block in blocks if block.weights is not None], total_rows, collective)
     totals = np.zeros(classes, np.int64)
     for labels, weights in _slices(blocks):
-        xp, indexes = namespace(labels), labels.astype(np.int32)
-        if weights is None:
-            totals += to_host(xp.bincount(indexes, minlength=classes))
-        else:
-            sums = xp.zeros(classes, np.uint64)
-            xp.add.at(sums, indexes, integer_weights(weights, scale).view(np.uint64))
-            totals += to_host(sums).view(np.int64)
+        # Several sums for each class spread a GPU's atomics. CuPy would take seconds to compile `bincount`.
+        xp = namespace(labels)
+        sums = xp.zeros(classes * _SUMS_PER_CLASS, np.uint64)
+        indexes = labels.astype(np.int32) * _SUMS_PER_CLASS + xp.arange(len(labels), dtype=np.int32) % _SUMS_PER_CLASS
+        xp.add.at(sums, indexes, np.uint64(1) if weights is None else integer_weights(weights, scale).view(np.uint64))
+        totals += to_host(sums).view(np.int64).reshape(classes, -1).sum(axis=1)
     collective.sum(totals)
     return totals.tolist()
 

@@ -47,6 +47,7 @@ def test_an_assemblers_inputs_go_to_cudf_and_stored_vectors_do_not(spark, assemb
         return compare_decoders(plan_scan(frame), frame.columns, Roles("label", ("features",)), device)[1].reason
 
     assert reason(assembled) == "cuDF takes 1 of the 1 feature column(s)"
+    assert reason(assembled.select(assembled["features"].alias("features"), "label")).startswith("cuDF takes 1")
     assembled.write.parquet(str(tmp_path / "vectors"))
     assert reason(spark.read.parquet(str(tmp_path / "vectors"))) == "the input has a Vector, which may be sparse"
 

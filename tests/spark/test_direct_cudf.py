@@ -240,7 +240,10 @@ def test_what_rules_cudf_out_is_reported(tmp_path, monkeypatch, device):
     files = [replace(file, path=file.path.lstrip("/")) for file in scan.files]
     assert reason(Scan(remote, files, scan.schema, [], True)) == "pyarrow: the files are in a remote store"
     same = Projection(tuple(map(Column, range(len(scan.schema) + 1))))
-    assert reason(replace(scan, steps=[same, same])) == "pyarrow: the plan has a step after a projection"
+    assert (
+        reason(replace(scan, steps=[same, Projection((Constant(pa.scalar(1.0)), *same.expressions[1:]))]))
+        == "pyarrow: the plan filters or computes after a projection"
+    )
     monkeypatch.setattr(gpu_reader, "_VALUES_AT_ONCE", 1)
     monkeypatch.setattr(gpu_reader, "free_host_bytes", lambda: 1)
     assert reason(scan).endswith("but PyArrow took some rows whole: the other columns may have to spill")

@@ -96,12 +96,13 @@ def decodable_leaves(schema: pa.Schema, footer: Footer, row_groups: Sequence[int
 
 def _filters_and_outputs(scan: Scan, inputs: int) -> tuple[list[Filter], Sequence[Expression]]:
     filters = [step for step in scan.steps if isinstance(step, Filter)]
-    match scan.steps[len(filters) :]:
-        case []:
-            return filters, [Column(position) for position in range(inputs)]
-        case [Projection(expressions)]:
-            return filters, expressions
-    raise NeedsHost("the plan has a step after a projection")
+    outputs: Sequence[Expression] = [Column(position) for position in range(inputs)]
+    for number, step in enumerate(scan.steps[len(filters) :]):
+        if isinstance(step, Filter) or (number and not all(isinstance(part, Column) for part in step.expressions)):
+            raise NeedsHost("the plan filters or computes after a projection")
+        # Spark keeps the step that only renames apart from one that has a VectorAssembler.
+        outputs = [outputs[part.position] if isinstance(part, Column) else part for part in step.expressions]
+    return filters, outputs
 
 
 def _is_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
