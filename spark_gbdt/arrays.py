@@ -29,6 +29,15 @@ def copy_into(target: Array, source: np.ndarray) -> None:
         target[...] = source
 
 
+def read_records(records: Array, kind: np.dtype) -> np.ndarray:
+    """A GPU holds records as rows of bytes."""
+    return to_host(records).view(kind).ravel()
+
+
+def write_records(records: Array, source: np.ndarray) -> None:
+    copy_into(records, source.view(records.dtype).reshape(records.shape))
+
+
 def to_float32(array: Array, copy: bool = False) -> Array:
     """By way of float64, as every other input goes. Beyond float32 is infinite, which is a value like any other."""
     if array.dtype.kind != "f" or array.dtype.itemsize > 8:

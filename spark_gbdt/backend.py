@@ -10,8 +10,9 @@ import numpy as np
 
 from spark_gbdt.arrays import Array, is_on_device
 from spark_gbdt.errors import DataError, DeviceError, SettingError
+from spark_gbdt.kernels import GrowingKernels, LeafKernels, ObliviousKernels, SamplingKernels
 from spark_gbdt.settings import NUM_THREADS
-from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, KeyRanges, Magnitudes, PackedForest, RowState
+from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, Magnitudes, PackedForest, RowState
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -36,8 +37,20 @@ class Backend(Predictor, Protocol):
     threads: int
     gpu_identity: str | None
 
+    @property
+    def growing(self) -> GrowingKernels: ...
+
+    @property
+    def oblivious(self) -> ObliviousKernels: ...
+
+    @property
+    def sampling(self) -> SamplingKernels: ...
+
+    @property
+    def leaves(self) -> LeafKernels: ...
+
     def records(self, kind: np.dtype, count: int) -> Array:
-        """Zeroed records. `to_host(records).view(kind).ravel()` reads them."""
+        """Zeroed records. `read_records` reads them."""
 
     def free_bytes(self) -> int:
         """How much more of the device's memory can be taken."""
@@ -61,24 +74,6 @@ class Backend(Predictor, Protocol):
 
     def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
         """Write every output's gradients and Hessians, and add their exponents to `magnitudes`."""
-
-    def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
-        """Set the tree's scales, and make the root the batch."""
-
-    def build_histograms(self, growth: Growth, batch: Batch) -> None:
-        """Sum this worker's rows for the lighter node of each pair."""
-
-    def find_splits(self, growth: Growth, batch: Batch) -> None:
-        """Turn each parent's histogram into that of its heavier child, and give each node its best split."""
-
-    def split_nodes(self, growth: Growth, first_slot: int) -> None:
-        """Add children to the nodes that have a split, and make them the batch."""
-
-    def partition_rows(self, growth: Growth, batch: Batch) -> None:
-        """Give the nodes of a new batch their parents' rows."""
-
-    def add_tree(self, growth: Growth, output: int) -> None:
-        """Add each row's leaf value to its margin."""
 
 
 def usable_cores() -> int:

@@ -22,6 +22,13 @@ NODE = _record(
     parent="i4",
     slot="i4",  # of its histogram in the pool
     left_bins="(8,)u4",  # a bit for each bin that goes left; all set in a leaf
+    key="u8",  # a hash of its path, from which its features are drawn
+    depth="i4",
+    # Best-first growth splits a node right after its `leader`, the nearest ancestor with less gain, and after the
+    # better nodes with that leader and all that they lead. Only the GPU ranks nodes in this way.
+    leader="i4",
+    followers="i4",
+    ahead="i4",
 )
 
 # The best split of one node on one column.
@@ -34,31 +41,39 @@ CANDIDATE = _record(
     left_bins="(8,)u4",  # of a categorical split
 )
 
-# The regularisers, in the label's units.
-RULES = _record(
-    step_size="f8",
-    l2="f8",
-    l1="f8",
-    min_gain="f8",
-    min_hessian="f8",
-    max_step="f8",
-    min_rows="i8",
-    magnitude_bits="i8",  # every fixed-point gradient and Hessian is below 2 to this power
-)
+_RULE_FIELDS = {
+    "step_size": "f8",
+    "l2": "f8",
+    "l1": "f8",
+    "min_gain": "f8",
+    "min_hessian": "f8",
+    "max_step": "f8",
+    "noise": "f8",  # of an oblivious tree's scores: its variance times the root's Hessian sum
+    "min_rows": "i8",
+    "most_splits": "i8",  # of a leaf-wise tree, or 0
+    "seed": "u8",
+    "tree_features": "i4",  # how many are drawn for a tree, of those for a level, and of those for a node
+    "level_features": "i4",
+    "node_features": "i4",
+    "is_cosine": "i4",
+    "folds": "i4",
+    "magnitude_bits": "i4",  # every fixed-point gradient and Hessian is below 2 to this power
+}
 
-# The tree that is being grown: its scales, the regularisers on those scales, and the batch of nodes to be split next.
+# What the host tells the kernels about the next tree, in the label's units.
+RULES = _record(**_RULE_FIELDS)
+
+# The tree that is being grown: the rules on its scales, and the nodes to be split next.
 TREE = _record(
+    **_RULE_FIELDS,
     gradient_scale="f8",
     hessian_scale="f8",
-    step_size="f8",
-    l2="f8",
-    l1="f8",
-    min_gain="f8",
-    min_hessian="f8",
-    max_step="f8",
-    min_rows="i8",
     batch_first="i4",  # the root alone, or pairs of siblings at the end of the node table
     batch_size="i4",
+    window_first="i4",  # those of the batch whose histograms are in hand
+    window_size="i4",
+    members="i4",  # 2 if the window's siblings are built once and subtracted, 1 if each node is built
+    chosen="i4",  # the candidate of an oblivious level, or -1
 )
 
 # A node of a finished tree, as prediction reads it. A leaf sends every row "right", to itself.
@@ -72,7 +87,17 @@ STEP = _record(
 STRUCTS = {"Node": NODE, "Candidate": CANDIDATE, "Rules": RULES, "Tree": TREE, "Step": STEP}
 
 BINS = 256  # of a column; bin 0 holds missing values
-SQUARED, LOGISTIC, SOFTMAX = range(3)
+NARROW_BINS = 16  # a column with no more is searched by one GPU thread
+PLACE_MEMBERS = 4  # the most columns in one byte of a row
+SQUARED, LOGISTIC, SOFTMAX, INDICATORS = range(4)  # the last is squared loss on each class's 0 or 1
+BY_COUNT, BY_QUANTILE, BY_SIZE = range(3)  # see `RowDraw`
+SIZE_SHIFT, SIZE_CELLS = 20, 2048  # a size's cell is the leading bits of its float32
+KEY_RANGE = 2**32  # of the leading half of a row's key
+FOLDS = 5  # of ordered boosting. Each is half as long as the last, so more would hardly add to a score
+MIX_OFFSET, MIX_FIRST, MIX_SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+SHUFFLE_ROUNDS = 6
+NO_SCORE = -1e300
+LEAST_GAIN = 1e-300  # of a node that an oblivious level splits to no gain of its own
 TYPICAL_BITS = 19  # a fixed-point gradient of the mean binary exponent is near 2^20
 MAX_LISTED_CATEGORIES = 32  # of one split; larger sets mostly fit noise
 LEAST_RELATIVE_GAIN = 2.0**-45  # of the children's score; less is rounding error

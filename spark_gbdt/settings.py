@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+from spark_gbdt.combinations import check_combination, implied_defaults
 from spark_gbdt.errors import SettingError, suggestion
 
 
@@ -44,7 +45,7 @@ class Spec:
             return isinstance(value, str) and value in self.choices
         if isinstance(value, bool) or not isinstance(value, Real):
             return False
-        number = float(value)
+        number = float(value) if not isinstance(value, int) or abs(value) < 2**1000 else math.inf
         if not math.isfinite(number) or (self.kind is int and not (isinstance(value, Integral) or number.is_integer())):
             return False
         return self.least <= number <= self.most and not (self.excludes_least and number == self.least)
@@ -52,6 +53,10 @@ class Spec:
 
 def _setting(kind: type, default: Any, help: str, **limits: Any) -> Any:
     return field(default=default, metadata={"spec": Spec(kind, default, help, **limits)})
+
+
+def _share(help: str) -> Any:
+    return _setting(float, 1.0, help, least=0, excludes_least=True, most=1)
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,32 @@ class Settings:
     )
     max_iter: int = _setting(int, 100, "Boosting rounds. Softmax grows one tree per class in each.", least=1)
     step_size: float = _setting(float, 0.1, "The learning rate.", least=0, excludes_least=True, most=1)
-    max_bins: int = _setting(int, 255, "The most bins of a numeric feature. Missing is one more.", least=2, most=255)
-    grow_policy: str = _setting(str, "depthwise", "The order in which nodes are split.", choices=("depthwise",))
-    max_depth: int = _setting(int, 6, "The most splits from root to leaf. 0 is no limit.", least=0)
+    boosting_type: str = _setting(
+        str,
+        "plain",
+        "'ordered' scores each row's splits with a model that has not seen it. 'forest' averages independent trees.",
+        choices=("plain", "ordered", "forest"),
+    )
+    max_bins: int = _setting(int, 255, "The most bins of a numeric feature. Missing is one more.", least=2, most=1024)
+    grow_policy: str = _setting(
+        str,
+        "depthwise",
+        "'depthwise' splits every node of a level, 'leafwise' the best leaf first, 'oblivious' a whole level alike.",
+        choices=("depthwise", "leafwise", "oblivious"),
+    )
+    max_depth: int = _setting(
+        int, 6, "The most splits from root to leaf. 0 is no limit, as leaf-wise by default.", least=0
+    )
+    max_leaves: int = _setting(
+        int, 0, "The most leaves of a leaf-wise tree, by default 63. 0 is no limit.", least=0, most=131_072
+    )
+    score_function: str = _setting(
+        str, "cosine", "How an oblivious level's splits are scored.", choices=("cosine", "l2")
+    )
+    random_strength: float = _setting(float, 0.0, "The noise on an oblivious level's scores.", least=0, most=1e6)
+    leaf_estimation_iterations: int = _setting(
+        int, 1, "Newton steps for each leaf. With several, one that raises the loss is halved.", least=1, most=100
+    )
     reg_lambda: float = _setting(float, 1.0, "The L2 penalty on leaf values.", least=0)
     reg_alpha: float = _setting(float, 0.0, "The L1 penalty on leaf values.", least=0)
     min_info_gain: float = _setting(float, 0.0, "The gain that a split must exceed.", least=0)
@@ -79,10 +107,44 @@ class Settings:
         "The largest leaf value before the learning rate. 0 is no limit. The default depends on the objective.",
         least=0,
     )
+    sampling_method: str = _setting(
+        str,
+        "uniform",
+        "How each tree's rows are drawn. A forest's default is 'poisson', the bootstrap.",
+        choices=("uniform", "mvs", "goss", "bayesian", "poisson"),
+    )
+    subsampling_rate: float = _share(
+        "The rows drawn for a tree, as a share of all. By default 0.8 for MVS and 0.3 for GOSS."
+    )
+    goss_top_rate: float = _setting(
+        float, 0.2, "The share of the rows, of largest gradient, that GOSS always keeps.", least=0, most=1
+    )
+    bagging_temperature: float = _setting(float, 1.0, "The power of Bayesian sampling's weights.", least=0, most=10)
+    colsample_by_tree: float = _share("The share of the features that is drawn for a tree.")
+    colsample_by_level: float = _share("The share of a tree's features that is drawn for a level.")
+    colsample_by_node: float | None = _share(
+        "The share of a level's features that is drawn for a node. A forest that classifies takes the square root "
+        "of their number by default."
+    )
     device: str = _setting(
         str, "auto", "Where to compute. 'auto' takes a GPU if one is usable.", choices=("auto", "cpu", "cuda")
     )
-    seed: int = _setting(int, 0, "The seed of random choices. Depth-wise boosting on all rows makes none.")
+    seed: int = _setting(int, 0, "The seed of sampling, of score noise and of ordered boosting's order.")
+    max_memory_in_mb: int = _setting(
+        int,
+        2048,
+        "The most memory for a worker's histograms. Past it they are rebuilt. The model is the same.",
+        least=1,
+    )
+
+    @property
+    def samples_rows(self) -> bool:
+        return self.subsampling_rate < 1 or self.sampling_method in ("bayesian", "poisson")
+
+    @property
+    def draws_rows(self) -> bool:
+        """Whether the rows need keys."""
+        return self.samples_rows or self.boosting_type == "ordered"
 
 
 @dataclass(frozen=True)
@@ -116,7 +178,7 @@ def specs(group: type) -> dict[str, Spec]:
 
 def camel_case(name: str) -> str:
     first, *rest = name.split("_")
-    return first + "".join(word.capitalize() for word in rest)
+    return first + "".join("MB" if word == "mb" else word.capitalize() for word in rest)
 
 
 def parse(group: type, values: Mapping[str, Any], spell: Callable[[str], str] = str) -> Any:
@@ -128,4 +190,8 @@ def parse(group: type, values: Mapping[str, Any], spell: Callable[[str], str] = 
             raise SettingError(f"Unknown parameter {key!r}.{suggestion(key, known)}")
         name, spec = known[key]
         checked[name] = spec.checked(key, value)
-    return group(**checked)
+    if group is not Settings:
+        return group(**checked)
+    settings = Settings(**implied_defaults(checked) | checked)
+    check_combination(settings, spell)
+    return settings

@@ -11,3 +11,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def packs_small_tables(monkeypatch):
+    """A GPU packs only large tables' bins, which tests seldom have. Workers in other processes stay as they are."""
+    monkeypatch.setattr("spark_gbdt.data.layout._LEAST_SAVED_ON_GPU", 0)

@@ -34,6 +34,11 @@ def backend_class(device):
         return type(backend)
 
 
+def growing_class(device):
+    with open_backend(device, 1) as backend:
+        return type(backend.growing)
+
+
 def shuffled(table, seed=0):
     return table.take(np.random.default_rng(seed).permutation(table.num_rows))
 

@@ -95,7 +95,11 @@ _EXTREME = {"features": ["ends", "other", "constant", "nothing"], "reg_lambda": 
 _REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_delta_step": 0.8, "min_child_weight": 2}
 _SPARSE = {"features": ["shop", "terms"], "categorical": ["shop", "terms[3]"], "label": "amount"}
 _SPARSE |= {"objective": "squared", "max_iter": 4}
-_mixed, _wide, _extreme = mixed_table(), wide_table(), extreme_table()
+_mixed, _wide, _extreme, _sparse = mixed_table(), wide_table(), extreme_table(), sparse_table(1500, 300)
+_LATE = MIXED | {"label": "late", "objective": "logistic", "max_iter": 5}
+_GRADE = MIXED | {"label": "grade", "objective": "softmax", "weight": "weight", "max_iter": 2}
+_WIDE = {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_iter": 3}
+_ORDERED = {"boosting_type": "ordered", "grow_policy": "oblivious", "max_depth": 4}
 
 PARITY_CASES = {
     "logistic": (_mixed, MIXED | {"label": "late", "objective": "logistic", "max_iter": 8}),
@@ -111,10 +115,32 @@ PARITY_CASES = {
     "no depth limit": (_mixed, MIXED | {"label": "amount", "objective": "squared", "max_depth": 0, "max_iter": 2}),
     "wide": (
         _wide,
-        {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_depth": 8, "max_iter": 3},
+        _WIDE | {"max_depth": 8},
     ),
-    "sparse": (sparse_table(1500, 300), _SPARSE | {"min_instances_per_node": 3, "max_depth": 7}),
+    "sparse": (_sparse, _SPARSE | {"min_instances_per_node": 3, "max_depth": 7}),
     "wide and sparse": (sparse_table(1000, 4500), _SPARSE | {"weight": "weight", "max_bins": 8, "max_depth": 5}),
+    "leaf-wise": (_mixed, _LATE | {"grow_policy": "leafwise", "max_leaves": 21, "colsample_by_node": 0.7}),
+    "oblivious": (
+        _mixed,
+        _GRADE | _REGULARISED | {"grow_policy": "oblivious", "random_strength": 2, "colsample_by_level": 0.6},
+    ),
+    "oblivious, rebuilt": (
+        _wide,
+        _WIDE
+        | {"grow_policy": "oblivious", "score_function": "l2", "max_memory_in_mb": 1, "sampling_method": "bayesian"},
+    ),
+    "leaf-wise, rebuilt": (_wide, _WIDE | {"grow_policy": "leafwise", "max_memory_in_mb": 2, "max_bins": 1024}),
+    "ordered": (_mixed, _LATE | _ORDERED | {"leaf_estimation_iterations": 3, "sampling_method": "mvs"}),
+    "ordered and sparse": (_sparse, _SPARSE | _ORDERED | {"colsample_by_tree": 0.5, "subsampling_rate": 0.8}),
+    "Newton steps": (_mixed, _GRADE | {"leaf_estimation_iterations": 4, "reg_alpha": 0.1, "sampling_method": "goss"}),
+    "forest": (_mixed, _GRADE | {"boosting_type": "forest", "max_depth": 9, "min_instances_per_node": 2}),
+    "packed bins": (_wide, _WIDE | {"max_bins": 15, "min_instances_per_node": 4}),
+    "packed and drawn": (_wide, _WIDE | {"max_bins": 3, "colsample_by_tree": 0.6, "colsample_by_level": 0.8}),
+    "63 bins": (_wide, _WIDE | {"max_bins": 63, "colsample_by_tree": 0.2, "subsampling_rate": 0.5}),
+    "repeated rows": (
+        _mixed.take(np.arange(3000) % 150),
+        _LATE | {"sampling_method": "poisson", "subsampling_rate": 0.3, "seed": -7},
+    ),
     "saturated logistic": (
         _extreme,
         _EXTREME | {"label": "late", "objective": "logistic", "step_size": 1, "max_depth": 4, "max_iter": 70},

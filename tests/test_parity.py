@@ -8,7 +8,7 @@ import pytest
 
 from spark_gbdt import train
 from spark_gbdt.boosting import fit
-from spark_gbdt.cpu import backend as cpu_backend
+from spark_gbdt.cpu import threads as cpu_threads
 from spark_gbdt.data import binning, shelf, sources
 from tests.collective.workers import run_nccl_ranks
 from tests.fitting import backend_class, fit_shards, parity_fingerprints_over_nccl, shuffled
@@ -42,7 +42,7 @@ def test_shuffled_rows(case, device):
 @each_case
 @pytest.mark.parametrize("threads", [2, 5])
 def test_threads(case, threads, monkeypatch):
-    monkeypatch.setattr(cpu_backend, "_LEAST_STEPS_PER_TASK", 1)
+    monkeypatch.setattr(cpu_threads, "_LEAST_STEPS_PER_TASK", 1)
     table, arguments = PARITY_CASES[case]
     assert_same(train(table, **arguments, device="cpu", num_threads=threads), case)
 
@@ -60,7 +60,7 @@ def test_small_runs_and_blocks_of_rows(case, device, monkeypatch):
 def test_short_of_memory(case, room, device, monkeypatch, caplog):
     """The rows spill to disk, and the device has room for only some of their bins."""
     table, arguments = PARITY_CASES[case]
-    row_bytes = 4 + (96 if case == "wide" else 16)
+    row_bytes = 4 + 16
     monkeypatch.setattr(sources, "_RUN_BYTES", 40_000)
     monkeypatch.setattr(shelf, "free_host_bytes", lambda: 40_000)
     monkeypatch.setattr(fit, "boosting_bytes", lambda *_: 0)
@@ -106,11 +106,12 @@ def test_predictions_on_the_gpu(case, output):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("columns", [5, 40])
+@pytest.mark.parametrize("columns", [5, 40, 90])
 def test_sums_that_overflow_the_gpus_32_bit_cells(columns):
     """Few bins, many rows, and gradients near the largest that the scale allows."""
     random = np.random.default_rng(0)
     matrix = random.integers(0, 3, (1_500_000, columns)).astype(np.float32)
+    matrix[:, 3 : columns // 2] = random.integers(0, 9, (len(matrix), 1))
     matrix[:, -1] = random.normal(size=len(matrix))
     label = matrix[:, 0] - matrix[:, 1] * matrix[:, -1] + random.normal(size=len(matrix))
     weight = np.where(random.random(len(matrix)) < 0.2, 1e5, 1)

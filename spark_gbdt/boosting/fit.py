@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.backend import Backend, open_backend
+from spark_gbdt.boosting.column_sampling import selected_row_bytes
 from spark_gbdt.boosting.loop import boost, boosting_bytes
 from spark_gbdt.boosting.objectives import OBJECTIVES, base_margins, choose_objective
 from spark_gbdt.boosting.phases import Phases
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.binning import bin_dataset, bin_sparse_dataset
-from spark_gbdt.data.dataset import Dataset, read_dataset
+from spark_gbdt.data.binning import Room, bin_dataset, bin_sparse_dataset
+from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.keys import add_keys
 from spark_gbdt.data.layout import lay_out
 from spark_gbdt.data.rare import count_values
 from spark_gbdt.data.raw import RawRows, rows_of_batches
@@ -28,7 +30,6 @@ from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinLayout
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -61,21 +62,30 @@ def fit_rows(
             dataset = read_dataset(source, _with_task(roles, settings.objective), shelf, backend, collective)
             objective = choose_objective(settings.objective, roles.label, dataset.classes)
             total_rows = sum(dataset.rows)
-        with phases.timing("sketch"):
-            layout = _find_layout(dataset, settings.max_bins, backend, collective)
-        with phases.timing("bin"):
-            outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
-            placed_layout = layout.moved(backend.to_device)
-            reserved = boosting_bytes(dataset.rows[collective.rank], outputs, layout, settings)
-            if dataset.is_sparse:
-                blocks = bin_sparse_dataset(dataset, layout, reserved, spill_folder, backend)
-            else:
-                blocks = bin_dataset(dataset, placed_layout, reserved, spill_folder, backend)
+        with open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend) as reader:
+            with phases.timing("sketch"):
+                value_counts = count_values(dataset, collective)
+                cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
+                layout = lay_out(
+                    dataset, cuts, value_counts, dataset.rows[collective.rank] if backend.name == "cuda" else None
+                )
+            with phases.timing("bin"):
+                if settings.draws_rows:
+                    add_keys(dataset, settings.seed, reader, collective)
+                outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
+                reserved = boosting_bytes(dataset.rows[collective.rank], outputs, layout, settings)
+                room = Room(reserved, selected_row_bytes(layout.facts, layout.stored, settings), spill_folder)
+                placed_layout = layout.moved(backend.to_device)
+                if dataset.is_sparse:
+                    blocks = bin_sparse_dataset(dataset, layout, room, backend)
+                else:
+                    blocks = bin_dataset(dataset, placed_layout, room, backend)
     with phases.timing("boost"):
-        start = base_margins(objective, dataset.classes, blocks, total_rows, collective)
+        is_forest = settings.boosting_type == "forest"
+        start = base_margins(objective, dataset.classes, is_forest, blocks, total_rows, collective)
         trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)
         booster = Booster(
-            ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start))
+            ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start), is_forest)
         )
 
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
@@ -93,12 +103,6 @@ def warn_if_constant(booster: Booster) -> None:
             "lower the least child weight and the L2 penalty, or scale the weights up.",
             forest.covers[0],
         )
-
-
-def _find_layout(dataset: Dataset, max_bins: int, backend: Backend, collective: Collective) -> BinLayout:
-    value_counts = count_values(dataset, collective)
-    with open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend) as reader:
-        return lay_out(dataset, find_cuts(dataset, value_counts, max_bins, reader, collective), value_counts)
 
 
 def _with_task(roles: Roles, objective: str) -> Roles:

@@ -28,6 +28,11 @@ class Objective:
     min_child_weight: float
     max_delta_step: float
 
+    @property
+    def forest_loss(self) -> int:
+        """A forest's trees each estimate the mean label, or a class's share."""
+        return records.INDICATORS if self.name == "softmax" else records.SQUARED
+
 
 OBJECTIVES = {
     objective.name: objective
@@ -51,12 +56,19 @@ def choose_objective(name: str, label: str, classes: Classes | None) -> Objectiv
 
 
 def base_margins(
-    objective: Objective, classes: Classes | None, blocks: list[BinnedRows], total_rows: int, collective: Collective
+    objective: Objective,
+    classes: Classes | None,
+    is_forest: bool,
+    blocks: list[BinnedRows],
+    total_rows: int,
+    collective: Collective,
 ) -> np.ndarray:
     """The best constant for each output, as float32."""
     if classes is None:
         return np.array([_mean_label(blocks, total_rows, collective)], np.float32)
     weights = _class_weights(len(classes), blocks, total_rows, collective)
+    if is_forest:
+        return np.array([weight / sum(weights) for weight in weights][objective.name == "logistic" :], np.float32)
     logs = [_log(max(weight / sum(weights), _LEAST_SHARE)) for weight in weights]
     return np.array([logs[1] - logs[0]] if objective.name == "logistic" else logs, np.float32)
 

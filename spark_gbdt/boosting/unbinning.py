@@ -14,7 +14,7 @@ def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarr
         return np.concatenate([tree[field] for tree in trees])
 
     gains, columns, left_bins = joined("gain"), joined("column"), joined("left_bins")
-    is_split, first_edges = gains > 0, layout.bin_offsets[columns]
+    is_split, first_edges = gains > 0, layout.edge_offsets[columns]
     by_category = is_split & layout.is_categorical[columns].astype(bool)
     # Bins up to b hold the values below edge b.
     thresholds = layout.edges[first_edges + np.maximum(joined("last_left_bin"), 0)]

@@ -15,14 +15,14 @@ _LEAST_NORMAL = np.finfo(np.float32).tiny
 
 
 @kernel
-def _canonical(value: np.float32) -> np.float32:
+def canonical(value: np.float32) -> np.float32:
     return np.float32(0) if abs(value) < _LEAST_NORMAL else value
 
 
 @kernel
 def key_of(value: np.float32) -> uint32:
     """Keys order as their values do."""
-    bits = bits_of(_canonical(value))
+    bits = bits_of(canonical(value))
     return uint32(bits ^ ((bits >> 31) | 0x80000000)) if value == value else _MISSING_KEY
 
 
@@ -92,7 +92,7 @@ def count_cells(
 @inlined
 def bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
     """`edges` end with NaN."""
-    value, below, last = _canonical(value), uint64(0), uint64(len(edges) - 1)
+    value, below, last = canonical(value), uint64(0), uint64(len(edges) - 1)
     if last < _FEW_EDGES:
         for edge in range(last):
             below += uint64(edges[edge] <= value)
@@ -110,8 +110,9 @@ def bin_rows(
     features: ndarray,
     is_categorical: ndarray,
     edges: ndarray,
-    bin_offsets: ndarray,
+    edge_offsets: ndarray,
     bin_counts: ndarray,
+    locations: ndarray,
     by_row: ndarray,
     by_column: ndarray,
     first_row: int,
@@ -122,11 +123,15 @@ def bin_rows(
     for first in range(begin, end, _BIN_TILE):
         for column in range(len(features)):
             values = matrix[first : min(first + _BIN_TILE, end), features[column]]
-            own_edges = edges[bin_offsets[column] : bin_offsets[column] + bin_counts[column]]
-            in_rows, needs_match = by_row[column // width, first_row + first :, column % width], is_categorical[column]
+            own_edges = edges[edge_offsets[column] : edge_offsets[column] + bin_counts[column]]
+            place, shift, needs_match = locations[column] >> 8, uint64(locations[column] & 15), is_categorical[column]
+            in_rows = by_row[place // width, first_row + first :, place % width]
             for row in range(len(values)):
-                in_rows[row] = bin_of(values[row], own_edges, needs_match)
+                # A byte's members come in the order of their columns.
+                in_rows[row] = (in_rows[row] if shift else np.uint8(0)) | bin_of(
+                    values[row], own_edges, needs_match
+                ) << shift
             if len(by_column):
-                in_column = by_column[column, first_row + first :]
+                in_column = by_column[place, first_row + first :]
                 for row in range(len(values)):
                     in_column[row] = in_rows[row]

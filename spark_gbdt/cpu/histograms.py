@@ -4,6 +4,7 @@ import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
 from spark_gbdt.cpu.intrinsics import add_pair, bits_of, borrowed, kernel, prefetch, share
+from spark_gbdt.records import BINS, PLACE_MEMBERS
 
 _TILE = 2048
 _PREFETCH_ROWS = 24
@@ -12,7 +13,7 @@ _CLEARING_COST = 128  # clearing a histogram costs about as much as adding this 
 
 @kernel
 def start_rows(task: int, tasks: int, trees: ndarray, gradients: ndarray, order: ndarray) -> None:
-    """List the root's rows, and overwrite float32 gradients with their int32 forms. A positive Hessian stays so."""
+    """Overwrite float32 gradients with their int32 forms, and list every row unless `order` is empty."""
     begin, end = share(task, tasks, len(gradients))
     gradient_scale, hessian_scale = np.float32(trees[0].gradient_scale), np.float32(trees[0].hessian_scale)
     pairs, own_order = gradients[begin:end], order[begin:end]
@@ -20,25 +21,30 @@ def start_rows(task: int, tasks: int, trees: ndarray, gradients: ndarray, order:
     for row in range(len(pairs)):
         gradient, hessian = pairs[row, 0], pairs[row, 1]
         integers[row, 0] = int32(np.rint(gradient * gradient_scale))
-        integers[row, 1] = max(int32(np.rint(hessian * hessian_scale)), int32(bits_of(hessian) > 0))
+        integers[row, 1] = max(int32(np.rint(hessian * hessian_scale)), int32(bits_of(hessian) > 0))  # stays positive
+    for row in range(len(own_order)):
         own_order[row] = begin + row
 
 
 @kernel
-def built_node(trees: ndarray, nodes: ndarray, first_slot: int, pair: int) -> int:
-    left = trees[0].batch_first + 2 * pair
-    return left + (nodes[left].slot != first_slot + pair)
+def window_items(trees: ndarray) -> int:
+    return trees[0].window_size // trees[0].members
+
+
+@kernel
+def built_node(trees: ndarray, nodes: ndarray, first_slot: int, item: int) -> int:
+    first = trees[0].window_first + trees[0].members * item
+    return first + (nodes[first].slot != first_slot + item)
 
 
 @kernel
 def plan(trees: ndarray, nodes: ndarray, first_slot: int, ranges: ndarray, work: ndarray) -> int:
-    """Lay the pairs' work end to end, and return its total."""
-    pairs = (trees[0].batch_size + 1) // 2
+    """Lay the items' work end to end, and return its total."""
     work[0] = 0
-    for pair in range(pairs):
-        node = built_node(trees, nodes, first_slot, pair)
-        work[pair + 1] = work[pair] + ranges[node, 1] - ranges[node, 0] + _CLEARING_COST
-    return work[pairs]
+    for item in range(window_items(trees)):
+        node = built_node(trees, nodes, first_slot, item)
+        work[item + 1] = work[item] + ranges[node, 1] - ranges[node, 0] + _CLEARING_COST
+    return work[window_items(trees)]
 
 
 @kernel
@@ -81,65 +87,87 @@ def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, out: 
 
 
 @kernel
+def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) -> None:
+    """Adds each byte's sums to the bins of the columns that share it."""
+    for place in range(len(place_bits)):
+        bits = place_bits[place]
+        for byte in range(BINS):
+            gradients, hessians = joint[place * BINS + byte, 0], joint[place * BINS + byte, 1]
+            for member in range(8 // bits if gradients or hessians else 0):
+                first, end = bounds[PLACE_MEMBERS * place + member], bounds[PLACE_MEMBERS * place + member + 1]
+                if first < end:
+                    add_pair(out, 2 * (first + (byte >> member * bits & (1 << bits) - 1)), gradients, hessians)
+
+
+@kernel
 def build(
     task: int,
     tasks: int,
     words: ndarray,
+    work: ndarray,
     gradients: ndarray,
     order: ndarray,
     ranges: ndarray,
-    work: ndarray,
     trees: ndarray,
     nodes: ndarray,
     first_slot: int,
+    plane: int,
+    counts_rows: bool,
     clears: bool,
     dense_offsets: ndarray,
+    place_bits: ndarray,
     histograms: ndarray,
     spare: ndarray,
     spare_targets: ndarray,
 ) -> None:
-    """Tasks take equal parts of the work of all pairs and groups.
+    """Tasks take equal parts of the work of all items and groups.
 
     A task that joins a histogram midway sums into its `spare` one, and says in `spare_targets` where that belongs:
-    the slot, and the first and last bin.
+    the slot, and the first and last bin. Columns that share a byte are summed as one, by that byte.
     """
     words, gradients, histograms = borrowed(words), borrowed(gradients), borrowed(histograms)
-    groups, width = len(words), 4 * words.shape[2]
+    groups, width, planes = len(words), 4 * words.shape[2], 1 + counts_rows
     # The padding keeps the runs from sharing cache sets.
     tile, pairs = np.empty((8, _TILE + 16), np.uint32), np.empty((_TILE, 2), int64)
-    pair_count = (trees[0].batch_size + 1) // 2
-    at, stop = share(task, tasks, work[pair_count] * groups)
-    pair = 0
+    joint, offsets = np.empty((planes, width * BINS, 2), int64), np.empty(width, int32)
+    at, stop = share(task, tasks, work[window_items(trees)] * groups)
+    item = 0
     while at < stop:
-        while work[pair + 1] * groups <= at:
-            pair += 1
-        span = work[pair + 1] - work[pair]
-        group, skipped = divmod(at - work[pair] * groups, span)
+        while work[item + 1] * groups <= at:
+            item += 1
+        span = work[item + 1] - work[item]
+        group, skipped = divmod(at - work[item] * groups, span)
         taken = min(span - skipped, stop - at)
         at += taken
 
-        bounds = dense_offsets[group * width : (group + 1) * width + 1]
-        offsets, first_bin, end_bin = bounds[:-1], bounds[0], bounds[-1]
-        out = histograms[first_slot + pair]
+        bits = place_bits[group * width : (group + 1) * width]
+        bounds = dense_offsets[PLACE_MEMBERS * group * width :][: PLACE_MEMBERS * len(bits) + 1]
+        out, is_packed = histograms[first_slot + item, plane : plane + planes], bits[-1] < 8
         if skipped:
             out = spare[task]
             spare_targets[task, 0], spare_targets[task, 1], spare_targets[task, 2] = (
-                first_slot + pair,
-                first_bin,
-                end_bin,
+                first_slot + item,
+                bounds[0],
+                bounds[-1],
             )
-        if skipped or clears:
-            for plane in range(len(out)):
-                out[plane, first_bin:end_bin].reshape(-1)[:] = 0
+        for own in range(planes):
+            if skipped or clears:
+                out[own, bounds[0] : bounds[-1]].reshape(-1)[:] = 0
+            if is_packed:
+                joint[own, : len(bits) * BINS].reshape(-1)[:] = 0
+        for place in range(len(bits)):
+            offsets[place] = place * BINS if is_packed else bounds[PLACE_MEMBERS * place]
 
-        node = built_node(trees, nodes, first_slot, pair)
+        node, sums = built_node(trees, nodes, first_slot, item), joint if is_packed else out
         begin = ranges[node, 0] + skipped
         end = min(begin + taken, ranges[node, 1])
         for first in range(begin, end, _TILE):
             count = min(_TILE, end - first)
             _gather(words[group], gradients, order[first:end], count, tile, pairs)
-            _add_tile(tile, pairs, count, offsets, out[0])
-            if len(out) > 1:
+            _add_tile(tile, pairs, count, offsets[: len(bits)], sums[0])
+            if counts_rows:
                 for place in range(count):
                     pairs[place, 0], pairs[place, 1] = 1, 0
-                _add_tile(tile, pairs, count, offsets, out[1])
+                _add_tile(tile, pairs, count, offsets[: len(bits)], sums[1])
+        for own in range(planes * is_packed):
+            _unpack(joint[own], bits, bounds, out[own])

@@ -1,10 +1,12 @@
-"""The node table: a tree's scales, its root, and the children of its splits."""
+"""The node table: a tree's scales, its root, the children of its splits, and pruning."""
 
+import heapq
 from typing import Any
 
 import numpy as np
-from numpy import float64, ndarray
+from numpy import float64, ndarray, uint64
 
+from spark_gbdt.cpu.draws import mixed
 from spark_gbdt.cpu.intrinsics import float_of, kernel
 from spark_gbdt.cpu.splits import shrunk
 from spark_gbdt.records import BINS, TYPICAL_BITS
@@ -18,19 +20,19 @@ def _scale(exponent_total: int, count: int, largest_exponent: int, magnitude_bit
 
 
 @kernel
-def _make_leaf(nodes: ndarray, index: int, parent: int, slot: int) -> None:
-    node = nodes[index]
-    node.gain, node.column, node.last_left_bin = 0.0, 0, 0
-    node.left, node.parent, node.slot = index, parent, slot
+def _make_leaf(node: Any, index: int) -> None:
+    node.gain, node.column, node.last_left_bin, node.left = 0.0, 0, 0, index
     for word in range(BINS // 32):
         node.left_bins[word] = 0xFFFFFFFF
 
 
 @kernel
 def _set_sums(node: Any, gradients: int, hessians: int, tree: Any) -> None:
+    """Only an oblivious tree has children that are too light. They add nothing."""
     node.sum_gradients, node.sum_hessians = gradients, hessians
     node.cover = float64(hessians) / tree.hessian_scale
-    step = shrunk(gradients, tree.l1) / (float64(hessians) + tree.l2) if hessians else 0.0
+    has_value = float64(hessians) >= (tree.min_hessian if node.depth else 1.0)
+    step = shrunk(gradients, tree.l1) / (float64(hessians) + tree.l2) if has_value else 0.0
     if tree.max_step > 0:
         step = min(step, tree.max_step)
     step = step * tree.hessian_scale / tree.gradient_scale * tree.step_size
@@ -38,23 +40,33 @@ def _set_sums(node: Any, gradients: int, hessians: int, tree: Any) -> None:
 
 
 @kernel
-def start_tree(all_rules: ndarray, totals: ndarray, largest: ndarray, trees: ndarray, nodes: ndarray) -> None:
-    rules, tree = all_rules[0], trees[0]
-    gradient_scale = _scale(totals[0, 0], totals[0, 1], largest[0], rules.magnitude_bits)
-    hessian_scale = _scale(totals[1, 0], totals[1, 1], largest[1], rules.magnitude_bits)
+def start_tree(totals: ndarray, largest: ndarray, trees: ndarray, nodes: ndarray) -> None:
+    """The tree comes with a copy of the rules."""
+    tree, root = trees[0], nodes[0]
+    gradient_scale = _scale(totals[0, 0], totals[0, 1], largest[0], tree.magnitude_bits)
+    hessian_scale = _scale(totals[1, 0], totals[1, 1], largest[1], tree.magnitude_bits)
     tree.gradient_scale, tree.hessian_scale = gradient_scale, hessian_scale
-    tree.step_size, tree.min_rows = rules.step_size, rules.min_rows
-    tree.l2, tree.l1 = rules.l2 * hessian_scale, rules.l1 * gradient_scale
-    tree.min_gain = rules.min_gain * gradient_scale * gradient_scale / hessian_scale
-    tree.min_hessian = max(rules.min_hessian * hessian_scale, 1.0)
-    tree.max_step = rules.max_step * gradient_scale / hessian_scale
-    tree.batch_first, tree.batch_size = 0, 1
-    _make_leaf(nodes, 0, 0, 0)
+    tree.l2, tree.l1 = tree.l2 * hessian_scale, tree.l1 * gradient_scale
+    tree.min_gain = tree.min_gain * gradient_scale * gradient_scale / hessian_scale
+    tree.min_hessian = max(tree.min_hessian * hessian_scale, 1.0)
+    tree.max_step = tree.max_step * gradient_scale / hessian_scale
+    tree.noise = tree.noise * gradient_scale * gradient_scale
+    tree.batch_first, tree.batch_size, tree.window_first, tree.window_size, tree.members = 0, 1, 0, 1, 1
+    root.parent, root.slot, root.depth, root.key = 0, 0, 0, mixed(tree.seed)
+    _make_leaf(root, 0)
 
 
 @kernel
 def sum_root(trees: ndarray, nodes: ndarray, first_column: ndarray) -> None:
     _set_sums(nodes[0], first_column[:, 0].sum(), first_column[:, 1].sum(), trees[0])
+
+
+@kernel
+def open_window(trees: ndarray, nodes: ndarray, first: int, size: int) -> None:
+    tree = trees[0]
+    tree.window_first, tree.window_size, tree.members = tree.batch_first + first, size, 1
+    for slot in range(size):
+        nodes[tree.window_first + slot].slot = slot
 
 
 @kernel
@@ -65,21 +77,47 @@ def split_nodes(trees: ndarray, nodes: ndarray, first_slot: int) -> None:
     for parent in range(tree.batch_first, first_child):
         node = nodes[parent]
         if node.gain > 0:
-            left, right_hessians = first_child + 2 * pairs, node.sum_hessians - node.left_hessians
-            builds_left = node.left_hessians <= right_hessians
-            _make_leaf(nodes, left, parent, first_slot + pairs if builds_left else node.slot)
-            _make_leaf(nodes, left + 1, parent, node.slot if builds_left else first_slot + pairs)
-            _set_sums(nodes[left], node.left_gradients, node.left_hessians, tree)
-            _set_sums(nodes[left + 1], node.sum_gradients - node.left_gradients, right_hessians, tree)
-            node.left = left
+            node.left, right_hessians = first_child + 2 * pairs, node.sum_hessians - node.left_hessians
+            for side in range(2):
+                child, is_built = nodes[node.left + side], side == (node.left_hessians > right_hessians)
+                child.parent, child.slot = parent, first_slot + pairs if is_built else node.slot
+                child.depth, child.key = node.depth + 1, mixed(node.key + uint64(side + 1 << 48))
+                _make_leaf(child, node.left + side)
+                gradients = node.sum_gradients - node.left_gradients if side else node.left_gradients
+                _set_sums(child, gradients, right_hessians if side else node.left_hessians, tree)
             pairs += 1
     tree.batch_first, tree.batch_size = first_child, 2 * pairs
+    tree.window_first, tree.window_size, tree.members = first_child, 2 * pairs, 2
 
 
 @kernel
-def tree_depth(trees: ndarray, nodes: ndarray) -> int:
-    """The depth of the last node, which is the deepest."""
-    node, depth = trees[0].batch_first + trees[0].batch_size - 1, 0
-    while node:
-        node, depth = nodes[node].parent, depth + 1
-    return depth
+def prune(trees: ndarray, nodes: ndarray, most_splits: int) -> None:
+    """Plays best-first growth through. Ties go to the earlier node, which is no deeper."""
+    is_reached = np.zeros(trees[0].batch_first + trees[0].batch_size, np.bool_)
+    leaves = [(-nodes[0].gain, 0)]
+    for _ in range(most_splits):
+        if not leaves or leaves[0][0] == 0:
+            break
+        index = heapq.heappop(leaves)[1]
+        is_reached[index], left = True, np.int64(nodes[index].left)
+        for child in range(left, left + 2 * (left != index)):
+            heapq.heappush(leaves, (-nodes[child].gain, child))
+    for index in range(len(is_reached)):
+        if not is_reached[index]:
+            _make_leaf(nodes[index], index)
+
+
+@kernel
+def drop_pruned(trees: ndarray, nodes: ndarray) -> None:
+    tree = trees[0]
+    moved_to, kept = np.zeros(tree.batch_first + tree.batch_size, np.int32), 1
+    for index in range(1, len(moved_to)):
+        if nodes[nodes[index].parent].gain > 0:
+            moved_to[index] = kept
+            kept += 1
+    for index in range(len(moved_to)):
+        if moved_to[index] or not index:
+            nodes[moved_to[index]] = nodes[index]
+            node = nodes[moved_to[index]]
+            node.left, node.parent = moved_to[node.left], moved_to[node.parent]
+    tree.batch_first, tree.batch_size = kept, 0

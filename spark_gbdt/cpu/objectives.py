@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import float32, int32, ndarray
 
-from spark_gbdt.cpu.intrinsics import float_of, inlined, kernel, share
-from spark_gbdt.records import LEAST_EXPONENT, LEAST_HESSIAN, LOGISTIC, SQUARED
+from spark_gbdt.cpu.intrinsics import bits_of, float_of, inlined, kernel, share
+from spark_gbdt.records import INDICATORS, LEAST_EXPONENT, LEAST_HESSIAN, LOGISTIC, SQUARED
 
 _TILE = 1024
 _ONE = float32(1)
@@ -27,7 +27,21 @@ def exponential(x: float32) -> float32:
 
 
 @inlined
-def _both_probabilities(margin: float32) -> tuple[float32, float32]:
+def logarithm(x: float32) -> float32:
+    """log(x) for a finite x >= 1, from the series of atanh."""
+    twos = (bits_of(x) - 0x3F3504F3) >> 23  # leaves a factor between the roots of 1/2 and of 2
+    rest = float_of(int32(bits_of(x) - (twos << 23)))
+    ratio = (rest - _ONE) / (rest + _ONE)
+    square = ratio * ratio
+    series = float32(2 / 9) * square + float32(2 / 7)
+    series = series * square + float32(2 / 5)
+    series = series * square + float32(2 / 3)
+    series = series * square + float32(2)
+    return series * ratio + float32(twos) * float32(0.69314718)
+
+
+@inlined
+def both_probabilities(margin: float32) -> tuple[float32, float32]:
     """Of class 1 and of class 0. Neither is taken from the other, so the smaller keeps its precision."""
     odds = exponential(-abs(margin))
     larger = _ONE / (_ONE + odds)
@@ -90,9 +104,14 @@ def compute_gradients(
                 flat[2 * row], flat[2 * row + 1] = own_margins[row] - own_labels[row], _ONE
         elif loss == LOGISTIC:
             for row in range(len(own_labels)):
-                positive, negative = _both_probabilities(own_margins[row])
+                positive, negative = both_probabilities(own_margins[row])
                 flat[2 * row] = -negative if own_labels[row] > 0 else positive
                 flat[2 * row + 1] = max(positive * negative, float32(LEAST_HESSIAN))
+        elif loss == INDICATORS:
+            for output in range(len(margins)):
+                for row in range(begin, end):
+                    gradients[output, row, 0] = margins[output, row] - float32(labels[row] == output)
+                    gradients[output, row, 1] = _ONE
         else:
             _softmax_gradients(margins, labels, gradients, begin, end)
         own_weights = weights[begin:end]

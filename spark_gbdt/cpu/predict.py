@@ -31,6 +31,7 @@ class _Variant(NamedTuple):
     leaf_width: int
     has_missing: bool
     has_categories: bool
+    is_oblivious: bool
 
 
 def add_trees(task: int, tasks: int, forest: PackedForest, matrix: np.ndarray, margins: np.ndarray) -> None:
@@ -43,7 +44,11 @@ def add_trees(task: int, tasks: int, forest: PackedForest, matrix: np.ndarray, m
     has_missing, has_categories = bool(np.isnan(rows.min())), len(forest.category_bits) > 0
     outputs, leaf_width = margins.shape[1], forest.values.shape[1]
     with _COMPILING:
-        kernel = _kernel(_Variant(row_stride, feature_stride == 1, outputs, leaf_width, has_missing, has_categories))
+        kernel = _kernel(
+            _Variant(
+                row_stride, feature_stride == 1, outputs, leaf_width, has_missing, has_categories, forest.is_oblivious
+            )
+        )
     arrays = (rows, forest.steps, forest.values, forest.category_bits, forest.roots, forest.depths, sums)
     kernel(len(rows), feature_stride, len(forest.roots), *(array.ctypes.data for array in arrays))
 
@@ -72,16 +77,29 @@ def _walk(code: Code, variant: _Variant, tree: ir.Value, first_row: ir.Value, la
     matrix = code.address(code.arguments["matrix"], code.mul(first_row, INT64(variant.row_stride)), _FLOAT)
     reached = [code.variable(_INT32) for _ in range(lanes)]
     for node in reached:
-        code.store(root, node)
-    with code.loop(INT64(0), code.zext(depth, INT64)):
+        code.store(_INT32(0) if variant.is_oblivious else root, node)
+    with code.loop(INT64(0), code.zext(depth, INT64)) as level:
+        if variant.is_oblivious:  # one step serves all rows, and no level waits for the last
+            step = _step(code, _level_first(code, root, code.trunc(level, _INT32)))
         for lane, node in enumerate(reached):
-            code.store(_child(code, variant, code.load(node), matrix, lane), node)
-    return [code.zext(code.load(node), INT64) for node in reached]
+            at = code.load(node)
+            step = step if variant.is_oblivious else _step(code, at)
+            left = code.add(at, at) if variant.is_oblivious else step["left"]
+            code.store(code.add(left, _goes_right(code, variant, step, matrix, lane)), node)
+    first = _level_first(code, root, depth) if variant.is_oblivious else _INT32(0)
+    return [code.zext(code.add(first, code.load(node)), INT64) for node in reached]
 
 
-def _child(code: Code, variant: _Variant, node: ir.Value, matrix: ir.Value, row: int) -> ir.Value:
+def _level_first(code: Code, root: ir.Value, level: ir.Value) -> ir.Value:
+    return code.add(root, code.sub(code.shl(_INT32(1), level), _INT32(1)))
+
+
+def _step(code: Code, node: ir.Value) -> dict[str, ir.Value]:
     record = code.read(code.arguments["steps"], code.zext(node, INT64), _STEP)
-    step = {name: code.extract_value(record, index) for index, name in enumerate(STEP.names or ())}
+    return {name: code.extract_value(record, index) for index, name in enumerate(STEP.names or ())}
+
+
+def _goes_right(code: Code, variant: _Variant, step: dict[str, ir.Value], matrix: ir.Value, row: int) -> ir.Value:
     offset = code.zext(step["feature"], INT64)
     if not variant.is_by_row:
         offset = code.mul(offset, code.arguments["feature_stride"])
@@ -92,7 +110,7 @@ def _child(code: Code, variant: _Variant, node: ir.Value, matrix: ir.Value, row:
         goes_right = code.or_(goes_right, code.and_(is_missing, code.not_(step["route"])))
     if variant.has_categories:
         goes_right = code.xor(goes_right, _category_goes_left(code, value, step["route"]))
-    return code.add(step["left"], goes_right)
+    return goes_right
 
 
 def _category_goes_left(code: Code, value: ir.Value, route: ir.Value) -> ir.Value:

@@ -11,12 +11,20 @@ from spark_gbdt.records import BINS
 
 _PARTITION_TILE = 4096
 _WALK_TILE = 256
+_WHOLE_BYTE = 8 << 4  # as a location
 
 
-@kernel
+@inlined
 def _place_start(grouped_bins: ndarray, place: int) -> int:
     _, rows, width = grouped_bins.shape
     return place // width * rows * width + place % width
+
+
+@inlined
+def dense_bins(grouped_bins: ndarray, location: int) -> tuple[ndarray, int, int]:
+    """A column's bytes, one in each group width, and the shift and the mask of its bins."""
+    bins = grouped_bins.reshape(-1)[_place_start(grouped_bins, location >> 8) :]
+    return bins, location & 15, (1 << (location >> 4 & 15)) - 1
 
 
 @kernel
@@ -46,10 +54,10 @@ def partition(
     target: ndarray,
 ) -> None:
     """Tiles land in any order, which integer sums do not mind."""
-    grouped_bins, entry_starts, entries, places, zero_bins = stored
+    grouped_bins, entry_starts, entries, locations, zero_bins = stored
     entry_starts, entries = borrowed(entry_starts), borrowed(entries)
     lefts, rights = np.empty(_PARTITION_TILE, int32), np.empty(_PARTITION_TILE, int32)
-    goes_left, flat_bins, width = np.empty(BINS, np.uint8), grouped_bins.reshape(-1), grouped_bins.shape[2]
+    goes_left, width = np.empty(BINS, np.uint8), grouped_bins.shape[2]
     at, stop = share(task, tasks, work[trees[0].batch_size // 2])
     pair = 0
     while at < stop:
@@ -58,11 +66,13 @@ def partition(
         left = trees[0].batch_first + 2 * pair
         parent = nodes[nodes[left].parent]
         column, first = parent.column, ranges[nodes[left].parent, 0] + at - work[pair]
-        is_dense, bins = places[column] >= 0, flat_bins[_place_start(grouped_bins, max(places[column], 0)) :]
+        is_dense = locations[column] >= 0
+        bins, shift, mask = dense_bins(grouped_bins, locations[column] if is_dense else _WHOLE_BYTE)
         rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
         at += len(rows)
-        for value in range(BINS):
-            goes_left[value] = parent.left_bins[value >> 5] >> (value & 31) & 1
+        for byte in range(BINS):
+            value = byte >> shift & mask
+            goes_left[byte] = parent.left_bins[value >> 5] >> (value & 31) & 1
 
         left_count = uint64(0)
         for place in range(len(rows) if is_dense else 0):
@@ -89,31 +99,42 @@ def _child(node: Any, value: uint32) -> uint32:
 
 
 @kernel
-def add_tree(
-    task: int, tasks: int, trees: ndarray, nodes: ndarray, depth: int, stored: tuple[ndarray, ...], margins: ndarray
+def walk(
+    task: int,
+    tasks: int,
+    trees: ndarray,
+    nodes: ndarray,
+    stored: tuple[ndarray, ...],
+    margins: ndarray,
+    leaves: ndarray,
 ) -> None:
-    """Walks a tile of rows one level at a time, with no branch: a leaf leads to itself."""
-    grouped_bins, entry_starts, entries, places, zero_bins = stored
+    """Adds to `margins` or fills `leaves`. A tile of rows goes one level at a time: a leaf leads to itself."""
+    grouped_bins, entry_starts, entries, locations, zero_bins = stored
     entry_starts, entries = borrowed(entry_starts), borrowed(entries)
     reached, flat_bins, width = np.empty(_WALK_TILE, uint32), grouped_bins.reshape(-1), grouped_bins.shape[2]
-    starts = np.empty(trees[0].batch_first + trees[0].batch_size, np.int64)
-    for index in range(len(starts)):
-        place = places[nodes[index].column] if nodes[index].left != index else 0
-        starts[index] = _place_start(grouped_bins, place) if place >= 0 else -1
-    is_dense = starts.min() >= 0
-    begin, end = share(task, tasks, len(margins))
+    count = trees[0].batch_first + trees[0].batch_size
+    starts, own_locations, is_plain = np.empty(count, np.int64), np.empty(count, int32), True
+    for index in range(count):
+        own_locations[index] = location = locations[nodes[index].column] if nodes[index].left != index else _WHOLE_BYTE
+        starts[index] = _place_start(grouped_bins, max(location, 0) >> 8)
+        is_plain &= location & 255 == _WHOLE_BYTE
+    begin, end = share(task, tasks, grouped_bins.shape[1])
     for first in range(begin, end, _WALK_TILE):
-        own, bins = margins[first : min(first + _WALK_TILE, end)], flat_bins[first * width :]
+        size, bins = min(_WALK_TILE, end - first), flat_bins[first * width :]
         reached[:] = 0
-        for _ in range(depth):
-            for row in range(len(own) if is_dense else 0):
+        for _ in range(nodes[count - 1].depth):
+            for row in range(size if is_plain else 0):
                 reached[row] = _child(nodes[reached[row]], uint32(bins[uint64(starts[reached[row]] + row * width)]))
-            for row in range(0 if is_dense else len(own)):
-                node, start = nodes[reached[row]], starts[reached[row]]
-                if start >= 0:
-                    value = uint32(bins[start + row * width])
+            for row in range(0 if is_plain else size):
+                node, location = nodes[reached[row]], own_locations[reached[row]]
+                if location >= 0:
+                    byte = bins[uint64(starts[reached[row]] + row * width)]
+                    value = uint32(byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1)
                 else:
                     value = uint32(sparse_bin(entry_starts, entries, first + row, node.column, zero_bins[node.column]))
                 reached[row] = _child(node, value)
-        for row in range(len(own)):
-            own[row] += nodes[reached[row]].value
+        own_margins, own_leaves = margins[first : first + size], leaves[first : first + size]
+        for row in range(len(own_margins)):
+            own_margins[row] += nodes[reached[row]].value
+        for row in range(len(own_leaves)):
+            own_leaves[row] = reached[row]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import int64, ndarray, uint32, uint64
 
 from spark_gbdt.cpu.binning import bin_of, count_key, key_of
-from spark_gbdt.cpu.histograms import built_node
+from spark_gbdt.cpu.histograms import built_node, window_items
 from spark_gbdt.cpu.intrinsics import add_pair, borrowed, inlined, kernel, prefetch, share
 
 _PREFETCH_ROWS = 4
@@ -64,9 +64,9 @@ def bin_rows(
     first_columns: ndarray,
     is_categorical: ndarray,
     edges: ndarray,
-    bin_offsets: ndarray,
+    edge_offsets: ndarray,
     bin_counts: ndarray,
-    places: ndarray,
+    locations: ndarray,
     by_row: ndarray,
     entry_starts: ndarray,
     entries: ndarray,
@@ -78,12 +78,14 @@ def bin_rows(
         written = entry_starts[row]
         for entry in range(starts[row], starts[row + 1]):
             for column in range(first_columns[features[entry]], first_columns[features[entry] + 1]):
-                own_edges = edges[bin_offsets[column] : bin_offsets[column] + bin_counts[column]]
-                found, place = bin_of(values[entry], own_edges, is_categorical[column]), places[column]
-                if place >= 0:
-                    by_row[place // width, row, place % width] = found
+                own_edges = edges[edge_offsets[column] : edge_offsets[column] + bin_counts[column]]
+                found, location = int64(bin_of(values[entry], own_edges, is_categorical[column])), locations[column]
+                if location >= 0:
+                    group, place = divmod(location >> 8, width)
+                    others = by_row[group, row, place] & ~((1 << (location >> 4 & 15)) - 1 << (location & 15))
+                    by_row[group, row, place] = others | found << (location & 15)
                 else:
-                    entries[written] = column << 8 | int64(found)
+                    entries[written] = column << 8 | found
                     written += 1
 
 
@@ -123,6 +125,8 @@ def build(
     trees: ndarray,
     nodes: ndarray,
     first_slot: int,
+    plane: int,
+    counts_rows: bool,
     clears: bool,
     sparse_columns: ndarray,
     sparse_work: ndarray,
@@ -137,11 +141,14 @@ def build(
         return
     first_column, last_column = own[0], own[-1]
     end_bin = bin_offsets[last_column] + bin_counts[last_column]
-    for pair in range((trees[0].batch_size + 1) // 2):
-        out, node = histograms[first_slot + pair], built_node(trees, nodes, first_slot, pair)
+    for item in range(window_items(trees)):
+        out, node = (
+            histograms[first_slot + item, plane : plane + 1 + counts_rows],
+            built_node(trees, nodes, first_slot, item),
+        )
         rows, sums, counts = order[ranges[node, 0] : ranges[node, 1]], out[0], out[-1]
-        for plane in range(len(out) if clears else 0):
-            out[plane, bin_offsets[first_column] : end_bin + end_bin % 2].reshape(-1)[:] = 0
+        for each in range(len(out) if clears else 0):
+            out[each, bin_offsets[first_column] : end_bin + end_bin % 2].reshape(-1)[:] = 0
         for place in range(len(rows)):
             if place + 2 * _PREFETCH_ROWS < len(rows):
                 prefetch(entry_starts, rows[place + 2 * _PREFETCH_ROWS])
@@ -152,9 +159,12 @@ def build(
                 entry = int64(entries[uint64(at)])
                 if entry >> 8 > last_column:
                     break
-                cell = 2 * (bin_offsets[uint64(entry >> 8)] + (entry & 255))
+                offset = bin_offsets[uint64(entry >> 8)]
+                if offset < 0:
+                    continue
+                cell = 2 * (offset + (entry & 255))
                 add_pair(sums, cell, gradient, hessian)
-                if len(out) > 1:
+                if counts_rows:
                     add_pair(counts, cell, 1, 0)
 
 
@@ -165,18 +175,18 @@ def add_zeros(
     trees: ndarray,
     first_slot: int,
     first_column_bins: int,
+    zero_bins: ndarray,
     sparse_columns: ndarray,
     sparse_work: ndarray,
-    zero_bins: ndarray,
     bin_offsets: ndarray,
     bin_counts: ndarray,
     histograms: ndarray,
 ) -> None:
     """Gives the bin of 0 what a sparse column lacks of the totals of the first column, which is dense."""
     histograms, own = borrowed(histograms), _columns_of(task, tasks, sparse_columns, sparse_work)
-    for pair in range((trees[0].batch_size + 1) // 2):
+    for item in range(window_items(trees)):
         for plane in range(histograms.shape[1]):
-            sums = histograms[first_slot + pair, plane]
+            sums = histograms[first_slot + item, plane]
             all_gradients, all_hessians = sums[:first_column_bins, 0].sum(), sums[:first_column_bins, 1].sum()
             for column in own:
                 gradients, hessians, first = all_gradients, all_hessians, uint64(bin_offsets[column])

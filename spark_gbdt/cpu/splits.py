@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
-from spark_gbdt.cpu.histograms import built_node
+from spark_gbdt.cpu.draws import is_drawn
+from spark_gbdt.cpu.histograms import built_node, window_items
 from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
 from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES
 
@@ -17,7 +18,7 @@ def shrunk(gradients: int, l1: float) -> float:
 
 
 @kernel
-def _node_score(pull: float, curvature: float, max_step: float) -> float:
+def node_score(pull: float, curvature: float, max_step: float) -> float:
     if max_step > 0 and pull > max_step * curvature:
         return max_step * (2.0 * pull - curvature * max_step)
     return pull * pull / curvature
@@ -32,7 +33,7 @@ def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: An
     left, right = shrunk(left_gradients, tree.l1), shrunk(node.sum_gradients - left_gradients, tree.l1)
     left_curvature, right_curvature, max_step = left_mass + tree.l2, right_mass + tree.l2, tree.max_step
     if max_step > 0 and (left > max_step * left_curvature or right > max_step * right_curvature):
-        return _node_score(left, left_curvature, max_step) + _node_score(right, right_curvature, max_step)
+        return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step)
     return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature)
 
 
@@ -62,17 +63,22 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: 
 
 
 @kernel
-def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> int:
-    """Fill `ranked` with the categories by their leaf values and then by bin, and return how many it has.
+def ranking_step(gradients: int, hessians: int, tree: Any) -> float:
+    """A category that is too light to be a child counts as 0, unless its gradients are large: few labels are noise."""
+    pull, mass = float64(gradients), float64(hessians)
+    is_telling = (
+        mass >= tree.min_hessian or abs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale
+    )
+    return pull / (mass + tree.l2) if hessians and is_telling else 0.0
 
-    One that is too light to be a child counts as 0, unless its gradients are large. Its few labels are mostly noise.
-    """
-    present, telling_pull = 0, 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale
+
+@kernel
+def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> int:
+    """Fill `ranked` with the categories by their leaf values and then by bin, and return how many it has."""
+    present = 0
     for category in range(1, len(sums)):
         if sums[category, 1]:
-            pull, mass = float64(sums[category, 0]), float64(sums[category, 1])
-            is_telling = mass >= tree.min_hessian or abs(pull) >= telling_pull
-            step, place = pull / (mass + tree.l2) if is_telling else 0.0, present
+            step, place = ranking_step(sums[category, 0], sums[category, 1], tree), present
             while place and steps[place - 1] > step:
                 steps[place], ranked[place] = steps[place - 1], ranked[place - 1]
                 place -= 1
@@ -119,6 +125,20 @@ def _search_categorical(
             best.left_bins[word] = 0xFFFFFFFF  # `choose` sets the missing bin's bit
 
 
+@inlined
+def subtract_sibling(
+    trees: ndarray, nodes: ndarray, first_slot: int, member: int, histograms: ndarray, begin: int, end: int
+) -> None:
+    """If a node of the window was not built, turns these bins of its parent's histogram into its own."""
+    item, index = member // trees[0].members, trees[0].window_first + member
+    if index != built_node(trees, nodes, first_slot, item):
+        for plane in range(histograms.shape[1]):
+            parent = histograms[nodes[index].slot, plane, begin:end].reshape(-1)
+            sibling = histograms[first_slot + item, plane, begin:end].reshape(-1)
+            for cell in range(len(parent)):
+                parent[cell] -= sibling[cell]
+
+
 @kernel
 def search(
     task: int,
@@ -127,31 +147,27 @@ def search(
     nodes: ndarray,
     first_slot: int,
     histograms: ndarray,
+    columns: ndarray,
+    positions: ndarray,
     bin_offsets: ndarray,
     bin_counts: ndarray,
     is_categorical: ndarray,
     candidates: ndarray,
 ) -> None:
-    """Tasks take equal parts of all pairs and columns."""
+    """Tasks take equal parts of all items and columns."""
     trees, nodes, histograms = borrowed(trees), borrowed(nodes), borrowed(histograms)
-    tree, columns = trees[0], len(bin_counts)
-    ranked, steps = np.empty(BINS, np.int64), np.empty(BINS, float64)
-    first_item, end_item = share(task, tasks, (tree.batch_size + 1) // 2 * columns)
-    for item in range(first_item, end_item):
-        pair, column = divmod(item, columns)
+    tree, ranked, steps = trees[0], np.empty(BINS, np.int64), np.empty(BINS, float64)
+    first_part, end_part = share(task, tasks, window_items(trees) * len(columns))
+    for part in range(first_part, end_part):
+        item, index = divmod(part, len(columns))
+        column = columns[index]
         begin, end = bin_offsets[column], bin_offsets[column] + bin_counts[column]
-        built = built_node(trees, nodes, first_slot, pair)
-        for member in range(2 * pair, min(2 * pair + 2, tree.batch_size)):
-            node, best = nodes[tree.batch_first + member], candidates[member * columns + column]
+        for member in range(tree.members * item, tree.members * (item + 1)):
+            node, best = nodes[tree.window_first + member], candidates[member * len(columns) + index]
+            subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)
             own = histograms[node.slot]
-            if tree.batch_first + member != built:
-                for plane in range(len(own)):
-                    parent = own[plane, begin:end].reshape(-1)
-                    sibling = histograms[first_slot + pair, plane, begin:end].reshape(-1)
-                    for cell in range(len(parent)):
-                        parent[cell] -= sibling[cell]
             sums, counts = own[0, begin:end], own[-1, begin : end if len(own) > 1 else begin]
-            if node.sum_hessians < 1.99 * tree.min_hessian:
+            if node.sum_hessians < 1.99 * tree.min_hessian or not is_drawn(tree, node, positions[index]):
                 best.score = 0.0
             elif is_categorical[column]:
                 _search_categorical(sums, counts, node, tree, best, ranked, steps)
@@ -160,21 +176,21 @@ def search(
 
 
 @kernel
-def choose(trees: ndarray, nodes: ndarray, candidates: ndarray, columns: int) -> None:
-    """Give each node of the batch its best candidate, if that gains enough. Ties go to the lowest column."""
+def choose(trees: ndarray, nodes: ndarray, candidates: ndarray, columns: ndarray) -> None:
+    """Give each node of the window its best candidate, if that gains enough. Ties go to the lowest column."""
     tree = trees[0]
-    for member in range(tree.batch_size):
-        node, own, column = nodes[tree.batch_first + member], candidates[member * columns :], 0
-        for other in range(columns):
-            if own[other].score > own[column].score:
-                column = other
-        best = own[column]
+    for member in range(tree.window_size):
+        node, own, index = nodes[tree.window_first + member], candidates[member * len(columns) :], 0
+        for other in range(len(columns)):
+            if own[other].score > own[index].score:
+                index = other
+        best = own[index]
         pull, curvature = shrunk(node.sum_gradients, tree.l1), float64(node.sum_hessians) + tree.l2
-        gain = best.score - _node_score(pull, curvature, tree.max_step)
+        gain = best.score - node_score(pull, curvature, tree.max_step)
         if not (gain > tree.min_gain and gain > best.score * LEAST_RELATIVE_GAIN):
             continue
         node.gain = gain * tree.hessian_scale / tree.gradient_scale / tree.gradient_scale
-        node.column, node.last_left_bin = column, best.last_left_bin
+        node.column, node.last_left_bin = columns[index], best.last_left_bin
         node.left_gradients, node.left_hessians = best.left_gradients, best.left_hessians
         for word in range(BINS // 32):
             numeric_bits = (1 << min(max(best.last_left_bin + 1 - 32 * word, 0), 32)) - 1

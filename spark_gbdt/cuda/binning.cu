@@ -30,29 +30,37 @@ extern "C" __global__ void count_cells(const float* matrix, i64 rows, i64 row_st
   }
 }
 
-// One thread for a row (x) of a group of columns (y). `by_column` may be null.
-extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride, i64 columns,
+// One thread for a row (x) of a group of places (y). `by_column` may be null.
+extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride,
                                     const int* features, const u8* is_categorical, const float* edges,
-                                    const int* bin_offsets, const int* bin_counts, uint4* by_row, u8* by_column,
-                                    i64 group_width, i64 block_rows, i64 first_row) {
+                                    const int* edge_offsets, const int* bin_counts, const int* place_columns,
+                                    const int* place_bits, i64 places, uint4* by_row, u8* by_column, i64 block_rows,
+                                    i64 group_width, i64 first_row) {
   i64 row = first_thread_item();
   if (row >= rows) return;
+  auto bin_of = [&](int column) {
+    const float* own_edges = edges + edge_offsets[column];
+    float value = canonical(matrix[row * row_stride + features[column] * feature_stride]);
+    u32 bin = 0, last = bin_counts[column] - 1;  // NaN follows the edges
+    for (int step = BINS / 2; step; step /= 2)
+      if (own_edges[min(bin + step - 1, last)] <= value) bin += step;
+    return is_categorical[column] && bin && own_edges[bin - 1] != value ? 0 : bin;
+  };
   for (int half = 0; half < group_width / 16; half++) {
     u32 words[4] = {};
 #pragma unroll
-    for (int byte = 0; byte < 16; byte++) {
-      i64 column = blockIdx.y * group_width + 16 * half + byte;
-      if (column >= columns) continue;
-      const float* own_edges = edges + bin_offsets[column];
-      float value = canonical(matrix[row * row_stride + features[column] * feature_stride]);
-      u32 bin = 0, last = bin_counts[column] - 1;  // NaN follows the edges
-      for (int step = BINS / 2; step; step /= 2)
-        if (own_edges[min(bin + step - 1, last)] <= value) bin += step;
-      if (is_categorical[column] && bin && own_edges[bin - 1] != value) bin = 0;
-      if (by_column) by_column[column * block_rows + first_row + row] = bin;
-      words[byte / 4] |= bin << 8 * (byte % 4);
+    for (int each = 0; each < 16; each++) {
+      i64 place = blockIdx.y * group_width + 16 * half + each;
+      if (place >= places) continue;
+      const int* members = place_columns + PLACE_MEMBERS * place;
+      u32 byte = bin_of(members[0]);
+#pragma unroll 1
+      for (int member = 1; member < PLACE_MEMBERS && members[member] >= 0; member++)
+        byte |= bin_of(members[member]) << member * place_bits[place];
+      if (by_column) by_column[place * block_rows + first_row + row] = byte;
+      words[each / 4] |= byte << 8 * (each % 4);
     }
-    i64 place = (blockIdx.y * block_rows + first_row + row) * (group_width / 16) + half;
-    by_row[place] = {words[0], words[1], words[2], words[3]};
+    by_row[(blockIdx.y * block_rows + first_row + row) * (group_width / 16) + half] =
+        {words[0], words[1], words[2], words[3]};
   }
 }

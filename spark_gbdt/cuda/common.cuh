@@ -36,6 +36,12 @@ __device__ inline float exact_narrow(double wide) {
   return narrow;
 }
 
+__device__ inline double exact_widen(float narrow) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(narrow));
+  return wide;
+}
+
 __device__ inline i64 first_thread_item() { return blockIdx.x * (i64)blockDim.x + threadIdx.x; }
 __device__ inline i64 grid_threads() { return gridDim.x * (i64)blockDim.x; }
 
@@ -83,8 +89,22 @@ __device__ inline int pair_at(const i64* work, int pairs, i64 position) {
   return pair;
 }
 
-// The node of a pair whose histogram is built from rows.
-__device__ inline int built_node(const Tree* tree, const Node* nodes, int first_slot, int pair) {
-  int left = tree->batch_first + 2 * pair;
-  return left + (nodes[left].slot != first_slot + pair);
+__device__ inline int window_items(const Tree* tree) { return tree->window_size >> (tree->members - 1); }
+
+// The node of an item whose histogram is built from rows.
+__device__ inline int built_node(const Tree* tree, const Node* nodes, int first_slot, int item) {
+  int first = tree->window_first + tree->members * item;
+  return first + (nodes[first].slot != first_slot + item);
+}
+
+// The slot of a pair's other node, which has held its parent's histogram. Siblings begin at odd numbers.
+__device__ inline i64 subtracted_slot(const Tree* tree, const Node* nodes, int first_slot, int pair) {
+  return nodes[(built_node(tree, nodes, first_slot, pair) - 1 ^ 1) + 1].slot;
+}
+
+// A dense column's bin, from bytes in the shape (groups, rows, 2 ^ width_bits).
+__device__ inline u32 dense_bin(const u8* __restrict__ bytes, i64 rows, int width_bits, i64 row, int location) {
+  int place = location >> 8;
+  u32 byte = bytes[((place >> width_bits) * rows + row << width_bits) + (place & (1 << width_bits) - 1)];
+  return byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1;
 }

@@ -4,16 +4,22 @@
 // A thread adds 16 bins of a row, and a warp's lanes visit their columns in 16 different orders. So they hit 32
 // different banks, whatever the bins are. With 16 columns to a group, odd and even lanes take different rows and keep
 // a copy each. A cell that overflows carries into the 64-bit histogram, so the sums are exact.
+//
+// Columns that share a byte are summed as one, by that byte, and parted when the cells are emptied.
 
 constexpr int FLUSH_COST = 1024;  // emptying the cells costs about as much as adding this many rows
 constexpr int CHANNEL_CELLS = BINS * 32;
 constexpr int CHECKED_TOGETHER = 4;  // columns whose additions are in flight before one test for overflow
 constexpr bool HAS_ROOM_FOR_MANY_BLOCKS = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ / 100 == 9 || __CUDA_ARCH__ / 100 == 10;
 
-// Lays the pairs' work end to end.
+// Clears the slots that are used, which may be few of those that the host has allowed for. The first block also lays
+// the pairs' work end to end, unless `ranges` is null. A launch costs more than either.
 extern "C" __global__ void plan_histograms(const Tree* tree, const Node* nodes, i64 first_slot, const int2* ranges,
-                                           i64* work) {
-  int pairs = (tree->batch_size + 1) / 2;
+                                           i64* work, Sums* histograms, i64 cleared_cells) {
+  int pairs = window_items(tree);
+  for (i64 cell = first_thread_item(); cell < pairs * cleared_cells; cell += grid_threads())
+    histograms[first_slot * cleared_cells + cell] = {0, 0};
+  if (blockIdx.x || !ranges) return;
   i64 total = 0;
   for (int first = 0; first < pairs; first += blockDim.x) {
     int pair = first + threadIdx.x;
@@ -37,11 +43,13 @@ __device__ inline u32 add_to_cell(u32 address, u32 amount) {
 // The histogram of one node and one group of columns, in global memory.
 struct GroupHistogram {
   u64* sums;
-  const int* bin_offsets;  // and where the last column's bins end
-  int columns, place_mask;
+  const int* offsets;  // of each member of each place, and where the last one's bins end
+  const int* place_bits;
+  int places, place_mask;
 };
 
 // One thread's way through the cells.
+template <bool IS_PACKED>
 struct CellAdder {
   u32 first_address;  // of bin 0 in this thread's first place. Place ^ step is at address ^ 4 x step.
   u32 byte_order;
@@ -53,9 +61,13 @@ struct CellAdder {
   }
 
   __device__ void carry(const GroupHistogram& out, u32 address, int channel, int amount) const {
-    int column = address >> 2 & out.place_mask, bin = (address >> 7) - (first_address >> 7);
-    if (column >= out.columns) return;
-    atomicAdd(out.sums + 2 * (i64)(out.bin_offsets[column] + bin) + channel, (u64)amount << 32);
+    int place = address >> 2 & out.place_mask, byte = (address >> 7) - (first_address >> 7);
+    if (place >= out.places) return;
+    const int* offsets = out.offsets + PLACE_MEMBERS * place;
+    int bits = IS_PACKED ? out.place_bits[place] : 8;
+#pragma unroll 1
+    for (int shift = 0; shift < 8 && (!IS_PACKED || offsets[1] > offsets[0]); shift += bits, offsets++)
+      atomicAdd(out.sums + 2 * (i64)(offsets[0] + (byte >> shift & (1 << bits) - 1)) + channel, (u64)amount << 32);
   }
 
   __device__ void add(uint4 bins, int gradient, u32 hessian, const GroupHistogram& out) const {
@@ -94,11 +106,13 @@ struct CellAdder {
 };
 
 // Four neighbouring threads take two bins of one column, which are one 32-byte sector of the global histogram.
+template <bool IS_PACKED>
 __device__ inline void flush(const int* cells, const GroupHistogram& out) {
-  int channel = threadIdx.x & 1, place = threadIdx.x >> 2 & 31, column = place & out.place_mask;
-  if (column >= out.columns) return;
-  int bins = out.bin_offsets[column + 1] - out.bin_offsets[column];
-  u64* sums = out.sums + 2 * (i64)out.bin_offsets[column] + channel;
+  int channel = threadIdx.x & 1, place = threadIdx.x >> 2 & 31, own = place & out.place_mask;
+  if (own >= out.places || (IS_PACKED && out.place_bits[own] < 8)) return;
+  const int* offsets = out.offsets + PLACE_MEMBERS * own;
+  int bins = offsets[1] - offsets[0];
+  u64* sums = out.sums + 2 * (i64)offsets[0] + channel;
 #pragma unroll 4
   for (int bin = (threadIdx.x >> 7) * 2 + (threadIdx.x >> 1 & 1); bin < bins; bin += HISTOGRAM_THREADS / 64) {
     int cell = cells[channel * CHANNEL_CELLS + bin * 32 + place];
@@ -106,16 +120,61 @@ __device__ inline void flush(const int* cells, const GroupHistogram& out) {
   }
 }
 
-// Blocks take equal parts of the work of all pairs and groups. `order` is null at the root, where rows are in order.
+// A lane for each place. A member's bin is the sum of the cells of all bytes that have it.
+__device__ inline void flush_packed(const int* cells, const GroupHistogram& out) {
+  static_assert(HISTOGRAM_THREADS == 32 * 2 * 8);
+  int place = threadIdx.x & 31, channel = threadIdx.x >> 5 & 1, part = threadIdx.x >> 6, own = place & out.place_mask;
+  int bits = own < out.places ? out.place_bits[own] : 8;
+  auto cell = [&](int byte) {
+    int sum = cells[channel * CHANNEL_CELLS + 32 * byte + place];
+    return channel ? (i64)(u32)sum : (i64)sum;
+  };
+  auto add = [&](int member, int bin, i64 sum) {
+    const int* offsets = out.offsets + PLACE_MEMBERS * own + member;
+    if (sum && bin < offsets[1] - offsets[0]) atomicAdd(out.sums + 2 * (i64)(offsets[0] + bin) + channel, (u64)sum);
+  };
+  if (bits == 4) {
+#pragma unroll 1
+    for (int bin = 2 * part; bin < 2 * part + 2; bin++) {
+      i64 low = 0, high = 0;
+#pragma unroll
+      for (int other = 0; other < 16; other++) low += cell(16 * other + bin), high += cell(16 * bin + other);
+      add(0, bin, low), add(1, bin, high);
+    }
+  } else if (bits == 2) {
+#pragma unroll 1
+    for (int high = 2 * part; high < 2 * part + 2; high++) {
+      i64 firsts[4] = {}, all = 0;
+#pragma unroll
+      for (int second = 0; second < 4; second++) {
+        i64 sum = 0;
+#pragma unroll
+        for (int first = 0; first < 4; first++) {
+          i64 amount = cell(16 * high + 4 * second + first);
+          firsts[first] += amount, sum += amount;
+        }
+        add(1, second, sum), all += sum;
+      }
+#pragma unroll
+      for (int first = 0; first < 4; first++) add(0, first, firsts[first]);
+      add(2, high & 3, all), add(3, high >> 2, all);
+    }
+  }
+}
+
+#define HISTOGRAM_PARAMETERS                                                                                     \
+  const Tree *tree, const Node *nodes, i64 first_slot, const int2 *ranges, const i64 *work,                      \
+      const int *__restrict__ order, const float2 *__restrict__ gradients, const char *__restrict__ by_row,      \
+      i64 rows, i64 group_width, i64 places, const int *dense_offsets, const int *place_bits, Sums *histograms,  \
+      i64 planes, i64 total_bins, i64 plane
+
+// Blocks take equal parts of the work of all pairs and groups. `order` is null at a root that has all rows.
 // If `gradients` is null, the rows are counted instead.
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MANY_BLOCKS ? HISTOGRAM_BLOCKS : 1)
-    build_histograms(const Tree* tree, const Node* nodes, i64 first_slot, const int2* ranges, const i64* work,
-                     const int* __restrict__ order, const float2* __restrict__ gradients,
-                     const char* __restrict__ by_row, i64 rows, i64 columns, i64 group_width, const int* bin_offsets,
-                     Sums* histograms, i64 slot_bins) {
+template <bool IS_PACKED>
+__device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
   extern __shared__ __align__(128) int4 cells[];
-  const CellAdder adder(cells);
-  int pairs = (tree->batch_size + 1) / 2, groups = (columns + group_width - 1) / group_width;
+  const CellAdder<IS_PACKED> adder(cells);
+  int pairs = window_items(tree), groups = (places + group_width - 1) / group_width;
   int is_wide = group_width == 32, stride = HISTOGRAM_THREADS >> is_wide;
   float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
   i64 total = work[pairs] * groups, at = total * blockIdx.x / gridDim.x, stop = total * (blockIdx.x + 1) / gridDim.x;
@@ -125,11 +184,12 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MAN
     int group = inside / span, skipped = inside - group * span, taken = min(span - skipped, stop - at);
     at += taken;
     int2 range = ranges[built_node(tree, nodes, first_slot, pair)];
-    int begin = range.x + skipped, end = min(begin + taken, range.y), first_column = group * group_width;
+    int begin = range.x + skipped, end = min(begin + taken, range.y), first_place = group * group_width;
     if (begin >= end) continue;
 
-    GroupHistogram out = {(u64*)(histograms + (first_slot + pair) * slot_bins), bin_offsets + first_column,
-                          (int)columns - first_column, (int)group_width - 1};
+    GroupHistogram out = {(u64*)(histograms + ((first_slot + pair) * planes + plane) * total_bins),
+                          dense_offsets + PLACE_MEMBERS * first_place, place_bits + first_place,
+                          (int)places - first_place, (int)group_width - 1};
     const char* own_bins = by_row + group * rows * group_width + 16 * (threadIdx.x & is_wide);
     // A row's number is fetched two turns ahead, and its bins and gradients one turn ahead. Past the end, the last
     // row is fetched again, which is cheaper than a test.
@@ -153,7 +213,18 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MAN
       adder.add(bins, amounts.x, amounts.y, out);
     }
     __syncthreads();
-    flush((const int*)cells, out);
+    flush<IS_PACKED>((const int*)cells, out);
+    if (IS_PACKED) flush_packed((const int*)cells, out);
     __syncthreads();
   }
 }
+
+#define HISTOGRAM_KERNEL(name, is_packed)                                                                          \
+  extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MANY_BLOCKS ? HISTOGRAM_BLOCKS : 1) \
+      name(HISTOGRAM_PARAMETERS) {                                                                                 \
+    add_rows<is_packed>(tree, nodes, first_slot, ranges, work, order, gradients, by_row, rows, group_width,        \
+                        places, dense_offsets, place_bits, histograms, planes, total_bins, plane);                 \
+  }
+
+HISTOGRAM_KERNEL(build_histograms, false)
+HISTOGRAM_KERNEL(build_packed_histograms, true)

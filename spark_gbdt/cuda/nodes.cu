@@ -1,4 +1,4 @@
-// The node table: a tree's scales, its root, and the children of its splits.
+// The node table: a tree's scales, its root, the children of its splits, and pruning.
 
 __device__ inline double scale_of(i64 exponent_total, i64 count, i64 largest_exponent, i64 magnitude_bits) {
   i64 typical_exponent = count ? exponent_total / count : 127;
@@ -6,46 +6,58 @@ __device__ inline double scale_of(i64 exponent_total, i64 count, i64 largest_exp
   return __int_as_float((min(max(shift, -126), 127) + 127) << 23);
 }
 
-__device__ inline void make_leaf(Node* nodes, int index, int parent, int slot) {
-  Node& node = nodes[index];
-  node.gain = 0, node.column = 0, node.last_left_bin = 0;
-  node.left = index, node.parent = parent, node.slot = slot;
+__device__ inline void make_leaf(Node& node, int index) {
+  node.gain = 0, node.column = 0, node.last_left_bin = 0, node.left = index;
   for (int word = 0; word < BINS / 32; word++) node.left_bins[word] = 0xffffffffu;
 }
 
-__device__ inline void set_sums(Node& node, Sums sums, const Tree& tree) {
+// Only an oblivious tree has children that are too light. They add nothing.
+__device__ inline void set_sums(Node& node, Sums sums, double least_hessian, const Tree& tree) {
   node.sum_gradients = sums.gradients, node.sum_hessians = sums.hessians;
-  node.cover = (double)sums.hessians / tree.hessian_scale;
-  double step = sums.hessians ? shrunk(sums.gradients, tree.l1) / ((double)sums.hessians + tree.l2) : 0.0;
+  double mass = sums.hessians;
+  node.cover = mass / tree.hessian_scale;
+  double step = mass >= least_hessian ? shrunk(sums.gradients, tree.l1) / (mass + tree.l2) : 0.0;
   if (tree.max_step > 0) step = fmin(step, tree.max_step);
   step = step * tree.hessian_scale / tree.gradient_scale * tree.step_size;
   node.value = exact_narrow(sums.gradients > 0 ? -step : step);
 }
 
 // One thread.
-extern "C" __global__ void start_tree(const Rules* shared_rules, const i64* totals, const i64* largest, Tree* tree,
+extern "C" __global__ void start_tree(const Rules* rules, const i64* totals, const i64* largest, Tree* shared_tree,
                                       Node* nodes) {
-  const Rules rules = *shared_rules;
-  double gradient_scale = scale_of(totals[0], totals[1], largest[0], rules.magnitude_bits);
-  double hessian_scale = scale_of(totals[2], totals[3], largest[1], rules.magnitude_bits);
-  tree->gradient_scale = gradient_scale, tree->hessian_scale = hessian_scale;
-  tree->step_size = rules.step_size, tree->min_rows = rules.min_rows;
-  tree->l2 = rules.l2 * hessian_scale, tree->l1 = rules.l1 * gradient_scale;
-  tree->min_gain = rules.min_gain * gradient_scale * gradient_scale / hessian_scale;
-  tree->min_hessian = fmax(rules.min_hessian * hessian_scale, 1.0);
-  tree->max_step = rules.max_step * gradient_scale / hessian_scale;
-  tree->batch_first = 0, tree->batch_size = 1;
-  make_leaf(nodes, 0, 0, 0);
+  Tree tree = {};
+  memcpy(&tree, rules, sizeof(Rules));
+  double gradient_scale = scale_of(totals[0], totals[1], largest[0], tree.magnitude_bits);
+  double hessian_scale = scale_of(totals[2], totals[3], largest[1], tree.magnitude_bits);
+  tree.gradient_scale = gradient_scale, tree.hessian_scale = hessian_scale;
+  tree.l2 = tree.l2 * hessian_scale, tree.l1 = tree.l1 * gradient_scale;
+  tree.min_gain = tree.min_gain * gradient_scale * gradient_scale / hessian_scale;
+  tree.min_hessian = fmax(tree.min_hessian * hessian_scale, 1.0);
+  tree.max_step = tree.max_step * gradient_scale / hessian_scale;
+  tree.noise = tree.noise * gradient_scale * gradient_scale;
+  tree.batch_size = tree.window_size = tree.members = 1;
+  *shared_tree = tree;
+  Node root = {};
+  root.key = mixed(tree.seed);
+  make_leaf(root, 0);
+  nodes[0] = root;
 }
 
 // One block of BINS threads.
 extern "C" __global__ void sum_root(const Tree* tree, Node* nodes, const Sums* first_column, const int* dense_offsets) {
   Sums all = block_total(first_column, dense_offsets[1]);
-  if (!threadIdx.x) set_sums(nodes[0], all, *tree);
+  if (!threadIdx.x) set_sums(nodes[0], all, 1.0, *tree);
+}
+
+extern "C" __global__ void open_window(Tree* tree, Node* nodes, i64 first, i64 size) {
+  i64 slot = first_thread_item();
+  if (slot < size) nodes[tree->batch_first + first + slot].slot = slot;
+  if (!slot) tree->window_first = tree->batch_first + first, tree->window_size = size, tree->members = 1;
 }
 
 // One block. The lighter child gets a new slot, the left one in a tie. The heavier takes over its parent's.
-extern "C" __global__ void split_nodes(Tree* shared_tree, Node* nodes, i64 first_slot) {
+// It saves a launch by planning one block of rows' partition, unless `ranges` is null.
+extern "C" __global__ void split_nodes(Tree* shared_tree, Node* nodes, i64 first_slot, int2* ranges, i64* work) {
   const Tree tree = *shared_tree;
   int first_child = tree.batch_first + tree.batch_size;
   i64 pairs = 0;
@@ -57,13 +69,73 @@ extern "C" __global__ void split_nodes(Tree* shared_tree, Node* nodes, i64 first
     const Node node = nodes[parent];
     Sums left_sums = {node.left_gradients, node.left_hessians};
     Sums right_sums = Sums{node.sum_gradients, node.sum_hessians} - left_sums;
-    bool builds_left = left_sums.hessians <= right_sums.hessians;
-    make_leaf(nodes, left, parent, builds_left ? first_slot + pair : node.slot);
-    make_leaf(nodes, left + 1, parent, builds_left ? node.slot : first_slot + pair);
-    set_sums(nodes[left], left_sums, tree);
-    set_sums(nodes[left + 1], right_sums, tree);
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+      Node child = {};
+      child.parent = parent, child.depth = node.depth + 1, child.key = mixed(node.key + ((u64)(side + 1) << 48));
+      child.slot = side == (left_sums.hessians > right_sums.hessians) ? first_slot + pair : node.slot;
+      make_leaf(child, left + side);
+      set_sums(child, side ? right_sums : left_sums, tree.min_hessian, tree);
+      nodes[left + side] = child;
+    }
     nodes[parent].left = left;
   }
   __syncthreads();
-  if (!threadIdx.x) shared_tree->batch_first = first_child, shared_tree->batch_size = 2 * pairs;
+  if (ranges) plan_pairs(first_child, pairs, nodes, ranges, work);
+  if (threadIdx.x) return;
+  shared_tree->batch_first = shared_tree->window_first = first_child;
+  shared_tree->batch_size = shared_tree->window_size = 2 * pairs;
+  shared_tree->members = 2;
+}
+
+// The next two rank the splits as best-first growth would make them, from their leaders, without playing it through.
+
+// A block for a node.
+extern "C" __global__ void count_ahead(const Tree* tree, Node* nodes) {
+  int count = tree->batch_size ? tree->batch_first + tree->batch_size : 0;
+  for (int index = blockIdx.x; index < count; index += gridDim.x) {
+    double gain = nodes[index].gain;
+    if (gain == 0) continue;
+    int leader = nodes[index].leader, ahead = 0;
+#pragma unroll 4
+    for (int other = threadIdx.x; other < count; other += blockDim.x) {
+      double rival = nodes[other].gain;
+      int rivals_leader = nodes[other].leader, followers = nodes[other].followers;
+      if (rivals_leader == leader && (other < index ? rival >= gain : rival > gain)) ahead += 1 + followers;
+    }
+    i64 total = 0;
+    block_exclusive_sum(ahead, total);
+    if (!threadIdx.x) nodes[index].ahead = total;
+  }
+}
+
+extern "C" __global__ void prune(const Tree* tree, Node* nodes, i64 most_splits) {
+  i64 index = first_thread_item(), splits = 0;
+  if (!tree->batch_size || index >= tree->batch_first + tree->batch_size || nodes[index].gain == 0) return;
+  for (int at = index; at >= 0; at = nodes[at].leader) splits += nodes[at].ahead + 1;
+  if (splits > most_splits) make_leaf(nodes[index], index);
+}
+
+// One block. `slot` holds where a node goes, or -1.
+extern "C" __global__ void drop_pruned(Tree* tree, Node* nodes) {
+  int count = tree->batch_first + tree->batch_size;
+  i64 kept = 0;
+  for (int first = 0; first < count; first += blockDim.x) {
+    int index = first + threadIdx.x;
+    bool stays = index < count && (!index || nodes[nodes[index].parent].gain > 0);
+    int moved_to = block_exclusive_sum(stays, kept);
+    if (index < count) nodes[index].slot = stays ? moved_to : -1;
+  }
+  __syncthreads();
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    Node& node = nodes[index];
+    node.left = nodes[node.left].slot, node.parent = nodes[node.parent].slot;
+  }
+  for (int first = 0; first < count; first += blockDim.x) {
+    __syncthreads();
+    const Node node = nodes[min(first + (int)threadIdx.x, count - 1)];
+    __syncthreads();
+    if (first + threadIdx.x < count && node.slot >= 0) nodes[node.slot] = node;
+  }
+  if (!threadIdx.x) tree->batch_first = kept, tree->batch_size = 0;
 }

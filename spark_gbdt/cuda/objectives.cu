@@ -15,6 +15,18 @@ __device__ inline float exponential(float x) {
   return series * __int_as_float(((int)twos + 127) << 23);
 }
 
+// log(x) for a finite x >= 1, from the series of atanh.
+__device__ inline float logarithm(float x) {
+  int twos = (__float_as_int(x) - 0x3F3504F3) >> 23;  // leaves a factor between the roots of 1/2 and of 2
+  float rest = __int_as_float(__float_as_int(x) - (twos << 23));
+  float ratio = (rest - 1.0f) / (rest + 1.0f), square = ratio * ratio;
+  float series = (float)(2.0 / 9) * square + (float)(2.0 / 7);
+  series = series * square + (float)(2.0 / 5);
+  series = series * square + (float)(2.0 / 3);
+  series = series * square + 2.0f;
+  return series * ratio + (float)twos * (float)0.69314718;
+}
+
 // Of class 1 (x) and of class 0 (y). Neither is taken from the other, so the smaller keeps its precision.
 __device__ inline float2 both_probabilities(float margin) {
   float odds = exponential(-fabsf(margin)), larger = 1.0f / (1.0f + odds), smaller = odds * larger;
@@ -115,6 +127,15 @@ extern "C" __global__ void softmax_gradients(i64 rows, i64 outputs, const float*
     float probability = softmax.probability(output);
     float hessian = fmaxf(2.0f * probability * (1.0f - probability), (float)LEAST_HESSIAN);
     gradients[output * rows + row] = weighted(probability - (float)(label == output), hessian, weight);
+  }
+}
+
+extern "C" __global__ void indicator_gradients(i64 rows, i64 outputs, const float* margins, const float* labels,
+                                               const float* weights, float2* gradients) {
+  i64 row = first_thread_item();
+  for (int output = 0; output < outputs && row < rows; output++) {
+    float gradient = exact_subtract(margins[output * rows + row], labels[row] == output);
+    gradients[output * rows + row] = weighted(gradient, 1.0f, weights ? weights[row] : 1.0f);
   }
 }
 

@@ -1,29 +1,45 @@
 // Scores raw values with finished trees. Strides count floats.
 
-__device__ inline int leaf_of(int at, const Step* steps, const u32* category_bits, const float* row, i64 stride) {
-  for (Step step = steps[at]; step.left > at; step = steps[at]) {
-    float value = row[step.feature * stride];
-    bool goes_left = value != value ? step.route & 1 : value < step.threshold;
-    if (step.route > 1 && value == value) {
-      int code = value;
-      goes_left = (category_bits[(step.route >> 1) - 1 + (code >> 5)] >> (code & 31) ^ step.route) & 1;
-    }
-    at = step.left + !goes_left;
+__device__ inline bool goes_right(Step step, const u32* category_bits, const float* row, i64 stride) {
+  float value = row[step.feature * stride];
+  bool goes_left = value != value ? step.route & 1 : value < step.threshold;
+  if (step.route > 1 && value == value) {
+    int code = value;
+    goes_left = (category_bits[(step.route >> 1) - 1 + (code >> 5)] >> (code & 31) ^ step.route) & 1;
   }
+  return !goes_left;
+}
+
+__device__ inline int leaf_of(int at, const Step* steps, const u32* category_bits, const float* row, i64 stride) {
+  for (Step step = steps[at]; step.left > at; step = steps[at])
+    at = step.left + goes_right(step, category_bits, row, stride);
   return at;
+}
+
+// A level's first step serves all rows, so no level waits for the last and a warp reads one feature.
+__device__ inline int oblivious_leaf_of(int root, int depth, const Step* steps, const u32* category_bits,
+                                        const float* row, i64 stride) {
+  int path = 1;
+#pragma unroll 2
+  for (int level = 0; level < depth; level++)
+    path = 2 * path + goes_right(steps[root + (1 << level) - 1], category_bits, row, stride);
+  return root + path - 1;
 }
 
 // One thread for a row (x) and an output (y). Trees serve the outputs in turn, `leaf_width` of them each.
 extern "C" __global__ void predict_margins(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride,
                                            const Step* steps, const float* values, i64 leaf_width,
                                            const u32* category_bits, const int* roots, i64 trees,
-                                           const float* base_margins, float* margins) {
+                                           const int* oblivious_depths, const float* base_margins, float* margins) {
   i64 row = first_thread_item();
   if (row >= rows) return;
   int output = blockIdx.y, outputs = gridDim.y;
   float margin = base_margins[output];
   for (int tree = output / leaf_width; tree < trees; tree += outputs / leaf_width) {
-    int leaf = leaf_of(roots[tree], steps, category_bits, matrix + row * row_stride, feature_stride);
+    const float* own = matrix + row * row_stride;
+    int leaf = oblivious_depths
+                   ? oblivious_leaf_of(roots[tree], oblivious_depths[tree], steps, category_bits, own, feature_stride)
+                   : leaf_of(roots[tree], steps, category_bits, own, feature_stride);
     margin = exact_add(margin, values[leaf * leaf_width + output % leaf_width]);
   }
   margins[row * outputs + output] = margin;

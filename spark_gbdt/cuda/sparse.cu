@@ -17,8 +17,8 @@ extern "C" __global__ void build_sparse_histograms(const Tree* tree, const Node*
                                                    const int2* ranges, const i64* work, const int* order,
                                                    const float2* gradients, const i64* entry_starts, const u32* entries,
                                                    const int* bin_offsets, Sums* histograms, i64 planes,
-                                                   i64 total_bins) {
-  int pairs = (tree->batch_size + 1) / 2;
+                                                   i64 total_bins, i64 plane, i64 counts_rows) {
+  int pairs = window_items(tree);
   float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
   for (i64 at = first_thread_item() / SPARSE_LANES; at < work[pairs]; at += grid_threads() / SPARSE_LANES) {
     int pair = pair_at(work, pairs, at);
@@ -27,14 +27,16 @@ extern "C" __global__ void build_sparse_histograms(const Tree* tree, const Node*
     if (place >= range.y) continue;
     i64 row = order ? order[place] : place;
     int2 amounts = fixed_point(gradients[row], gradient_scale, hessian_scale);
-    Sums* out = histograms + (first_slot + pair) * planes * total_bins;
+    Sums* out = histograms + ((first_slot + pair) * planes + plane) * total_bins;
     for (i64 index = entry_starts[row] + threadIdx.x % SPARSE_LANES; index < entry_starts[row + 1];
          index += SPARSE_LANES) {
       u32 entry = entries[index];
-      Sums* cell = out + bin_offsets[entry >> 8] + (entry & 255);
+      int offset = bin_offsets[entry >> 8];
+      if (offset < 0) continue;
+      Sums* cell = out + offset + (entry & 255);
       atomicAdd((u64*)&cell->gradients, (u64)(i64)amounts.x);
       atomicAdd((u64*)&cell->hessians, (u64)amounts.y);
-      if (planes > 1) atomicAdd((u64*)&cell[total_bins].gradients, 1ull);
+      if (counts_rows) atomicAdd((u64*)&cell[total_bins].gradients, 1ull);
     }
   }
 }
@@ -45,7 +47,7 @@ extern "C" __global__ void add_zeros(const Tree* tree, i64 first_slot, const int
                                      const int* sparse_columns, i64 sparse_count, const u8* zero_bins,
                                      const int* bin_offsets, const int* bin_counts, Sums* histograms, i64 total_bins) {
   int blocks_per_pair = (sparse_count + BINS - 1) / BINS, pair = blockIdx.x / blocks_per_pair;
-  if (2 * pair >= tree->batch_size) return;
+  if (pair >= window_items(tree)) return;
   Sums* sums = histograms + ((first_slot + pair) * gridDim.y + blockIdx.y) * total_bins;
   Sums rest = block_total(sums, dense_offsets[1]);
   int place = blockIdx.x % blocks_per_pair * BINS + threadIdx.x;

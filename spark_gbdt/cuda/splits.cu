@@ -1,6 +1,9 @@
 // The search for each node's best split, in float64 and in the order of operations of cpu/splits.py.
 
-constexpr int BINS_PER_LANE = BINS / 32;
+#define SEARCH_PARAMETERS                                                                                   \
+  const Tree *shared_tree, Node *nodes, i64 first_slot, Sums *histograms, i64 planes, i64 total_bins,       \
+      const int *columns, i64 column_count, const int *positions, const int *bin_offsets,                   \
+      const int *bin_counts, const u8 *is_categorical, Candidate *candidates
 
 // The magnitude of a gradient sum after the L1 penalty.
 __device__ inline double shrunk(i64 gradients, double l1) { return fmax(fabs((double)gradients) - l1, 0.0); }
@@ -48,8 +51,9 @@ __device__ inline Best block_best(Best best) {
 }
 
 // One column's histogram in shared memory. A gap after each lane's bins keeps the lanes on different banks.
+template <int BINS_PER_LANE>
 struct StagedColumn {
-  Sums cells[BINS + 32];
+  Sums cells[32 * BINS_PER_LANE + 32];
 
   __device__ Sums& operator[](int bin) { return cells[bin + bin / BINS_PER_LANE]; }
 
@@ -66,7 +70,8 @@ struct StagedColumn {
 };
 
 // A bit for each of this lane's splits that leaves enough rows on both sides: 2 x its bin + whether missing goes left.
-__device__ inline u32 splits_with_enough_rows(StagedColumn& counts, i64 min_rows) {
+template <int BINS_PER_LANE>
+__device__ inline u32 splits_with_enough_rows(StagedColumn<BINS_PER_LANE>& counts, i64 min_rows) {
   Sums all, values = counts.before_lane(all);
   u32 allowed = 0;
   for (int each = 0; each < BINS_PER_LANE; each++) {
@@ -80,7 +85,9 @@ __device__ inline u32 splits_with_enough_rows(StagedColumn& counts, i64 min_rows
 }
 
 // Ties go to the lowest bin, then to missing values on the right.
-__device__ inline void search_staged(StagedColumn& sums, int bins, u32 allowed, const Tree& tree, Candidate& out) {
+template <int BINS_PER_LANE>
+__device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins, u32 allowed, const Tree& tree,
+                                     Candidate& out) {
   int first_bin = (threadIdx.x & 31) * BINS_PER_LANE;
   Sums all, values = sums.before_lane(all), missing = sums[0], best_left = {0, 0};
   Best own = {0.0, 2 * first_bin};
@@ -101,20 +108,22 @@ __device__ inline void search_staged(StagedColumn& sums, int bins, u32 allowed, 
   out.missing_goes_left = missing.hessians ? own.key & 1 : best_left.hessians > all.hessians - best_left.hessians;
 }
 
-// One warp for a pair and a column. It subtracts for every column, and searches the numeric ones.
-extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS)
-    search_numeric(const Tree* shared_tree, const Node* nodes, i64 first_slot, Sums* histograms, i64 planes,
-                   i64 total_bins, i64 columns, const int* bin_offsets, const int* bin_counts, const u8* is_categorical,
-                   i64 is_last, Candidate* candidates) {
-  __shared__ StagedColumn staged_by_warp[SEARCH_WARPS][2];
-  StagedColumn* staged = staged_by_warp[threadIdx.x >> 5];
+// One warp for an item and a column. It subtracts for every column, and searches the numeric ones.
+template <int BINS_PER_LANE>
+__device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* indexes, i64 count, i64 is_last) {
+  __shared__ StagedColumn<BINS_PER_LANE> staged_by_warp[SEARCH_WARPS][2];
+  StagedColumn<BINS_PER_LANE>* staged = staged_by_warp[threadIdx.x >> 5];
   const Tree tree = *shared_tree;
-  i64 item = first_thread_item() >> 5;
-  int pair = item / columns, column = item - pair * columns, lane = threadIdx.x & 31;
-  if (2 * pair >= tree.batch_size) return;
-  int members = min(tree.batch_size, 2), built = built_node(&tree, nodes, first_slot, pair) - tree.batch_first;
-  int bins = bin_counts[column], parent_slot = members > 1 ? nodes[tree.batch_first + (built ^ 1)].slot : 0;
+  i64 part = first_thread_item() >> 5;
+  int pair = part / count, lane = threadIdx.x & 31, members = tree.members;
+  if (pair >= window_items(&tree)) return;
+  int index = indexes[part - pair * count], column = columns[index], bins = bin_counts[column];
+  int built = built_node(&tree, nodes, first_slot, pair) - tree.window_first;
+  i64 parent_slot = members > 1 ? nodes[tree.window_first + (built ^ 1)].slot : 0;
   bool is_numeric = !is_categorical[column];
+  u32 drawn = 0;
+  for (int member = 0; member < members; member++)
+    drawn |= is_drawn(tree, nodes[tree.window_first + (built ^ member)], positions[index]) << member;
 
   u32 allowed = ALL_LANES;  // the built node's 16 bits, then its sibling's
   for (int plane = planes - 1; plane >= 0; plane--) {
@@ -141,36 +150,108 @@ extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS)
                 splits_with_enough_rows(staged[1], tree.min_rows) << 16;
   }
 #pragma unroll 1
-  for (int member = 0; member < members && is_numeric; member++)
-    search_staged(staged[member], bins, allowed >> 16 * member, tree, candidates[(built ^ member) * columns + column]);
+  for (int member = 0; member < members && is_numeric; member++) {
+    Candidate& out = candidates[(built ^ member) * column_count + index];
+    if (drawn >> member & 1) search_staged(staged[member], bins, allowed >> 16 * member, tree, out);
+    else if (!lane) out.score = 0;
+  }
+}
+
+#define SEARCH_KERNEL(name, bins)                                                                             \
+  extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)                                          \
+      name(SEARCH_PARAMETERS, const int* indexes, i64 count, i64 is_last) {                                   \
+    search_broad<bins / 32>(shared_tree, nodes, first_slot, histograms, planes, total_bins, columns,          \
+                            column_count, positions, bin_offsets, bin_counts, is_categorical, candidates,     \
+                            indexes, count, is_last);                                                         \
+  }
+
+SEARCH_KERNEL(search_64_bins, 64)
+SEARCH_KERNEL(search_256_bins, 256)
+
+// As `search_staged`, for one thread. `counts` is null if rows are not counted.
+__device__ inline void search_alone(const Sums* sums, const Sums* counts, int bins, Sums all, const Tree& tree,
+                                    Candidate& out) {
+  Sums missing = sums[0], values = {0, 0}, best_left = {0, 0};
+  i64 rows = 0, value_rows = 0;
+  for (int bin = 0; counts && bin < bins; bin++) rows += counts[bin].gradients;
+  Best best = {0.0, 0};
+  for (int last = 0; last < bins - 1; last++) {
+    if (last) values = values + sums[last], value_rows += counts ? counts[last].gradients : 0;
+    for (int side = 0; side < 1 + (missing.hessians > 0); side++) {
+      i64 left_rows = value_rows + (counts && side ? counts[0].gradients : 0);
+      if (counts && min(left_rows, rows - left_rows) < tree.min_rows) continue;
+      Sums left = side ? values + missing : values;
+      double score = children_score(left, all, tree);
+      if (score > best.score) best = {score, 2 * last + side}, best_left = left;
+    }
+  }
+  out.score = best.score, out.left_gradients = best_left.gradients, out.left_hessians = best_left.hessians;
+  out.last_left_bin = best.key >> 1;
+  out.missing_goes_left = missing.hessians ? best.key & 1 : best_left.hessians > all.hessians - best_left.hessians;
+}
+
+// One thread for an item and a numeric column with so few bins that a warp would mostly idle.
+extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)
+    search_narrow(SEARCH_PARAMETERS, const int* indexes, i64 count) {
+  const Tree tree = *shared_tree;
+  int item = first_thread_item() / count;
+  if (item >= window_items(&tree)) return;
+  int index = indexes[first_thread_item() - item * count], column = columns[index], bins = bin_counts[column];
+  const Sums* built = histograms + (first_slot + item) * planes * total_bins + bin_offsets[column];
+  for (int member = tree.members * item; member < tree.members * (item + 1); member++) {
+    const Node& node = nodes[tree.window_first + member];
+    Sums* own = histograms + node.slot * planes * total_bins + bin_offsets[column];
+    for (int plane = 0; plane < planes && node.slot != first_slot + item; plane++) {
+      Sums siblings[NARROW_BINS / 2];
+      for (int first = 0; first < bins; first += NARROW_BINS / 2) {
+        i64 at = plane * total_bins + first;
+#pragma unroll
+        for (int each = 0; each < NARROW_BINS / 2; each++)
+          if (first + each < bins) siblings[each] = own[at + each] - built[at + each];
+#pragma unroll
+        for (int each = 0; each < NARROW_BINS / 2; each++)
+          if (first + each < bins) own[at + each] = siblings[each];
+      }
+    }
+    Candidate& out = candidates[member * column_count + index];
+    out.score = 0;
+    if (is_drawn(tree, node, positions[index]))
+      search_alone(own, planes > 1 ? own + total_bins : nullptr, bins, {node.sum_gradients, node.sum_hessians}, tree, out);
+  }
+}
+
+// A category that is too light to be a child counts as 0, unless its gradients are large.
+__device__ inline double ranking_step(Sums sums, const Tree& tree) {
+  double pull = sums.gradients, mass = sums.hessians;
+  bool is_telling = mass >= tree.min_hessian ||
+                    fabs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale;
+  return sums.hessians && is_telling ? pull / (mass + tree.l2) : 0.0;
 }
 
 // One block of BINS threads for a node and a categorical column. It sends left the categories from one end of their
 // ranking by leaf value, or else all. Ties go to the low end, then to fewer.
-extern "C" __global__ void search_categorical(const Tree* shared_tree, const Node* nodes, const Sums* histograms,
-                                              i64 planes, i64 total_bins, i64 columns, const int* bin_offsets,
-                                              const int* bin_counts, const int* categorical_columns,
-                                              i64 categorical_count, Candidate* candidates) {
+extern "C" __global__ void search_categorical(SEARCH_PARAMETERS, const int* indexes, i64 count) {
   __shared__ double steps[BINS];
   __shared__ Sums ranked[BINS];
   __shared__ i64 ranked_rows[BINS];
   __shared__ bool missing_goes_left;
   const Tree tree = *shared_tree;
-  int member = blockIdx.x / categorical_count, column = categorical_columns[blockIdx.x % categorical_count];
-  if (member >= tree.batch_size) return;
-  const Node& node = nodes[tree.batch_first + member];
+  int member = blockIdx.x / count, index = indexes[blockIdx.x % count], column = columns[index];
+  if (member >= tree.window_size) return;
+  const Node& node = nodes[tree.window_first + member];
+  Candidate& out = candidates[member * column_count + index];
+  if (!is_drawn(tree, node, positions[index])) {
+    if (!threadIdx.x) out.score = 0;
+    return;
+  }
   const Sums* sums = histograms + node.slot * planes * total_bins + bin_offsets[column];
   int bin = threadIdx.x, bins = bin_counts[column];
   Sums own = bin < bins ? sums[bin] : Sums{0, 0}, all = {node.sum_gradients, node.sum_hessians};
   i64 own_rows = planes > 1 && bin < bins ? sums[total_bins + bin].gradients : 0, rows = 0;
   if (planes > 1) block_exclusive_sum(own_rows, rows);
 
-  // A category that is too light to be a child counts as 0, unless its gradients are large.
   bool is_present = bin && own.hessians;
-  double pull = own.gradients, mass = own.hessians;
-  bool is_telling = mass >= tree.min_hessian ||
-                    fabs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale;
-  double step = is_telling ? pull / (mass + tree.l2) : 0.0;
+  double step = ranking_step(own, tree);
   steps[bin] = is_present ? step : __longlong_as_double(-1ll);  // NaN comes before nothing
   int present = __syncthreads_count(is_present), rank = 0;
   if (is_present) {
@@ -194,7 +275,6 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows)
     tried.take({children_score(left, all, tree), tried.key});
   Best best = block_best(tried);
-  Candidate& out = candidates[member * columns + column];
   if (best.key == threadIdx.x) {
     out.score = best.score, out.left_gradients = left.gradients, out.left_hessians = left.hessians;
     out.last_left_bin = -1;
@@ -208,22 +288,31 @@ extern "C" __global__ void search_categorical(const Tree* shared_tree, const Nod
   if (!(bin & 31)) out.left_bins[bin >> 5] = bits;
 }
 
+// Ties go to the earlier node, so an ancestor with equal gain counts as the better one.
+__device__ inline void find_leader(Node* nodes, int index) {
+  int leader = index ? nodes[index].parent : -1;
+  while (leader >= 0 && nodes[leader].gain >= nodes[index].gain) leader = nodes[leader].leader;
+  nodes[index].leader = leader;
+  for (; leader >= 0; leader = nodes[leader].leader) atomicAdd(&nodes[leader].followers, 1);
+}
+
 // One block for a node. Gives it its best candidate, if that gains enough. Ties go to the lowest column.
-extern "C" __global__ void choose_splits(const Tree* tree, Node* nodes, const Candidate* candidates, i64 columns) {
-  if (blockIdx.x >= tree->batch_size) return;
-  const Candidate* own = candidates + blockIdx.x * columns;
+extern "C" __global__ void choose_splits(const Tree* tree, Node* nodes, const Candidate* candidates,
+                                         const int* columns, i64 count) {
+  if (blockIdx.x >= tree->window_size) return;
+  const Candidate* own = candidates + blockIdx.x * count;
   Best found = {0.0, 0};
-  for (int column = threadIdx.x; column < columns; column += blockDim.x) found.take({own[column].score, column});
-  int column = block_best(found).key;
+  for (int index = threadIdx.x; index < count; index += blockDim.x) found.take({own[index].score, index});
+  int index = block_best(found).key;
   if (threadIdx.x) return;
 
-  const Candidate best = own[column];
-  Node& node = nodes[tree->batch_first + blockIdx.x];
+  const Candidate best = own[index];
+  Node& node = nodes[tree->window_first + blockIdx.x];
   double pull = shrunk(node.sum_gradients, tree->l1), curvature = (double)node.sum_hessians + tree->l2;
   double gain = best.score - node_score(pull, curvature, tree->max_step);
   if (!(gain > tree->min_gain && gain > best.score * LEAST_RELATIVE_GAIN)) return;
   node.gain = gain * tree->hessian_scale / tree->gradient_scale / tree->gradient_scale;
-  node.column = column, node.last_left_bin = best.last_left_bin;
+  node.column = columns[index], node.last_left_bin = best.last_left_bin;
   node.left_gradients = best.left_gradients, node.left_hessians = best.left_hessians;
 #pragma unroll
   for (int word = 0; word < BINS / 32; word++) {
@@ -231,4 +320,5 @@ extern "C" __global__ void choose_splits(const Tree* tree, Node* nodes, const Ca
     u32 bits = best.last_left_bin < 0 ? best.left_bins[word] : numeric_bits;
     node.left_bins[word] = word ? bits : (bits & ~1u) | best.missing_goes_left;
   }
+  if (tree->most_splits && node.gain > 0) find_leader(nodes, tree->window_first + blockIdx.x);
 }

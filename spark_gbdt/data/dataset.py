@@ -36,6 +36,7 @@ class EncodedRows:
     load_matrix: Callable[[], Array]  # (rows, features); it may come from the host or from disk
     labels: Array
     weights: Array | None
+    keys: Array | None = None  # uint64, if rows are to be drawn
 
 
 @dataclass(frozen=True)

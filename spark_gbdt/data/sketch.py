@@ -30,6 +30,7 @@ class _FeatureSketch:
     def __init__(self, feature: int, max_bins: int) -> None:
         self.feature = feature
         self.cuts: np.ndarray | None = None  # until no cell is too coarse
+        self.weight = 0  # of the values that are not missing
         self._settled = np.empty((3, 0), np.int64)  # as the rows of `Cells`
         self.lows, self.highs = np.array([0], np.int64), np.array([_LAST_KEY], np.int64)
         self.shifts = np.array([32 - _FIRST_ROUND_BITS], np.int64)
@@ -41,8 +42,8 @@ class _FeatureSketch:
             counted = np.concatenate([self._settled, counted], axis=1)
             counted = counted.take(counted[0].argsort(kind="stable"), axis=1)
         cells = Cells(*counted)
-        heavy = heavy_cells(cells, self._max_bins)
-        limit = int(cells.weights.sum() - cells.weights[heavy].sum()) // (_CELLS_PER_BIN * self._max_bins)
+        heavy, self.weight = heavy_cells(cells, self._max_bins), int(cells.weights.sum())
+        limit = (self.weight - int(cells.weights[heavy].sum())) // (_CELLS_PER_BIN * self._max_bins)
         may_fit_one_bin_each = len(heavy) <= self._max_bins
         coarse = (cells.lows < cells.highs) & (cells.weights > (0 if may_fit_one_bin_each else limit))
         if not coarse.any():
@@ -57,7 +58,7 @@ class _FeatureSketch:
 def find_cuts(
     dataset: Dataset, value_counts: np.ndarray, max_bins: int, backend: Backend, collective: Collective
 ) -> dict[int, np.ndarray]:
-    """The ascending float32 cuts of each numeric feature. `backend` is one that reads the dataset's matrices."""
+    """The ascending float32 cuts of each numeric feature that can split. `backend` reads the dataset's matrices."""
     weights = [run.weights for run in dataset.runs if run.weights is not None]
     scale = shared_scale(weights, sum(dataset.rows), collective)
     runs = [
@@ -65,11 +66,25 @@ def find_cuts(
     ]
     cuts = find_rare_cuts(rare_features(dataset, value_counts), value_counts, runs, max_bins, collective)
     numeric = sorted(set(range(len(value_counts))) - cuts.keys() - dataset.schema.categories.keys())
+    cuts = {feature: own for feature, own in cuts.items() if value_counts[feature]}
+    total = np.array(
+        [
+            sum(
+                len(run.labels) if own is None else int(own.sum())
+                for run, (_, own) in zip(dataset.runs, runs, strict=True)
+            )
+        ],
+        np.int64,
+    )
+    collective.sum(total)
     for first in range(0, len(numeric), _FEATURES_AT_ONCE):
         sketches = [_FeatureSketch(feature, max_bins) for feature in numeric[first : first + _FEATURES_AT_ONCE]]
         while unfinished := [sketch for sketch in sketches if sketch.cuts is None]:
             _count_round(unfinished, runs, backend, collective)
-        cuts |= {sketch.feature: sketch.cuts for sketch in sketches if sketch.cuts is not None}
+        for sketch in sketches:
+            # One value can still be parted from missing ones.
+            if sketch.cuts is not None and (len(sketch.cuts) or 0 < sketch.weight < total[0]):
+                cuts[sketch.feature] = sketch.cuts
     return cuts
 
 

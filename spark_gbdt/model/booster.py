@@ -12,7 +12,8 @@ from spark_gbdt.backend import open_backend_for
 from spark_gbdt.data.targets import Classes
 from spark_gbdt.model import file_format
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.scorer import Scorer, pack
+from spark_gbdt.model.packing import pack
+from spark_gbdt.model.scorer import Scorer
 from spark_gbdt.model.storage import read_model_bytes, write_atomically
 from spark_gbdt.settings import Settings, Spec, specs
 from spark_gbdt.state import PackedForest
@@ -66,7 +67,7 @@ class Booster:
 
         Args:
             data: anything that `train` takes. A table's columns are found by name, a matrix's by position.
-            output: "response" for the value or the probability, "margin" for the sum of the trees.
+            output: "response" for the value or the probability, "margin" for the sum of the trees, or a forest's mean.
             num_trees: use only the first rounds.
             device: "cpu", "cuda", or "auto" for where the data is.
             num_threads: CPU threads; by default one for each core.

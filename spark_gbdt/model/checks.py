@@ -20,6 +20,7 @@ def check_contents(contents: ModelContents) -> None:
     feature_count = sum(column.slots or 1 for column in schema.columns)
     _require(0 < feature_count <= _MAX_FEATURES, "the number of features is in range")
 
+    _require(isinstance(contents.is_average, bool), "a model is an average or is not")
     if contents.objective == "squared":
         _require(classes is None, "a regression has no classes")
     else:

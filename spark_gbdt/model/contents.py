@@ -17,6 +17,7 @@ class ModelContents:
     classes: Classes | None
     schema: FeatureSchema
     forest: Forest
+    is_average: bool = False  # a random forest: margins are means, or classes' shares, with no link
 
     def fingerprint(self) -> str:
         """Features count by position, so the same values under other names, or in a Vector, give the same result."""
@@ -39,6 +40,7 @@ class ModelContents:
             [[feature, tables[feature].to_pylist()] for feature in sorted(tables)],
             [array.shape for array in arrays],
         ]
+        described += ["average"] * self.is_average
         digest = hashlib.sha256(json.dumps(described).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).tobytes())

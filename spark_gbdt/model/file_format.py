@@ -32,6 +32,7 @@ def encode(contents: ModelContents) -> bytes:
     header = {
         "objective": contents.objective,
         "classes": contents.classes,
+        "average": contents.is_average,
         "columns": [asdict(column) for column in contents.schema.columns],
         "categories": [
             {"feature": feature, "type": "string" if is_text(table.type) else "integer", "values": table.to_pylist()}
@@ -59,7 +60,9 @@ def decode(data: bytes, source: str) -> ModelContents:
     try:
         header = json.loads(bytes(body[_PREFIX.size :][:header_bytes]))
         forest = _forest(header["arrays"], body[_PREFIX.size + header_bytes :])
-        contents = ModelContents(header["objective"], header["classes"], _schema(header), forest)
+        contents = ModelContents(
+            header["objective"], header["classes"], _schema(header), forest, header.get("average", False)
+        )
         check_contents(contents)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise ModelFileError(f"{source} is malformed: {error!r}") from None

@@ -1,7 +1,9 @@
 """A model that is packed for one back end's kernels, ready to score many batches."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,26 +13,26 @@ from spark_gbdt.backend import Predictor
 from spark_gbdt.data.features import Features, TableFeatures
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table, table_runs
-from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.sparse_scoring import SparseScorer
-from spark_gbdt.records import STEP
 from spark_gbdt.sparse import SparseMatrix
-from spark_gbdt.state import PackedForest
 
 if TYPE_CHECKING:
     from spark_gbdt.model.booster import Booster
 
-# A negative subnormal counts as 0 and so is not below a threshold of 0. It is not below this one either.
-_THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
+
+_LEAST_SHARE = np.float32(2**-20)  # no class is impossible, though no tree has seen it in a row's leaf
 
 
 class Scorer:
     def __init__(self, booster: "Booster", backend: Predictor, rounds: int | None = None) -> None:
         self._contents, self._backend = booster._contents, backend
         self._packed = packed = booster._packed
-        trees = slice(None if rounds is None else rounds * self._contents.forest.trees_per_round)
-        arrays = vars(packed) | {"roots": packed.roots[trees]}
-        self._forest = PackedForest(**{name: backend.to_device(array) for name, array in arrays.items()})
+        if rounds is not None:
+            roots = packed.roots[: rounds * self._contents.forest.trees_per_round]
+            # A forest's leaves are stored divided by the number of all its trees.
+            share = len(packed.roots) / len(roots) if self._contents.is_average and rounds else 1
+            packed = replace(packed, roots=roots, values=packed.values * np.float32(share))
+        self._forest = packed.moved(backend.to_device)
 
     def margins(self, data: Any) -> Array:
         """Shape (rows, outputs), float32, on the back end's device."""
@@ -41,7 +43,9 @@ class Scorer:
         return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
 
     def responses(self, margins: Array) -> Array:
-        return margins if self._contents.classes is None else self._backend.probabilities(margins)
+        if self._contents.classes is None:
+            return margins
+        return _as_probabilities(margins) if self._contents.is_average else self._backend.probabilities(margins)
 
     def _margins(self, matrix: Array) -> list[Array]:
         if isinstance(matrix, SparseMatrix):
@@ -59,36 +63,7 @@ class Scorer:
         return (TableFeatures(table, names) for table in table_runs(open_table(data, names)))
 
 
-def pack(contents: ModelContents) -> PackedForest:
-    forest = contents.forest
-    is_leaf, counts = forest.features < 0, forest.category_counts
-    words_by_feature = np.zeros(len(contents.schema.feature_names), np.int64)
-    for feature, table in contents.schema.categories.items():
-        words_by_feature[feature] = -(-len(table) // 32)
-    words = np.where(counts > 0, words_by_feature[forest.features], 0)
-    first_words = np.cumsum(words) - words
-    bits = np.zeros(words.sum(), np.uint32)
-    codes = forest.categories
-    np.bitwise_or.at(bits, np.repeat(first_words, counts) + codes // 32, np.uint32(1) << (codes % 32).astype(np.uint32))
-
-    steps = np.empty(len(is_leaf), STEP)
-    steps["feature"] = np.maximum(forest.features, 0)
-    thresholds = np.where(forest.thresholds == 0, _THRESHOLD_FOR_ZERO, forest.thresholds)
-    steps["threshold"] = np.where(is_leaf | (counts > 0), -np.inf, thresholds)
-    children = np.repeat(forest.roots, forest.tree_sizes) + forest.left_children
-    steps["left"] = np.where(is_leaf, np.arange(len(is_leaf)) - 1, children)
-    steps["route"] = np.where(is_leaf, 0, forest.missing_goes_left) + 2 * np.where(counts > 0, first_words + 1, 0)
-    roots = forest.roots.astype(np.int32)
-    return PackedForest(
-        steps, np.ascontiguousarray(forest.values), bits, roots, _depths(steps, roots), forest.base_margins
-    )
-
-
-def _depths(steps: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    depths, level, trees = np.zeros(len(roots), np.int32), roots, np.arange(len(roots))
-    while len(level):
-        left = steps["left"][level]
-        left, trees = left[left > level], trees[left > level]
-        depths[trees] += 1
-        level, trees = np.concatenate([left, left + 1]), np.tile(trees, 2)
-    return depths
+def _as_probabilities(shares: Array) -> Array:
+    """Each class has trees of its own, so their shares need not sum to 1. They are added in one order on any device."""
+    shares = shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+    return shares if shares.shape[1] == 1 else shares / reduce(add, shares.T)[:, None]

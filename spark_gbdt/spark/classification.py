@@ -81,8 +81,8 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
         return float(predicted_classes(raw[np.newaxis], probability[np.newaxis], self._thresholds())[0])
 
     def predictRaw(self, value: Features) -> Vector:
-        """Each class's margin for one row."""
-        return DenseVector(raw_predictions(self._predict_one(value, "margin"))[0])
+        """Each class's margin for one row, or in a forest its mean share."""
+        return DenseVector(raw_predictions(self._predict_one(value, "margin"), self.booster._contents.is_average)[0])
 
     def predictProbability(self, value: Features) -> Vector:
         """Each class's probability for one row."""
@@ -95,7 +95,10 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
         return thresholds
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        scores = Scores(_SCORES_TYPE, partial(class_scores, thresholds=self._thresholds()))
+        scores = Scores(
+            _SCORES_TYPE,
+            partial(class_scores, thresholds=self._thresholds(), is_average=self.booster._contents.is_average),
+        )
         return self._with_outputs(
             dataset,
             scores,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, HasWeightCol
 
+from spark_gbdt.combinations import implied_defaults
 from spark_gbdt.errors import SettingError, suggestion
 from spark_gbdt.settings import ClusterSettings, Settings, camel_case, parse, specs
 
@@ -85,6 +86,20 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
                 self.clear(self.getParam(name))
             else:
                 self._paramMap[self.getParam(name)] = value
+        return self._with_implied_defaults()
+
+    def clear(self, param: Param) -> None:
+        """Restore one Param's default."""
+        super().clear(param)
+        self._with_implied_defaults()
+
+    def _copyValues(self, to: Any, extra: Any = None) -> Any:
+        return super()._copyValues(to, extra)._with_implied_defaults()
+
+    def _with_implied_defaults(self) -> Self:
+        given = {name: self._paramMap.get(self.getParam(camel_case(name))) for name in specs(Settings)}
+        defaults = {name: spec.default for name, spec in specs(Settings).items()} | implied_defaults(given)
+        self._defaultParamMap.update({self.getParam(camel_case(name)): value for name, value in defaults.items()})
         return self
 
     def _checked(self, name: str, value: Any) -> Any:
@@ -102,7 +117,7 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
 
     def _settings(self, group: type) -> Any:
         names = map(camel_case, specs(group))
-        return parse(group, {name: self.getOrDefault(name) for name in names}, camel_case)
+        return parse(group, {name: self.getOrDefault(name) for name in names if self.isSet(name)}, camel_case)
 
     def _feature_columns(self) -> tuple[str, list[str]]:
         """The Param that names the feature columns, and those names."""

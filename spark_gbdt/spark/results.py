@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 
-def raw_predictions(margins: np.ndarray) -> np.ndarray:
+def raw_predictions(margins: np.ndarray, is_average: bool) -> np.ndarray:
+    if is_average:
+        return class_probabilities(margins.clip(0, 1))
     margins = margins.astype(np.float64)
     return np.hstack([-margins, margins]) if margins.shape[1] == 1 else margins
 
@@ -21,8 +23,10 @@ def predicted_classes(raw: np.ndarray, probabilities: np.ndarray, thresholds: li
         return np.nanargmax(probabilities / thresholds, axis=1)  # a class with 0 / 0 is never predicted
 
 
-def class_scores(margins: np.ndarray, responses: np.ndarray, thresholds: list[float] | None) -> pa.Array:
-    raw, probabilities = raw_predictions(margins), class_probabilities(responses)
+def class_scores(
+    margins: np.ndarray, responses: np.ndarray, thresholds: list[float] | None, is_average: bool
+) -> pa.Array:
+    raw, probabilities = raw_predictions(margins, is_average), class_probabilities(responses)
     predictions = predicted_classes(raw, probabilities, thresholds).astype(np.float64)
     arrays = [_to_arrow(predictions), _dense_vectors(raw), _dense_vectors(probabilities)]
     return pa.StructArray.from_arrays(arrays, names=["prediction", "raw", "probability"])

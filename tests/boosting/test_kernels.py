@@ -6,25 +6,27 @@ import pytest
 from spark_gbdt import records, train
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend
-from tests.fitting import backend_class
+from tests.fitting import backend_class, growing_class
 from tests.tables import PARITY_CASES
 
 
 def spy_after(monkeypatch, device, method, look):
     """Call `look` with the arguments of each call of `method`, once that is done."""
     kind = backend_class(device)
-    original = getattr(kind, method)
+    growing = growing_class(device)
+    original = getattr(growing, method)
     monkeypatch.setattr(kind, "replayable", lambda self, work: work)
-    monkeypatch.setattr(kind, method, lambda self, *arguments: (original(self, *arguments), look(*arguments))[0])
+    monkeypatch.setattr(growing, method, lambda self, *arguments: (original(self, *arguments), look(*arguments))[0])
 
 
 def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
     checked = []
 
-    def look(growth, batch):
+    def look(growth, window):
+        batch = window.batch
         if batch.is_last or not batch.depth:
             return
-        block, layout = growth.blocks[0], growth.layout.moved(to_host)
+        block, layout = growth.blocks[0], growth.layout.stored
         tree, nodes = (
             to_host(growth.tree).view(records.TREE).ravel()[0],
             to_host(growth.nodes).view(records.NODE).ravel(),
@@ -35,15 +37,15 @@ def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
         else:
             pairs = np.maximum(np.rint(pairs * [tree["gradient_scale"], tree["hessian_scale"]]), [-np.inf, 1])
         bins, order, ranges = (
-            to_host(block.bins.by_column),
+            to_host(block.bins.by_column)[to_host(growth.layout.locations) >> 8],
             to_host(block.order[batch.depth % 2]),
             to_host(block.ranges),
         )
         for node in range(tree["batch_first"], tree["batch_first"] + tree["batch_size"]):
             rows = order[slice(*ranges[node])]
-            cells = (bins[:, rows] + layout.bin_offsets[:, None]).ravel()
+            cells = (bins[:, rows] + to_host(layout.bin_offsets)[:, None]).ravel()
             direct = [
-                np.bincount(cells, np.tile(amounts, layout.columns), layout.total_bins)
+                np.bincount(cells, np.tile(amounts, len(layout.columns)), layout.total_bins)
                 for amounts in (*pairs[rows].T, np.ones(len(rows)))
             ]
             found = to_host(growth.histograms[int(nodes[node]["slot"])])
@@ -56,12 +58,22 @@ def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
     assert len(checked) > 100
 
 
-@pytest.mark.parametrize("case", ["logistic", "no depth limit", "saturated logistic", "subnormal gradients"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "logistic",
+        "no depth limit",
+        "leaf-wise",
+        "oblivious, rebuilt",
+        "packed and drawn",
+        "sparse",
+        "saturated logistic",
+        "subnormal gradients",
+    ],
+)
 def test_the_cached_margins_are_the_models_predictions(case, device, monkeypatch):
     cached = []
-    spy_after(
-        monkeypatch, device, "add_tree", lambda growth, _: cached.append(to_host(growth.blocks[0].margins).copy())
-    )
+    spy_after(monkeypatch, device, "add_tree", lambda _, block, __: cached.append(to_host(block.margins).copy()))
     table, arguments = PARITY_CASES[case]
     booster = train(table, **arguments, device=device)
     for rounds in (1, booster.num_trees):

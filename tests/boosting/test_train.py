@@ -68,7 +68,7 @@ def test_bad_data(data, arguments, message, device):
     ("arguments", "message"),
     [
         ({"max_itre": 5}, "Unknown parameter 'max_itre'. Did you mean 'max_iter'"),
-        ({"max_bins": 256}, "max_bins must be a whole number of at least 2 and at most 255, but is 256"),
+        ({"max_bins": 1025}, "max_bins must be a whole number of at least 2 and at most 1024, but is 1025"),
         ({"max_iter": 2.5}, "max_iter must be a whole number"),
         ({"step_size": 0}, "step_size must be a finite number above 0"),
         ({"reg_lambda": np.nan}, "reg_lambda must be a finite number"),

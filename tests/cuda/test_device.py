@@ -5,7 +5,7 @@ import pytest
 
 from spark_gbdt import DataError, SettingError, train
 from spark_gbdt.backend import open_backend
-from spark_gbdt.boosting import depthwise
+from spark_gbdt.boosting import grower
 from spark_gbdt.errors import DeviceError
 
 pytestmark = pytest.mark.gpu
@@ -54,15 +54,15 @@ def test_a_strided_cupy_view_with_a_host_label(cupy):
 
 @pytest.mark.parametrize(("depth", "waits"), [(8, False), (9, True)])
 def test_the_host_waits_only_in_trees_deeper_than_8(depth, waits, monkeypatch):
-    """A tree of depth 8 is captured as a CUDA graph, and a capture fails on any wait."""
+    """The first 8 levels are captured as a CUDA graph, and a capture fails on any wait."""
     from spark_gbdt.cuda.backend import CudaBackend
 
-    captures, reads, capture, read = [], [], CudaBackend.replayable, depthwise.to_host
+    captures, reads, capture, read = [], [], CudaBackend.replayable, grower.read_records
     monkeypatch.setattr(CudaBackend, "replayable", lambda self, work: captures.append(work) or capture(self, work))
-    monkeypatch.setattr(depthwise, "to_host", lambda array: reads.append(array) or read(array))
+    monkeypatch.setattr(grower, "read_records", lambda *what: reads.append(what) or read(*what))
     matrix, label, _ = problem(20_000)
     train(matrix, label, categorical=[2], min_instances_per_node=2, max_depth=depth, max_iter=2, device="cuda")
-    assert (bool(reads), bool(captures)) == (waits, not waits)
+    assert (bool(reads), bool(captures)) == (waits, True)
 
 
 def test_fits_give_their_memory_back(cupy):

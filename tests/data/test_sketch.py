@@ -27,7 +27,7 @@ def cuts_of(values, weights=None, max_bins=255, device="cpu"):
     roles = Roles("label", ("x",), weight=None if weights is None else "w")
     with open_backend(device, 2) as backend:
         dataset = read_dataset(rows_of_batches(table.to_batches(), roles), roles, Shelf(None), backend, SingleProcess())
-        cuts = find_cuts(dataset, np.array(dataset.rows), max_bins, backend, SingleProcess())[0]
+        cuts = find_cuts(dataset, np.array(dataset.rows), max_bins, backend, SingleProcess()).get(0, np.empty(0))
     assert len(cuts) < max_bins and np.all(cuts[1:] > cuts[:-1])
     return cuts
 

@@ -129,3 +129,13 @@ def test_a_killed_worker_and_the_next_fit(frame, monkeypatch):
 def test_an_error_in_the_users_own_step_passes_through(frame):
     with pytest.raises(NumberFormatException, match="CAST_INVALID_INPUT"):
         regressor().fit(frame.repartition(2).withColumn("hour", frame.carrier.cast("int")))
+
+
+def test_settings_that_conflict_start_no_job(spark, frame):
+    spark.sparkContext.setJobGroup("conflict", "")
+    try:
+        with pytest.raises(SettingError, match="boostingType='ordered' cannot go with growPolicy='depthwise'"):
+            regressor(boostingType="ordered").fit(frame)
+    finally:
+        spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
+    assert not spark.sparkContext.statusTracker().getJobIdsForGroup("conflict")

@@ -33,7 +33,7 @@ def test_none_restores_the_default():
     [
         ({"maxiter": 3}, "no parameter 'maxiter'. Did you mean 'maxIter'"),
         ({"uid": "x"}, "no parameter 'uid'"),
-        ({"maxBins": 256}, "maxBins must be .* at most 255, but is 256"),
+        ({"maxBins": 1025}, "maxBins must be .* at most 1024, but is 1025"),
         ({"numWorkers": 0}, "numWorkers must be"),
         ({"device": "gpu"}, "device must be one of 'auto', 'cpu', 'cuda'"),
         ({"inputCols": "hour"}, "inputCols cannot be 'hour'"),
@@ -57,3 +57,13 @@ def test_a_refused_call_changes_nothing():
     with pytest.raises(SettingError, match="no parameter 'thresholds'"):
         estimator.setParams(maxIter=8, thresholds=[0.5, 0.5])
     assert estimator.getMaxIter() == 7
+
+
+def test_getters_show_the_defaults_that_other_params_imply():
+    estimator = GBDTRegressor(growPolicy="leafwise", samplingMethod="goss")
+    assert (estimator.getMaxDepth(), estimator.getMaxLeaves(), estimator.getSubsamplingRate()) == (0, 63, 0.3)
+    assert estimator.copy(estimator.extractParamMap())._settings(Settings) == estimator._settings(Settings)
+    assert estimator.copy({estimator.growPolicy: "depthwise"}).getMaxDepth() == 6
+    assert GBDTRegressor(growPolicy="leafwise").setGrowPolicy(None).getMaxLeaves() == 0
+    assert estimator.setMaxDepth(6).getMaxDepth() == estimator._settings(Settings).max_depth == 6
+    assert estimator._settings(Settings).max_leaves == 63 and GBDTRegressor().getMaxMemoryInMB() == 2048

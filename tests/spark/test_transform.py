@@ -209,3 +209,13 @@ print(len(next(score([(None, *batch.columns)]))), {"numba", "pandas", "pyspark.m
     payload = cloudpickle.dumps((sent[0], batch))
     printed = subprocess.run([sys.executable, "-c", worker], input=payload, stdout=subprocess.PIPE, check=True).stdout
     assert printed.decode().strip() == f"{len(batch)} set()"
+
+
+@pytest.mark.parametrize("label", ["late", "band"])
+def test_a_forest_scores_with_its_shares(frame, table, label):
+    model = GBDTClassifier(inputCols=FEATURES, labelCol=label, boostingType="forest", **SMALL).fit(frame)
+    scored = model.transform(frame).orderBy("id").collect()
+    raw, probability = (np.array([row[name].toArray() for row in scored]) for name in ("rawPrediction", "probability"))
+    assert np.array_equal(probability[:, -1], model.booster.predict(table).reshape(len(table), -1)[:, -1])
+    assert raw / raw.sum(axis=1, keepdims=True) == pytest.approx(probability, abs=1e-5)
+    assert [row.prediction for row in scored] == probability.argmax(axis=1).tolist()

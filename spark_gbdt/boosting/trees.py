@@ -1,0 +1,113 @@
+"""One tree from gradients to margins: its random choices, its growth and its leaves."""
+
+from decimal import Decimal
+
+import numpy as np
+
+from spark_gbdt import records
+from spark_gbdt.arrays import Array, copy_into, write_records
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.column_sampling import draw_selection, feature_counts
+from spark_gbdt.boosting.grower import Grower
+from spark_gbdt.boosting.leaves import LeafFitter
+from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.row_sampling import CELL_SIZES, EXACT, RowSampler, count_sizes
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.hashing import seed_of
+from spark_gbdt.settings import Settings
+from spark_gbdt.state import BinLayout, Growth, Magnitudes, RowState
+
+_ROWS, _TREE_COLUMNS, _SPLITS = range(3)  # each has its own stream of draws
+
+
+class TreeFitter:
+    def __init__(
+        self,
+        blocks: list[RowState],
+        layout: BinLayout,
+        magnitudes: Magnitudes,
+        total_rows: int,
+        objective: Objective,
+        settings: Settings,
+        backend: Backend,
+        collective: Collective,
+    ) -> None:
+        self._magnitudes, self._total_rows, self._settings = magnitudes, total_rows, settings
+        self._backend, self._collective, xp = backend, collective, backend.xp
+        self._rules = _rules(settings, objective, layout.facts.feature_count, total_rows)
+        self.growth = growth = Growth(
+            layout=layout,
+            selection=layout.stored,
+            blocks=blocks,
+            counts_rows=settings.min_instances_per_node > 1,
+            lists_root=settings.draws_rows,
+            rules=backend.to_device(self._rules.copy()),
+            tree=backend.records(records.TREE, 1),
+            nodes=backend.records(records.NODE, 0),
+            candidates=backend.records(records.CANDIDATE, 0),
+            histograms=xp.empty(0, np.int64),
+            level_scores=xp.empty((0, 2, 3), np.float64),
+            ranked_bins=xp.empty(0, np.uint8),
+        )
+        self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)
+        self._grower = Grower(growth, magnitudes, settings, backend, collective)
+        self._sampler = RowSampler(growth, settings, backend, collective) if settings.draws_rows else None
+        # One step already reaches the least squared loss.
+        steps = settings.leaf_estimation_iterations if objective.task == "classification" else 1
+        self._leaves = None
+        if steps > 1 or settings.boosting_type == "ordered":
+            self._leaves = LeafFitter(growth, self._rules[0], steps, total_rows, backend, collective)
+
+    def fit(self, finished_rounds: int, output: int) -> None:
+        """The tree stays in `growth` until the next."""
+        self._draw(finished_rounds, output)
+        self._grower.grow(output, adds=self._leaves is None and self._settings.boosting_type != "forest")
+        if self._leaves is not None:
+            self._leaves.add_tree(output)
+
+    def _draw(self, finished_rounds: int, output: int) -> None:
+        settings, growth, rules = self._settings, self.growth, self._rules
+        number = finished_rounds * len(self._magnitudes.largest) + output
+        if self._sampler is not None:
+            self._sampler.sample(output, seed_of(settings.seed, _ROWS, number), self._magnitudes)
+        if settings.colsample_by_tree < 1:
+            count, seed = int(rules["tree_features"][0]), seed_of(settings.seed, _TREE_COLUMNS, number)
+            growth.selection = draw_selection(growth.layout.facts, count, seed).moved(self._in_one_place)
+            for block in growth.in_plane(0):
+                self._backend.sampling.select_bins(growth.layout, growth.selection, block.bins)
+        is_noisy = settings.grow_policy == "oblivious" and settings.random_strength > 0
+        if is_noisy or rules["node_features"][0] < rules["tree_features"][0]:
+            rules["seed"] = seed_of(settings.seed, _SPLITS, number)
+            rules["noise"] = self._noise(finished_rounds, output) if is_noisy else 0
+            write_records(growth.rules, rules)
+
+    def _in_one_place(self, table: np.ndarray) -> Array:
+        """Every tree's selection has the same address, which a replay of an earlier tree's launches relies on."""
+        placed = self._selection_room[: len(table)]
+        copy_into(placed, table)
+        return placed
+
+    def _noise(self, finished_rounds: int, output: int) -> float:
+        """The variance of the scores' noise times the root's Hessian sum. It fades as the model grows."""
+        counts = count_sizes(self.growth, output, 0.0, self._backend, self._collective)
+        rest = self._total_rows * float(EXACT.exp(Decimal(-finished_rounds * float(self._rules["step_size"][0]))))
+        strength = self._settings.random_strength * rest / (1 + rest)
+        return strength * strength * float((counts * CELL_SIZES * CELL_SIZES).cumsum()[-1])
+
+
+def _rules(settings: Settings, objective: Objective, features: int, total_rows: int) -> np.ndarray:
+    rules = np.zeros(1, records.RULES)
+    rules["step_size"] = 1 / settings.max_iter if settings.boosting_type == "forest" else settings.step_size
+    rules["l2"], rules["l1"] = settings.reg_lambda, settings.reg_alpha
+    rules["min_gain"], rules["min_rows"] = settings.min_info_gain, min(settings.min_instances_per_node, total_rows)
+    least, largest = settings.min_child_weight, settings.max_delta_step
+    rules["min_hessian"] = objective.min_child_weight if least is None else least
+    rules["max_step"] = objective.max_delta_step if largest is None else largest
+    rules["magnitude_bits"] = min(31, 63 - total_rows.bit_length())
+    rules["tree_features"], rules["level_features"], rules["node_features"] = feature_counts(
+        features, settings, objective
+    )
+    rules["most_splits"] = max(settings.max_leaves - 1, 0)
+    rules["is_cosine"] = settings.score_function == "cosine"
+    rules["folds"] = records.FOLDS if settings.boosting_type == "ordered" else 0
+    return rules

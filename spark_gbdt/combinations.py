@@ -1,0 +1,70 @@
+"""How settings bear on each other: the defaults that one implies for others, and those that cannot go together."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from spark_gbdt.errors import SettingError
+
+if TYPE_CHECKING:
+    from spark_gbdt.settings import Settings
+
+_DEEPEST_OBLIVIOUS = 16  # such a tree has every leaf, reached or not
+
+_IMPLIED: dict[tuple[str, str], dict[str, Any]] = {
+    ("grow_policy", "leafwise"): {"max_depth": 0, "max_leaves": 63},
+    ("sampling_method", "mvs"): {"subsampling_rate": 0.8},
+    ("sampling_method", "goss"): {"subsampling_rate": 0.3},
+    ("boosting_type", "forest"): {"sampling_method": "poisson", "reg_lambda": 0.0, "colsample_by_node": None},
+}
+
+# A setting, the other that it is for, and the value which that must have.
+_ONLY_FOR = (
+    ("max_leaves", "grow_policy", "leafwise"),
+    ("score_function", "grow_policy", "oblivious"),
+    ("random_strength", "grow_policy", "oblivious"),
+    ("goss_top_rate", "sampling_method", "goss"),
+    ("bagging_temperature", "sampling_method", "bayesian"),
+)
+
+
+def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = [defaults for (name, value), defaults in _IMPLIED.items() if given.get(name) == value]
+    return {name: value for defaults in chosen for name, value in defaults.items()}
+
+
+def check_combination(settings: "Settings", spell: Callable[[str], str]) -> None:
+    """`spell` turns a field's name into the user's."""
+    if settings.max_leaves == 1:
+        raise SettingError(f"{spell('max_leaves')} must be at least 2, or 0 for no limit, but is 1.")
+    for one, other, reason in _conflicts(settings):
+        named = (f"{spell(name)}={getattr(settings, name)!r}" for name in (one, other))
+        raise SettingError(f"{' cannot go with '.join(named)}: {reason}.")
+
+
+def _conflicts(settings: "Settings") -> Iterator[tuple[str, str, str]]:
+    def is_changed(name: str) -> bool:
+        return getattr(settings, name) not in (getattr(type(settings), name), None)
+
+    for name, other, needed in _ONLY_FOR:
+        if is_changed(name) and getattr(settings, other) != needed:
+            yield name, other, f"it is only for {needed!r}"
+    if settings.grow_policy == "oblivious":
+        if not 0 < settings.max_depth <= _DEEPEST_OBLIVIOUS:
+            yield "max_depth", "grow_policy", f"an oblivious tree has from 1 to {_DEEPEST_OBLIVIOUS} levels"
+        for name in filter(is_changed, ("min_instances_per_node", "colsample_by_node")):
+            yield name, "grow_policy", "an oblivious tree splits all nodes of a level alike"
+    elif settings.boosting_type == "ordered":
+        yield "boosting_type", "grow_policy", "ordered boosting grows 'oblivious' trees"
+    if settings.sampling_method == "bayesian" and settings.subsampling_rate < 1:
+        yield "subsampling_rate", "sampling_method", "Bayesian sampling weighs every row and drops none"
+    if settings.sampling_method == "goss" and settings.goss_top_rate >= settings.subsampling_rate:
+        yield "goss_top_rate", "subsampling_rate", "GOSS needs room for other rows besides the top ones"
+    if settings.boosting_type == "forest":
+        if is_changed("step_size") and settings.step_size != 1:
+            yield "step_size", "boosting_type", "a forest averages its trees"
+        if is_changed("leaf_estimation_iterations"):
+            yield "leaf_estimation_iterations", "boosting_type", "a forest's leaves are plain means"
+        draws_columns = any(map(is_changed, ("colsample_by_tree", "colsample_by_level", "colsample_by_node")))
+        draws_columns |= settings.colsample_by_node is None and settings.objective != "squared"
+        if not (settings.samples_rows or draws_columns or settings.random_strength):
+            yield "subsampling_rate", "boosting_type", "a forest's trees need different rows or features"

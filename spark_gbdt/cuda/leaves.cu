@@ -1,0 +1,81 @@
+// Sums by leaf, for leaves that are fitted after growth, in the order of operations of cpu/leaves.py.
+
+constexpr int SHARED_SUMS = 3 * 1023;
+
+// Adds `amounts_of(row, leaf)` to the three sums of the leaf of each row whose key is in range.
+template <class Amounts>
+__device__ inline void sum_by_leaf(i64 rows, const u64* keys, i64 end_key, const int* leaves, u64* sums, i64 nodes,
+                                   Amounts amounts_of) {
+  // In two halves, since shared memory adds only 32 bits at once.
+  __shared__ u32 lows[SHARED_SUMS], highs[SHARED_SUMS];
+  int shared = 3 * nodes <= SHARED_SUMS ? 3 * nodes : 0;
+  for (int cell = threadIdx.x; cell < shared; cell += blockDim.x) lows[cell] = highs[cell] = 0;
+  __syncthreads();
+  for (i64 row = first_thread_item(); row < rows; row += grid_threads()) {
+    if (end_key < KEY_RANGE && (i64)(keys[row] >> 32) >= end_key) continue;
+    int leaf = leaves[row];
+    longlong3 amounts = amounts_of(row, leaf);
+    u64 parts[3] = {(u64)amounts.x, (u64)amounts.y, (u64)amounts.z};
+#pragma unroll
+    for (int part = 0; part < 3; part++) {
+      if (!parts[part]) continue;
+      if (!shared) {
+        atomicAdd(sums + 3ll * leaf + part, parts[part]);
+        continue;
+      }
+      u32 low = parts[part], high = (parts[part] >> 32) + (atomicAdd(lows + 3 * leaf + part, low) > ~low);
+      if (high) atomicAdd(highs + 3 * leaf + part, high);
+    }
+  }
+  __syncthreads();
+  for (int cell = threadIdx.x; cell < shared; cell += blockDim.x)
+    if (lows[cell] || highs[cell]) atomicAdd(sums + cell, (u64)highs[cell] << 32 | lows[cell]);
+}
+
+extern "C" __global__ void sum_gradients(i64 rows, const u64* keys, i64 end_key, const int* leaves,
+                                         const float2* gradients, u64* sums, i64 nodes, const Tree* tree) {
+  float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
+  sum_by_leaf(rows, keys, end_key, leaves, sums, nodes, [&](i64 row, int) {
+    int2 amounts = fixed_point(gradients[row], gradient_scale, hessian_scale);
+    return longlong3{amounts.x, amounts.y, 0};
+  });
+}
+
+extern "C" __global__ void write_logits(i64 outputs, i64 rows, i64 output, const float* margins, const float* labels,
+                                        const float* weights, float2* logits) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  float logit = margins[output * rows + row];
+  if (outputs > 1) {
+    float largest = margins[(output == 0) * rows + row], total = 0;
+    for (int other = 0; other < outputs; other++)
+      if (other != output) largest = fmaxf(largest, margins[other * rows + row]);
+    for (int other = 0; other < outputs; other++)
+      if (other != output) total += exponential(margins[other * rows + row] - largest);
+    logit = (logit - largest) - logarithm(total);
+  }
+  bool has_class = labels[row] == (outputs > 1 ? output : 1);
+  logits[row] = make_float2(logit, exact_multiply(weights ? weights[row] : 1.0f, has_class ? 1.0f : -1.0f));
+}
+
+// Of a row whose own class has these log odds.
+__device__ inline double log_loss(float logit) {
+  return (double)fmaxf(-logit, 0.0f) + (double)logarithm(1.0f + exponential(-fabsf(logit)));
+}
+
+extern "C" __global__ void sum_trials(i64 rows, const u64* keys, i64 end_key, const int* leaves, const float2* logits,
+                                      u64* sums, i64 nodes, const float* trials, double scale) {
+  sum_by_leaf(rows, keys, end_key, leaves, sums, nodes, [&](i64 row, int leaf) {
+    float2 own = logits[row];
+    double weight = exact_widen(own.y) * scale;
+    float sign = weight > 0 ? 1.0f : -1.0f, before = sign * own.x, after = sign * (own.x + trials[leaf]);
+    float2 both = both_probabilities(after);
+    return longlong3{__double2ll_rn(-weight * (double)both.y), __double2ll_rn(fabs(weight) * (double)(both.x * both.y)),
+                     __double2ll_rn(fabs(weight) * (log_loss(after) - log_loss(before)))};
+  });
+}
+
+extern "C" __global__ void add_values(i64 rows, const int* leaves, const float* values, float* margins) {
+  i64 row = first_thread_item();
+  if (row < rows) margins[row] = exact_add(margins[row], values[leaves[row]]);
+}

@@ -1,0 +1,30 @@
+"""Launches the kernels that sum by leaf. `kernels.LeafKernels` says what each method does."""
+
+from spark_gbdt.arrays import Array
+from spark_gbdt.cuda.launcher import THREADS, Launcher, blocks
+from spark_gbdt.state import Growth, RowState
+
+
+class CudaLeaves:
+    def __init__(self, launch: Launcher) -> None:
+        self._launch = launch
+        self._blocks = launch.resident("sum_trials")
+
+    def sum_gradients(self, growth: Growth, block: RowState, output: int, sums: Array) -> None:
+        self._sum("sum_gradients", block, output, sums, growth.tree)
+
+    def write_logits(self, block: RowState, output: int) -> None:
+        arrays = (block.margins, block.bins.labels, block.bins.weights, block.gradients[output])
+        self._launch("write_logits", (blocks(block.bins.rows),), *block.margins.shape, output, *arrays)
+
+    def sum_trials(self, block: RowState, output: int, trials: Array, scale: float, sums: Array) -> None:
+        self._sum("sum_trials", block, output, sums, trials, scale)
+
+    def add_values(self, block: RowState, output: int, values: Array) -> None:
+        rows = block.bins.rows
+        self._launch("add_values", (blocks(rows),), rows, block.leaves, values, block.margins[output])
+
+    def _sum(self, kernel: str, block: RowState, output: int, sums: Array, *arguments: object) -> None:
+        rows = (block.bins.rows, block.bins.keys, block.key_range[1], block.leaves, block.gradients[output])
+        grid = (min(self._blocks, blocks(block.bins.rows, 16 * THREADS)),)
+        self._launch(kernel, grid, *rows, sums, len(sums), *arguments)

@@ -1,0 +1,165 @@
+// One split for a whole level, in float64 and in the order of operations of cpu/oblivious.py.
+
+// Of one split, over the nodes so far.
+struct LevelSums {
+  double pulled, squared, left_mass;
+
+  __device__ double score(const Tree& tree) const {
+    if (tree.is_cosine) return squared > 0 ? pulled * fabs(pulled) / squared : 0.0;
+    return 2.0 * pulled - squared;
+  }
+};
+
+__device__ inline double signed_pull(i64 gradients, double l1) {
+  return gradients > 0 ? -shrunk(gradients, l1) : shrunk(gradients, l1);
+}
+
+__device__ inline double2 level_terms(Sums body, Sums tail, const Tree& tree) {
+  if ((double)body.hessians < tree.min_hessian) return {0.0, 0.0};
+  double step = signed_pull(body.gradients, tree.l1) / ((double)body.hessians + tree.l2);
+  if (tree.max_step > 0) step = fmin(fmax(step, -tree.max_step), tree.max_step);
+  double curvature = (double)tail.hessians + (tree.is_cosine || tree.folds ? 0.0 : tree.l2);
+  return {step * signed_pull(tail.gradients, tree.l1), step * step * curvature};
+}
+
+// One node's column as this thread's split sees it. The thread has one bin, and thread 0 the missing one.
+struct Parted {
+  Sums values, missing, all;
+
+  __device__ Parted(const Sums* column, int own_bin) : missing(column[0]) {
+    __shared__ Sums by_warp[BINS / 32];
+    Sums own = own_bin > 0 ? column[own_bin] : Sums{0, 0};
+    values = {warp_inclusive_sum(own.gradients), warp_inclusive_sum(own.hessians)}, all = missing;
+    __syncthreads();
+    if ((threadIdx.x & 31) == 31) by_warp[threadIdx.x >> 5] = values;
+    __syncthreads();
+    for (int warp = 0; warp < blockDim.x >> 5; warp++) {
+      if (warp < threadIdx.x >> 5) values = values + by_warp[warp];
+      all = all + by_warp[warp];
+    }
+  }
+
+  __device__ bool has_missing() const { return missing.gradients || missing.hessians; }
+  __device__ Sums left(int side) const { return side ? values + missing : values; }
+};
+
+extern "C" __global__ void subtract_siblings(const Tree* tree, const Node* nodes, i64 first_slot, Sums* histograms,
+                                             i64 slot_cells) {
+  int blocks_per_pair = (slot_cells + blockDim.x - 1) / blockDim.x, pair = blockIdx.x / blocks_per_pair;
+  i64 cell = (i64)(blockIdx.x % blocks_per_pair) * blockDim.x + threadIdx.x;
+  if (pair >= window_items(tree) || cell >= slot_cells) return;
+  Sums& parent = histograms[subtracted_slot(tree, nodes, first_slot, pair) * slot_cells + cell];
+  parent = parent - histograms[(first_slot + pair) * slot_cells + cell];
+}
+
+// Categories by their leaf values at the root, and then by bin. The missing bin stays first.
+__device__ inline void rank_bins(const Sums* root, int bins, bool is_categorical, const Tree& tree, u8* ranked) {
+  __shared__ double steps[BINS];
+  int bin = threadIdx.x, rank = bin > 0;
+  steps[bin] = is_categorical && bin < bins ? ranking_step(root[bin], tree) : 0.0;
+  __syncthreads();
+  for (int other = 1; is_categorical && bin && other < bins; other++)
+    rank += other < bin ? steps[other] <= steps[bin] : steps[other] < steps[bin];
+  if (bin < bins) ranked[is_categorical ? rank : bin] = bin;
+  __syncthreads();
+}
+
+// One block for a column, with a thread for each last left bin. Ties go to the lowest bin, then to missing values on
+// the right. The last split sends every row left.
+extern "C" __global__ void __launch_bounds__(BINS)
+    score_level(SEARCH_PARAMETERS, const int* indexes, u8* ranked_bins, LevelSums* level_scores) {
+  __shared__ LevelSums unsplit;
+  __shared__ double missing_mass;
+  __shared__ u32 left_bins[BINS / 32];
+  __shared__ int missing_goes_left;
+  const Tree tree = *shared_tree;
+  if (!tree.window_size) return;
+  int index = indexes[blockIdx.x], column = columns[index], bins = bin_counts[column], last = threadIdx.x;
+  i64 offset = bin_offsets[column];
+  if (!tree.batch_first) rank_bins(histograms + offset, bins, is_categorical[column], tree, ranked_bins + offset);
+  Candidate& out = candidates[index];
+  if (!is_drawn(tree, nodes[tree.window_first], positions[index])) {
+    if (!last) out.score = NO_SCORE;
+    return;
+  }
+  int own_bin = last < bins ? ranked_bins[offset + last] : -1;
+  LevelSums sums[2] = {}, *kept = level_scores + 2 * (offset + last);
+  if (own_bin >= 0 && tree.window_first != tree.batch_first) sums[0] = kept[0], sums[1] = kept[1];
+  for (int member = 0; member < tree.window_size; member++) {
+    const Sums* own = histograms + nodes[tree.window_first + member].slot * planes * total_bins + offset;
+    for (int fold = 0; fold < max(tree.folds, 1); fold++) {
+      const Parted body(own + (tree.folds ? 2 * fold + 1 : 0) * total_bins, own_bin);
+      const Parted tail = tree.folds ? Parted(own + (2 * fold + 2) * total_bins, own_bin) : body;
+      double2 one, other;
+#pragma unroll
+      for (int side = 0; side < 2; side++) {
+        if (!side || body.has_missing() || tail.has_missing()) {
+          one = level_terms(body.left(side), tail.left(side), tree);
+          other = level_terms(body.all - body.left(side), tail.all - tail.left(side), tree);
+        }
+        sums[side].pulled += one.x + other.x, sums[side].squared += one.y + other.y;
+        sums[side].left_mass += (double)tail.left(side).hessians;
+      }
+    }
+  }
+  if (own_bin >= 0) kept[0] = sums[0], kept[1] = sums[1];
+  if (last == bins - 1) unsplit = sums[1];
+  if (!last) missing_mass = sums[1].left_mass;
+  if (last < BINS / 32) left_bins[last] = 0;
+
+  Best own = {NO_SCORE, 2 * last};
+  if (last < bins - 1 && (!is_categorical[column] || min(last, bins - 1 - last) <= MAX_LISTED_CATEGORIES)) {
+    own.take({sums[0].score(tree), 2 * last});
+    own.take({sums[1].score(tree), 2 * last + 1});
+  }
+  Best best = block_best(own);
+  if (best.key >> 1 == last) {
+    double gain = best.score - unsplit.score(tree), left_mass = sums[0].left_mass;
+    out.score = gain > tree.min_gain && gain > fabs(best.score) * LEAST_RELATIVE_GAIN ? best.score : NO_SCORE;
+    out.last_left_bin = is_categorical[column] ? -1 : last;
+    missing_goes_left = missing_mass == 0 && last ? left_mass > unsplit.left_mass - left_mass : best.key & 1;
+  }
+  __syncthreads();
+  if (last ? last <= best.key >> 1 : missing_goes_left) atomicOr(left_bins + (own_bin >> 5), 1u << (own_bin & 31));
+  __syncthreads();
+  if (last < BINS / 32) out.left_bins[last] = left_bins[last];
+}
+
+// One block. Noise is added to the root of a score, which has the same spread whatever its size.
+extern "C" __global__ void choose_level(Tree* tree, const Node* nodes, const int* positions, i64 count,
+                                        const Candidate* candidates) {
+  if (!tree->batch_size) return;
+  double spread = sqrt(tree->noise / fmax((double)nodes[0].sum_hessians, 1.0));
+  Best found = {NO_SCORE, -1};
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    double score = candidates[index].score, root = sqrt(fabs(score));
+    if (spread > 0 && score > NO_SCORE)
+      score = (score > 0 ? root : -root) + spread * normal(*tree, nodes[tree->batch_first].depth, positions[index]);
+    found.take({score, index});
+  }
+  found = block_best(found);
+  if (!threadIdx.x) tree->chosen = found.key;
+}
+
+__device__ inline double own_score(Sums sums, const Tree& tree) {
+  if ((double)sums.hessians < tree.min_hessian) return 0.0;
+  return node_score(shrunk(sums.gradients, tree.l1), (double)sums.hessians + tree.l2, tree.max_step);
+}
+
+// One block of BINS threads for a node.
+extern "C" __global__ void take_level(SEARCH_PARAMETERS) {
+  const Tree& tree = *shared_tree;
+  if (blockIdx.x >= tree.window_size || tree.chosen < 0) return;
+  const Candidate& best = candidates[tree.chosen];
+  Node& node = nodes[tree.window_first + blockIdx.x];
+  int column = columns[tree.chosen], bin = threadIdx.x;
+  bool goes_left = bin < bin_counts[column] && best.left_bins[bin >> 5] >> (bin & 31) & 1;
+  Sums left = block_total(histograms + node.slot * planes * total_bins + bin_offsets[column], goes_left ? BINS : 0);
+  if (bin < BINS / 32) node.left_bins[bin] = best.left_bins[bin];
+  if (bin) return;
+  Sums all = {node.sum_gradients, node.sum_hessians};
+  double gain = own_score(left, tree) + own_score(all - left, tree) - own_score(all, tree);
+  node.gain = fmax(gain * tree.hessian_scale / tree.gradient_scale / tree.gradient_scale, LEAST_GAIN);
+  node.column = column, node.last_left_bin = best.last_left_bin;
+  node.left_gradients = left.gradients, node.left_hessians = left.hessians;
+}

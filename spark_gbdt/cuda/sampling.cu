@@ -1,0 +1,108 @@
+// Kernels that draw rows and columns, in the order of operations of cpu/sampling.py.
+
+// A sum, so that the order of the features and their zeros do not matter.
+__device__ inline void add_value(ulonglong2& hash, u64 feature, float value) {
+  if (canonical(value) == 0) return;
+  u64 item = feature << 32 | (value == value ? __float_as_uint(value) : 0);
+  hash.x += mixed(item), hash.y += mixed(~item);
+}
+
+extern "C" __global__ void hash_rows(const float* matrix, i64 rows, i64 row_stride, i64 feature_stride, i64 features,
+                                     ulonglong2* hashes) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  ulonglong2 hash = {0, 0};
+  for (i64 feature = 0; feature < features; feature++)
+    add_value(hash, feature, matrix[row * row_stride + feature * feature_stride]);
+  hashes[row] = hash;
+}
+
+__device__ inline int size_cell(float2 pair, double hessian_factor) {
+  double pull = exact_widen(pair.x), mass = exact_widen(pair.y) * hessian_factor;
+  return __float_as_int(exact_narrow(sqrt(pull * pull + mass * mass))) >> SIZE_SHIFT & SIZE_CELLS - 1;
+}
+
+extern "C" __global__ void count_sizes(i64 rows, const float2* gradients, double hessian_factor, u64* counts) {
+  __shared__ u32 own[SIZE_CELLS];
+  for (int cell = threadIdx.x; cell < SIZE_CELLS; cell += blockDim.x) own[cell] = 0;
+  __syncthreads();
+  for (i64 row = first_thread_item(); row < rows; row += grid_threads())
+    atomicAdd(own + size_cell(gradients[row], hessian_factor), 1);
+  __syncthreads();
+  for (int cell = threadIdx.x; cell < SIZE_CELLS; cell += blockDim.x)
+    if (own[cell]) atomicAdd(counts + cell, (u64)own[cell]);
+}
+
+// By its bits, since `fminf` would flush subnormals.
+__device__ inline float kept_finite(float value) {
+  int bits = __float_as_int(value);
+  return __int_as_float(bits - ((bits & 0x7fffffff) == 0x7f800000));
+}
+
+// Tiles of listed rows land in any order, which integer sums do not mind.
+extern "C" __global__ void sample_rows(i64 kind, const double* table, double hessian_factor, i64 seed, i64 table_size,
+                                       const u64* keys, i64 rows, i64 least_key, i64 end_key, float2* gradients,
+                                       int* order, int2* ranges, u64* totals, u64* largest) {
+  __shared__ int listed[SAMPLE_TILE], count, start;
+  ExponentTally tally;
+  for (i64 first = (i64)blockIdx.x * SAMPLE_TILE; first < rows; first += (i64)gridDim.x * SAMPLE_TILE) {
+    if (!threadIdx.x) count = 0;
+    __syncthreads();
+    for (i64 row = first + threadIdx.x; row < min(first + SAMPLE_TILE, rows); row += blockDim.x) {
+      u64 key = keys[row];
+      if ((i64)(key >> 32) < least_key || (i64)(key >> 32) >= end_key) continue;
+      double uniform = (double)(i64)(mixed(key + seed) >> 11) * 0x1p-53;
+      float2 pair = gradients[row];
+      float weight = 0;
+      if (kind == BY_COUNT) {
+        for (int bound = 0; bound < table_size && table[bound] <= uniform; bound++) weight += 1;
+      } else if (kind == BY_QUANTILE) {
+        weight = exact_narrow(table[(int)(uniform * table_size)]);
+      } else {
+        double chance = table[size_cell(pair, hessian_factor)];
+        weight = uniform < chance ? exact_narrow(1 / chance) : 0.0f;
+      }
+      pair = weighted(pair.x, pair.y, weight);
+      tally.add(gradients[row] = make_float2(kept_finite(pair.x), kept_finite(pair.y)));
+      if (__float_as_int(weight) > 0) listed[atomicAdd(&count, 1)] = row;
+    }
+    __syncthreads();
+    if (!threadIdx.x) start = atomicAdd(&ranges[0].y, count);
+    __syncthreads();
+    for (int place = threadIdx.x; place < count; place += blockDim.x) order[start + place] = listed[place];
+    __syncthreads();
+  }
+  tally.publish(totals, largest);
+}
+
+// One thread for a row (x) of a group of places (y).
+extern "C" __global__ void select_bins(const u8* __restrict__ source, i64 rows, i64 source_width, const int* locations,
+                                       const int* place_columns, const int* place_bits, i64 places, uint4* target,
+                                       i64 group_width) {
+  __shared__ int staged[32][PLACE_MEMBERS], bits[32];  // the members' locations, or -1
+  if (threadIdx.x < 32 * PLACE_MEMBERS) {
+    int own = threadIdx.x / PLACE_MEMBERS, member = threadIdx.x % PLACE_MEMBERS;
+    i64 place = blockIdx.y * group_width + own;
+    int column = place < places ? place_columns[PLACE_MEMBERS * place + member] : -1;
+    staged[own][member] = column < 0 ? -1 : locations[column];
+    if (!member) bits[own] = place < places ? place_bits[place] : 8;
+  }
+  __syncthreads();
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  int width_bits = __ffs((int)source_width) - 1;
+  for (int first = 0; first < group_width; first += 16) {
+    u32 words[4] = {};
+    // Places with more members come later. Loads are not conditional, so that all 16 are in flight at once.
+    int last = min(first + 15, (int)(places - 1 - blockIdx.y * group_width));
+    for (int member = 0; last >= first && member < 8 / bits[last]; member++) {
+#pragma unroll
+      for (int each = 0; each < 16; each++) {
+        int location = max(staged[first + each][member], 0);  // 0 has no bits
+        u32 bin = dense_bin(source, rows, width_bits, row, location);
+        words[each / 4] |= bin << (member * bits[first + each] & 7) + 8 * (each % 4);
+      }
+    }
+    target[((blockIdx.y * rows + row) * group_width + first) / 16] = {words[0], words[1], words[2], words[3]};
+  }
+}

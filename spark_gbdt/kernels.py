@@ -1,0 +1,92 @@
+"""The kernels that boosting takes from a back end, by subject."""
+
+from typing import Protocol
+
+from spark_gbdt.arrays import Array
+from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, Magnitudes, RowDraw, RowState, Selection, Window
+
+
+class GrowingKernels(Protocol):
+    """Any tree, a level at a time."""
+
+    def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
+        """Set the tree's scales, and make the root the batch and the window."""
+
+    def open_window(self, growth: Growth, first: int, size: int) -> None:
+        """Make some of the batch's nodes the window, each to be built in a slot of its own from slot 0."""
+
+    def build_histograms(self, growth: Growth, window: Window) -> None:
+        """Sum this worker's rows for each single node, or for the lighter node of each pair."""
+
+    def sum_root(self, growth: Growth) -> None:
+        """Give the root the totals of its histogram."""
+
+    def find_splits(self, growth: Growth, window: Window) -> None:
+        """Turn each parent's histogram into that of its heavier child, and give each node its best split."""
+
+    def prune(self, growth: Growth, batch: Batch, most_splits: int) -> None:
+        """Take back the splits that best-first growth would not reach, of those that are known."""
+
+    def drop_pruned(self, growth: Growth) -> None:
+        """Close up the node table over the nodes that pruning has cut off."""
+
+    def split_nodes(self, growth: Growth, first_slot: int) -> None:
+        """Add children to the batch's nodes that have a split, and make them the batch and the window."""
+
+    def partition_rows(self, growth: Growth, batch: Batch) -> None:
+        """Give the nodes of a new batch their parents' rows."""
+
+    def add_tree(self, growth: Growth, block: RowState, output: int) -> None:
+        """Add each row's leaf value to its margin."""
+
+    def find_leaves(self, growth: Growth, block: RowState) -> None:
+        """Write each row's leaf to `block.leaves`."""
+
+
+class ObliviousKernels(Protocol):
+    """One split for all nodes of a level."""
+
+    def score_level(self, growth: Growth, window: Window) -> None:
+        """Subtract as `find_splits` does, add the window's nodes to each split's score, and find each column's best."""
+
+    def choose_level(self, growth: Growth) -> None:
+        """Pick the level's split, or none."""
+
+    def take_level(self, growth: Growth, window: Window) -> None:
+        """Give that split to the window's nodes."""
+
+
+class SamplingKernels(Protocol):
+    def hash_rows(self, matrix: Array) -> Array:
+        """Shape (rows, 2), uint64, the sums of `mixed(item)` and `mixed(~item)` over a row's values that are not 0.
+
+        An item is the feature's number, followed by the value's 32 bits, or by 0 if it is missing.
+        """
+
+    def count_sizes(self, gradients: Array, hessian_factor: float, counts: Array) -> None:
+        """Count the rows in the SIZE_CELLS cells of the length of (gradient, Hessian x factor)."""
+
+    def sample_rows(self, draw: RowDraw, block: RowState, magnitudes: Magnitudes, output: int) -> None:
+        """Weigh the gradients of the block's key range, list the rows that keep a weight, and add their exponents."""
+
+    def select_bins(self, layout: BinLayout, selection: Selection, bins: BinnedRows) -> None:
+        """Write the selected dense columns to `bins.selected`."""
+
+
+class LeafKernels(Protocol):
+    """Leaf values that are fitted after the tree has grown. Sums are of the block's key range, by node, (nodes, 3)."""
+
+    def sum_gradients(self, growth: Growth, block: RowState, output: int, sums: Array) -> None:
+        """Add the gradients and Hessians, on the tree's scales."""
+
+    def write_logits(self, block: RowState, output: int) -> None:
+        """Overwrite each of the output's gradients with the log odds of its class, and its Hessian with the weight.
+
+        The weight is negative where the row has another class.
+        """
+
+    def sum_trials(self, block: RowState, output: int, trials: Array, scale: float, sums: Array) -> None:
+        """Add the gradients, Hessians and changes in loss, times `scale`, at those log odds plus the leaf's trial."""
+
+    def add_values(self, block: RowState, output: int, values: Array) -> None:
+        """Add the value of each row's leaf to its margin."""
