@@ -89,15 +89,19 @@ class Reference:
 
     def _grow(self, matrix, rows, depth):
         """`rows` holds each row's gradient, Hessian and count."""
+        node = self._split(matrix, rows, depth)
+        if node.feature >= 0:
+            left = node.goes_left(matrix)
+            node.children = tuple(self._grow(matrix[side], rows[side], depth + 1) for side in (left, ~left))
+        return node
+
+    def _split(self, matrix, rows, depth):
         total = rows.sum(axis=0)
-        best = leaf = Node(self.rules.step_size * self.rules.step(*total[:2]), gain=self.rules.min_info_gain)
+        best = Node(self.rules.step_size * self.rules.step(*total[:2]), gain=self.rules.min_info_gain)
         for feature in range(matrix.shape[1] if depth < self.rules.max_depth else 0):
             found = self._best_split(feature, matrix[:, feature], rows, total)
             if found and found["gain"] > best.gain * (1 + 1e-9):
-                best = Node(leaf.value, feature=feature, **found)
-        if best is not leaf:
-            left = best.goes_left(matrix)
-            best.children = tuple(self._grow(matrix[side], rows[side], depth + 1) for side in (left, ~left))
+                best = Node(best.value, feature=feature, **found)
         return best
 
     def _best_split(self, feature, column, rows, total):
