@@ -3,9 +3,11 @@
 import argparse
 import json
 import multiprocessing
+import re
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +17,20 @@ from benchmarks.workloads import TREES, WORKLOADS
 from spark_gbdt.backend import usable_cores
 
 _DEFAULT_PEERS = {"cpu": ["xgboost", "lightgbm"], "cuda": ["xgboost"]}
-_COLUMNS = "{:14}{:20}{:>7}{:>8}{:>8}{:>8}{:>8}{:>9}{:>9}{:>9}{:>10}{:>10}"
+_COLUMNS = "{:19}{:20}{:>7}{:>8}{:>8}{:>8}{:>8}{:>9}{:>9}{:>9}{:>10}{:>10}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("workloads", nargs="+", help=f"of {', '.join(WORKLOADS)}; higgs:0.1 is a tenth of its rows")
     parser.add_argument("--device", choices=_DEFAULT_PEERS, required=True)
-    parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
+    parser.add_argument(
+        "--peers", nargs="*", choices=list(LIBRARIES)[1:], help="CatBoost alone runs oblivious workloads"
+    )
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--trees", type=int, default=TREES)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peer-repeats", type=int, help="by default as --repeats")
     parser.add_argument("--json", type=Path, help="a file to add one line to for each result")
     options = parser.parse_args()
     for workload in options.workloads:
@@ -34,20 +39,30 @@ def main() -> None:
 
     heads = "read sketch bin boost total boost_x total_x peak_GB boost_GB loss"
     print(_COLUMNS.format("workload", "library", *heads.split()))
-    for workload in options.workloads:
+    for _, on_one_table in groupby(options.workloads, lambda workload: re.sub("-[^:]*", "", workload)):
+        workloads = list(on_one_table)
         with tempfile.TemporaryDirectory() as folder:
-            objective = _in_new_process(write_problem, workload, options.device, Path(folder))
-            setting = (Path(folder), objective, options.trees, options.device, options.threads, options.repeats)
-            results = []
-            for library in [
-                "spark_gbdt",
-                *(_DEFAULT_PEERS[options.device] if options.peers is None else options.peers),
-            ]:
-                results.append(_in_new_process(measure, library, *setting))
-                print(_row(workload, results[-1], results[0]), flush=True)
-                if options.json:
-                    with options.json.open("a") as lines:
-                        print(json.dumps({"workload": workload, "device": options.device} | results[-1]), file=lines)
+            _in_new_process(write_problem, workloads[0], options.device, Path(folder))
+            for workload in workloads:
+                _compare(workload, Path(folder), options)
+
+
+def _compare(workload: str, folder: Path, options: argparse.Namespace) -> None:
+    changes = dict(WORKLOADS[workload.partition(":")[0]].changes)
+    is_oblivious = changes.get("grow_policy") == "oblivious"
+    peers = _DEFAULT_PEERS[options.device] + ["catboost"] if options.peers is None else options.peers
+    if changes and "grow_policy" not in changes:
+        peers = []  # it is compared with this library on the plain workload
+    results = []
+    for library in ["spark_gbdt", *(peer for peer in peers if (peer == "catboost") == is_oblivious)]:
+        repeats = options.peer_repeats if results and options.peer_repeats else options.repeats
+        results.append(
+            _in_new_process(measure, library, folder, workload, options.trees, options.device, options.threads, repeats)
+        )
+        print(_row(workload, results[-1], results[0]), flush=True)
+        if options.json:
+            with options.json.open("a") as lines:
+                print(json.dumps({"workload": workload, "device": options.device} | results[-1]), file=lines)
 
 
 def _in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:

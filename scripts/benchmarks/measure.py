@@ -12,32 +12,41 @@ from typing import Any
 import numpy as np
 
 from benchmarks.libraries import LIBRARIES, Run
-from benchmarks.workloads import Problem, make
+from benchmarks.workloads import WORKLOADS, Problem, make, setting
 
 _SAMPLE_SECONDS = 0.002
 
 
-def write_problem(workload: str, device: str, folder: Path) -> str:
+def write_problem(workload: str, device: str, folder: Path) -> None:
     name, _, scale = workload.partition(":")
     problem = make(name, import_module("cupy") if device == "cuda" else np, float(scale or 1))
     for field in Problem._fields[1:]:
         np.save(folder / field, getattr(problem, field))
-    return problem.objective
 
 
-def measure(library: str, folder: Path, objective: str, trees: int, device: str, threads: int, repeats: int) -> dict:
+def measure(library: str, folder: Path, workload: str, trees: int, device: str, threads: int, repeats: int) -> dict:
     """The warm-up, at full size, also samples memory, so that sampling does not slow the timed runs."""
-    problem = Problem(objective, *(np.load(folder / f"{name}.npy") for name in Problem._fields[1:]))
+    kind = workload.partition(":")[0]
+    problem = Problem(WORKLOADS[kind].objective, *(np.load(folder / f"{name}.npy") for name in Problem._fields[1:]))
     fit = LIBRARIES[library]
     with _PeakMemory(device) as memory:
-        fit(Run(problem, trees, device, threads, memory.end_phase))
+        fit(Run(problem, setting(kind), trees, device, threads, memory.end_phase))
         memory.end_phase("boost")
 
     timings = []
     for _ in range(repeats):
         gc.collect()
         ends = {"start": time.perf_counter()}
-        predict = fit(Run(problem, trees, device, threads, lambda phase, ends=ends: ends.update({phase: _now(device)})))
+        predict = fit(
+            Run(
+                problem,
+                setting(kind),
+                trees,
+                device,
+                threads,
+                lambda phase, ends=ends: ends.update({phase: _now(device)}),
+            )
+        )
         ends["boost"] = _now(device)
         timings.append(dict(zip(list(ends)[1:], np.diff(list(ends.values())).tolist(), strict=True)))
         loss = problem.loss(predict(problem.test_features))

@@ -13,6 +13,7 @@ class Workload(NamedTuple):
     features: int
     objective: str
     levels: tuple[int, ...] = ()  # the distinct values of the first features; the rest are continuous
+    changes: tuple[tuple[str, Any], ...] = ()  # to the shared setting, by this library's names
 
 
 WORKLOADS = {
@@ -22,6 +23,26 @@ WORKLOADS = {
     "year": Workload(515_000, 90, "squared"),
     "covtype": Workload(581_000, 54, "softmax", (2,) * 44),
 }
+
+
+_OBLIVIOUS = {"grow_policy": "oblivious", "max_depth": 6}
+_VARIANTS: dict[str, dict[str, Any]] = {
+    "higgs-leafwise": {"grow_policy": "leafwise", "max_depth": 0, "max_leaves": 255},
+    "higgs-oblivious": _OBLIVIOUS,
+    "epsilon-oblivious": _OBLIVIOUS,
+    "epsilon-63-bins": {"max_bins": 63},
+    "epsilon-15-bins": {"max_bins": 15},
+    "epsilon-tenth": {"colsample_by_tree": 0.1},
+}
+WORKLOADS |= {
+    name: WORKLOADS[name.partition("-")[0]]._replace(changes=tuple(changes.items()))
+    for name, changes in _VARIANTS.items()
+}
+
+
+def setting(name: str) -> dict[str, Any]:
+    shared = {"grow_policy": "depthwise", "max_depth": DEPTH, "max_leaves": 0, "max_bins": BINS, "colsample_by_tree": 1}
+    return shared | dict(WORKLOADS[name].changes)
 
 
 class Problem(NamedTuple):
