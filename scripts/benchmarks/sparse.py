@@ -46,6 +46,7 @@ def measure(library: str, folder: Path, trees: int, device: str) -> str:
             "min_data_in_leaf": 1,
             "min_sum_hessian_in_leaf": 1,
         }
+        settings["force_row_wise"] = True  # by column, a tree takes it 40 times as long here
         predict, note = (
             lightgbm.train(settings, lightgbm.Dataset(scipy.sparse.csr_matrix(matrix), labels), trees).predict,
             "",
