@@ -3,7 +3,8 @@
 import numpy as np
 
 from spark_gbdt.backend import open_backend
-from spark_gbdt.boosting.fit import fit
+from spark_gbdt.boosting.fit import fit_rows
+from spark_gbdt.data.raw import rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.settings import Settings, parse
 from tests.collective.workers import run_in_threads
@@ -16,7 +17,13 @@ def fit_shard(collective, shard, arguments, device="cpu"):
     label, weight = settings.pop("label"), settings.pop("weight", None)
     roles = Roles(label, tuple(settings.pop("features")), tuple(settings.pop("categorical", ())), weight)
     with open_backend(device, 1) as backend:
-        return fit(shard.to_batches(max_chunksize=400), roles, parse(Settings, settings), backend, collective)[0]
+        return fit_rows(
+            rows_of_batches(shard.to_batches(max_chunksize=400), roles),
+            roles,
+            parse(Settings, settings),
+            backend,
+            collective,
+        )[0]
 
 
 def fit_shards(shards, arguments, devices=None):

@@ -60,7 +60,7 @@ def test_small_runs_and_blocks_of_rows(case, device, monkeypatch):
 def test_short_of_memory(case, room, device, monkeypatch, caplog):
     """The rows spill to disk, and the device has room for only some of their bins."""
     table, arguments = PARITY_CASES[case]
-    row_bytes = 4 + 16
+    row_bytes = 4 + 16  # a label and the shortest row of bins
     monkeypatch.setattr(sources, "_RUN_BYTES", 40_000)
     monkeypatch.setattr(shelf, "free_host_bytes", lambda: 40_000)
     monkeypatch.setattr(fit, "boosting_bytes", lambda *_: 0)

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from spark_gbdt.backend import Backend, open_backend
 from spark_gbdt.boosting.column_sampling import selected_row_bytes
@@ -22,7 +21,7 @@ from spark_gbdt.data.dataset import read_dataset
 from spark_gbdt.data.keys import add_keys
 from spark_gbdt.data.layout import lay_out
 from spark_gbdt.data.rare import count_values
-from spark_gbdt.data.raw import RawRows, rows_of_batches
+from spark_gbdt.data.raw import RawRows
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts
@@ -34,19 +33,6 @@ from spark_gbdt.settings import Settings
 _log = logging.getLogger("spark_gbdt")
 
 
-def fit(
-    batches: Iterable[pa.RecordBatch],
-    roles: Roles,
-    settings: Settings,
-    backend: Backend,
-    collective: Collective,
-    on_round: Callable[[int], None] | None = None,
-    spill_folder: str | None = None,
-) -> tuple[Booster, FitSummary]:
-    """`on_round` is told now and then how many rounds are done. Rows that do not fit in memory go to `spill_folder`."""
-    return fit_rows(rows_of_batches(batches, roles), roles, settings, backend, collective, on_round, spill_folder)
-
-
 def fit_rows(
     source: Iterable[RawRows],
     roles: Roles,
@@ -56,24 +42,23 @@ def fit_rows(
     on_round: Callable[[int], None] | None = None,
     spill_folder: str | None = None,
 ) -> tuple[Booster, FitSummary]:
+    """`on_round` is told now and then how many rounds are done. Rows that do not fit in memory go to `spill_folder`."""
     phases = Phases(backend)
     with Shelf(spill_folder) as shelf:
         with phases.timing("read"):
             dataset = read_dataset(source, _with_task(roles, settings.objective), shelf, backend, collective)
             objective = choose_objective(settings.objective, roles.label, dataset.classes)
-            total_rows = sum(dataset.rows)
+            own_rows, total_rows = dataset.rows[collective.rank], sum(dataset.rows)
         with open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend) as reader:
             with phases.timing("sketch"):
                 value_counts = count_values(dataset, collective)
                 cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
-                layout = lay_out(
-                    dataset, cuts, value_counts, dataset.rows[collective.rank] if backend.name == "cuda" else None
-                )
+                layout = lay_out(dataset, cuts, value_counts, own_rows if backend.name == "cuda" else None)
             with phases.timing("bin"):
                 if settings.draws_rows:
                     add_keys(dataset, settings.seed, reader, collective)
                 outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
-                reserved = boosting_bytes(dataset.rows[collective.rank], outputs, layout, settings)
+                reserved = boosting_bytes(own_rows, outputs, layout, settings)
                 room = Room(reserved, selected_row_bytes(layout.facts, layout.stored, settings), spill_folder)
                 placed_layout = layout.moved(backend.to_device)
                 if dataset.is_sparse:

@@ -11,9 +11,10 @@ import pytest
 
 from spark_gbdt import Booster, WorkerError, train
 from spark_gbdt.backend import open_backend
-from spark_gbdt.boosting.fit import fit
+from spark_gbdt.boosting.fit import fit_rows
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data import categories, columns, shelf, sources
+from spark_gbdt.data.raw import rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.settings import Settings
 from tests.tables import MIXED, mixed_table, vectors
@@ -74,7 +75,9 @@ def test_slots_with_names_of_their_own():
     for categorical in ("x[1]", NAMES[1]):
         roles = Roles("label", ("x",), (categorical,), slot_names={"x": tuple(NAMES)})
         with open_backend("cpu", 1) as backend:
-            booster, _ = fit(table.to_batches(), roles, Settings(max_iter=2), backend, SingleProcess())
+            booster, _ = fit_rows(
+                rows_of_batches(table.to_batches(), roles), roles, Settings(max_iter=2), backend, SingleProcess()
+            )
         assert Booster.from_bytes(booster.to_bytes()).feature_names == NAMES
         assert booster.fingerprint() == train(MATRIX, LABEL, categorical=[1], max_iter=2).fingerprint()
 
