@@ -16,14 +16,24 @@ from benchmarks.workloads import BINS, L2, LEARNING_RATE, Problem
 _DEPTH, _INFORMATIVE = 6, 2000
 
 
+def draw_columns(random: np.random.Generator, rows: int, per_row: int, features: int, spread: str) -> np.ndarray:
+    """Ascending features of each row. One that a row drew twice is drawn again, so the density is exact."""
+    columns = np.zeros((rows, per_row), np.int32)
+    is_open = np.ones((rows, per_row), bool)
+    while is_open.any():
+        draws = random.random(np.count_nonzero(is_open))
+        columns[is_open] = features * draws if spread == "even" else features**draws - 1
+        columns.sort()
+        is_open[:, 0], is_open[:, 1:] = False, columns[:, 1:] == columns[:, :-1]
+    return columns.ravel()
+
+
 def write_table(folder: Path, rows: int, features: int, density: float, spread: str) -> None:
     """Values are continuous, which gives the most bins. The label is logistic in some of the features."""
     random, rows, per_row = np.random.default_rng(0), rows * 11 // 10, round(density * features)
-    draws = random.random(rows * per_row)
-    columns = (features * draws if spread == "even" else features**draws - 1).astype(np.int32)
+    columns = draw_columns(random, rows, per_row, features, spread)
     values = random.lognormal(0, 0.5, len(columns)).astype(np.float32)
     matrix = scipy.sparse.csr_array((values, columns, np.arange(rows + 1, dtype=np.int32) * per_row), (rows, features))
-    matrix.sum_duplicates()
     effects = np.zeros(features)
     effects[:_INFORMATIVE] = random.normal(size=_INFORMATIVE) * random.exponential(size=_INFORMATIVE)
     signal = matrix @ effects
