@@ -3,7 +3,8 @@
 cuDF's own allocator holds a column only until it is converted. The floats are in the fit's pool.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -30,16 +31,21 @@ _MOST_SLOT_BLOCKS = 16
 
 def read_row_groups(files: Sequence[tuple[str, list[int]]], schema: pa.Schema, rows: int) -> dict[str, Any]:
     """The columns of `schema`, from these row groups of local files that all have one Parquet schema."""
-    try:
+    with _failure_needs_host():
         source = pylibcudf.io.SourceInfo([path for path, _ in files])
         builder = pylibcudf.io.parquet.ParquetReaderOptions.builder(source)
         options = builder.use_pandas_metadata(False).use_arrow_schema(False).build()
         options.set_column_names(schema.names)
         options.set_row_groups([row_groups for _, row_groups in files])
         read = pylibcudf.io.parquet.read_parquet(options, stream=cupy.cuda.get_current_stream())
-    except Exception as error:  # cuDF raises most of the built-in types
-        raise NeedsHost(f"cuDF failed with {type(error).__name__}: {' '.join(str(error).split())}") from None
     return _checked(dict(zip(read.column_names(), read.tbl.columns(), strict=True)), schema, rows)
+
+
+def upload(table: pa.Table) -> dict[str, Any]:
+    """Each column must be one array. They are copied as they are, so many small ones would be slow."""
+    with _failure_needs_host():
+        placed = pylibcudf.Table.from_arrow(table, stream=cupy.cuda.get_current_stream())
+    return _checked(dict(zip(table.column_names, placed.columns(), strict=True)), table.schema, table.num_rows)
 
 
 def to_floats(columns: Sequence[Any], chosen: np.ndarray | None) -> Floats:
@@ -69,6 +75,14 @@ def to_floats(columns: Sequence[Any], chosen: np.ndarray | None) -> Floats:
 @cache
 def _kernel(device: int) -> Any:
     return cupy.RawModule(code=program(), options=OPTIONS).get_function("to_floats")
+
+
+@contextmanager
+def _failure_needs_host() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # cuDF raises most of the built-in types
+        raise NeedsHost(f"cuDF failed with {type(error).__name__}: {' '.join(str(error).split())}") from None
 
 
 def _checked(columns: dict[str, Any], schema: pa.Schema, rows: int) -> dict[str, Any]:

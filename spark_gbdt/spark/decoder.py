@@ -8,9 +8,20 @@ from importlib.util import find_spec
 from typing import Any
 
 from spark_gbdt.data.device_features import NeedsHost
+from spark_gbdt.data.roles import Roles
+
+# Of the GPU's free memory. What is left must hold a second form of the same rows, and then their bins.
+SHARE_OF_GPU = 0.25
+SHARE_OF_HOST = 0.15  # of its free memory, for the columns beside them, which cannot spill
 
 _TABLES = "spark_gbdt.cuda.tables"
+_IMPORTER = "import of cuDF"
 _MOST_REASONS = 3
+
+
+def may_be_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
+    """Whether a column of numbers may hold categories, whose exact values float32 would lose."""
+    return name in roles.categorical or (has_slots and not set(roles.categorical) <= set(roles.features))
 
 
 def import_cudf_early() -> None:
@@ -21,7 +32,7 @@ def import_cudf_early() -> None:
             Decoder().tables()
 
     if _TABLES not in sys.modules and find_spec("pylibcudf"):
-        threading.Thread(target=load, name="import of cuDF").start()
+        threading.Thread(target=load, name=_IMPORTER).start()
 
 
 class Decoder:
@@ -38,6 +49,10 @@ class Decoder:
             return import_module(_TABLES)
         except Exception as error:  # a library that does not suit the driver fails in many ways
             raise NeedsHost(f"pylibcudf cannot be imported ({' '.join(str(error).split())})") from None
+
+    def is_importing(self) -> bool:
+        """Whether `tables` would wait for `import_cudf_early`."""
+        return any(thread.name == _IMPORTER for thread in threading.enumerate())
 
     def note_device(self, columns: int, of_features: int) -> None:
         self._counts.add(columns)

@@ -26,6 +26,7 @@ from spark_gbdt.spark.direct.scan import Scan
 from spark_gbdt.spark.outcome import failure_row, success_rows
 from spark_gbdt.spark.progress import Reporter
 from spark_gbdt.spark.receiving import receive_rows
+from spark_gbdt.spark.uploading import import_cudf_for, upload_runs
 
 
 class Rendezvous:
@@ -89,8 +90,12 @@ class Worker:
     def _train(
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous
     ) -> tuple[Booster, FitSummary]:
-        if self.scan is not None and task_device(task, self.settings.device, self.is_local)[1] is not None:
-            import_cudf_early()
+        received = receive_rows(batches, self.column_names) if self.scan is None else iter(batches)
+        if task_device(task, self.settings.device, self.is_local)[1] is not None:
+            if self.scan is None:
+                received = import_cudf_for(received, self.roles)
+            else:
+                import_cudf_early()
         decoder = Decoder()
         with (
             open_task_backend(task, self.settings.device, self.is_local, self.local_threads) as backend,
@@ -104,7 +109,7 @@ class Worker:
                 transport=self.cluster_settings.transport,
                 gpu=backend.gpu_identity,
             ) as collective,
-            closing(self._rows(batches, rendezvous, backend, decoder)) as rows,
+            closing(self._rows(received, rendezvous, backend, decoder)) as rows,
         ):
             on_round, folder = self.reporter if rendezvous.rank == 0 else None, spill_folder(rendezvous.rank)
             booster, summary = fit_rows(rows, self.roles, self.settings, backend, collective, on_round, folder)
@@ -116,13 +121,16 @@ class Worker:
         self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, backend: Backend, decoder: Decoder
     ) -> Generator[RawRows, None, None]:
         scan, names, roles = self.scan, self.column_names, self.roles
+        if backend.name == "cpu":
+            decoder.note_host("the worker computes on the CPU")
         if scan is None:
-            decoder.note_host("the rows come from Spark, already in Arrow")
-            yield from rows_of_batches(receive_rows(batches, names), roles)
+            if backend.name == "cpu":
+                yield from rows_of_batches(batches, roles)
+            else:
+                yield from upload_runs(batches, roles, decoder, backend.threads, backend.free_bytes())
             return
         list(batches)  # Spark reuses only a Python process that has taken all its input
         if backend.name == "cpu":
-            decoder.note_host("the worker computes on the CPU")
             with closing(read_share(scan, names, rendezvous.rank, rendezvous.size, backend.threads)) as read:
                 yield from rows_of_batches(read, roles)
         else:

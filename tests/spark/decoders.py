@@ -30,7 +30,10 @@ class HostTables:
     def read_row_groups(self, files, schema, rows):
         parts = [pq.ParquetFile(path).read_row_groups(groups, schema.names).cast(schema) for path, groups in files]
         assert sum(map(len, parts)) == rows
-        table = pa.concat_tables(parts)
+        return self.upload(pa.concat_tables(parts).combine_chunks())
+
+    def upload(self, table):
+        assert all(column.num_chunks == 1 for column in table.columns)
         return dict(zip(table.column_names, table.columns, strict=True))
 
     def to_floats(self, placed, chosen):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from spark_gbdt.cuda.table_source import cudf_kind
 from spark_gbdt.data.device_features import NeedsHost
 from spark_gbdt.data.roles import Roles
+from spark_gbdt.spark.decoder import may_be_categorical
 from spark_gbdt.spark.direct.expressions import Assembly, Cast, Column, Constant, Expression, Filter, Projection
 from spark_gbdt.spark.direct.footers import Footer
 from spark_gbdt.spark.direct.scan import Scan
@@ -48,7 +49,7 @@ def divide(scan: Scan, names: list[str], roles: Roles, decodable: Collection[str
         sources = tuple(field for part in parts if (field := _source(part, scan.schema)) and field.name in decodable)
         if len(sources) < len(parts) or name in (roles.label, roles.weight):
             continue
-        if not _is_categorical(name, assembly is not None or pa.types.is_list(sources[0].type), roles):
+        if not may_be_categorical(name, assembly is not None or pa.types.is_list(sources[0].type), roles):
             outputs.append(DeviceOutput(name, sources, assembly))
             del by_name[name]
     if not outputs:
@@ -103,11 +104,6 @@ def _filters_and_outputs(scan: Scan, inputs: int) -> tuple[list[Filter], Sequenc
         # Spark keeps the step that only renames apart from one that has a VectorAssembler.
         outputs = [outputs[part.position] if isinstance(part, Column) else part for part in step.expressions]
     return filters, outputs
-
-
-def _is_categorical(name: str, has_slots: bool, roles: Roles) -> bool:
-    """Whether a column of numbers may hold categories, whose exact values float32 would lose."""
-    return name in roles.categorical or (has_slots and not set(roles.categorical) <= set(roles.features))
 
 
 def _source(expression: Expression, schema: pa.Schema) -> pa.Field | None:

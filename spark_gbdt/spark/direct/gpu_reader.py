@@ -17,7 +17,7 @@ from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.schema import InputColumn
 from spark_gbdt.memory import free_host_bytes
-from spark_gbdt.spark.decoder import Decoder
+from spark_gbdt.spark.decoder import SHARE_OF_GPU, SHARE_OF_HOST, Decoder
 from spark_gbdt.spark.direct.checksums import check_pages
 from spark_gbdt.spark.direct.decoding import decode, read_footer
 from spark_gbdt.spark.direct.division import DeviceOutput, Division, decodable_leaves, divide
@@ -26,9 +26,6 @@ from spark_gbdt.spark.direct.footers import Footer
 from spark_gbdt.spark.direct.reader import Piece, read_pieces
 from spark_gbdt.spark.direct.scan import Scan
 
-# Of the GPU's free memory. What is left must hold a second form of the same rows, and then their bins.
-_SHARE_OF_GPU = 0.25
-_SHARE_OF_HOST = 0.15  # of its free memory, for the columns beside them, which cannot spill
 _VALUES_AT_ONCE = 2**27  # cuDF needs many pages to fill a GPU
 _WORKING_BYTES = 64  # of free memory for each of them: it is held compressed, unpacked, decoded and as float32
 
@@ -54,13 +51,13 @@ def read_runs(
         try:
             _check_scan(scan)
             parts, left = _plan(scan, names, roles, pieces, decoder, pool)
-            if 4 * sum(part.values for part in parts) > _SHARE_OF_GPU * free_bytes:
+            if 4 * sum(part.values for part in parts) > SHARE_OF_GPU * free_bytes:
                 raise NeedsHost("the rows may not fit in the GPU's memory")
             tables = decoder.tables()
         except NeedsHost as reason:
             decoder.note_host(reason)
             parts, left = [], pieces
-        host_room = _SHARE_OF_HOST * free_host_bytes()
+        host_room = SHARE_OF_HOST * free_host_bytes()
         for group in _groups(parts, min(_VALUES_AT_ONCE, free_bytes // _WORKING_BYTES)):
             try:
                 if host_room < 0:
