@@ -28,6 +28,7 @@ _FILES = (
     "histograms.cu",
     "sparse.cu",
     "splits.cu",
+    "categorical.cu",
     "oblivious.cu",
     "rows.cu",
     "nodes.cu",

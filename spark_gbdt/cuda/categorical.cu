@@ -1,0 +1,69 @@
+// The search for a categorical column's best split, in float64 and in the order of operations of cpu/splits.py.
+
+// A category that is too light to be a child counts as 0, unless its gradients are large.
+__device__ inline double ranking_step(Sums sums, const Tree& tree) {
+  double pull = sums.gradients, mass = sums.hessians;
+  bool is_telling = mass >= tree.min_hessian ||
+                    fabs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale;
+  return sums.hessians && is_telling ? pull / (mass + tree.l2) : 0.0;
+}
+
+// One block of BINS threads for a node and a categorical column. It sends left the categories from one end of their
+// ranking by leaf value, or else all. Ties go to the low end, then to fewer.
+extern "C" __global__ void search_categorical(SEARCH_PARAMETERS, const int* indexes, i64 count) {
+  __shared__ double steps[BINS];
+  __shared__ Sums ranked[BINS];
+  __shared__ i64 ranked_rows[BINS];
+  __shared__ bool missing_goes_left;
+  const Tree tree = *shared_tree;
+  int member = blockIdx.x / count, index = indexes[blockIdx.x % count], column = columns[index];
+  if (member >= tree.window_size) return;
+  const Node& node = nodes[tree.window_first + member];
+  Candidate& out = candidates[member * column_count + index];
+  if (!is_drawn(tree, node, positions[index])) {
+    if (!threadIdx.x) out.score = 0;
+    return;
+  }
+  const Sums* sums = histograms + node.slot * planes * total_bins + bin_offsets[column];
+  int bin = threadIdx.x, bins = bin_counts[column];
+  Sums own = bin < bins ? sums[bin] : Sums{0, 0}, all = {node.sum_gradients, node.sum_hessians};
+  i64 own_rows = planes > 1 && bin < bins ? sums[total_bins + bin].gradients : 0, rows = 0;
+  if (planes > 1) block_exclusive_sum(own_rows, rows);
+
+  bool is_present = bin && own.hessians;
+  double step = ranking_step(own, tree);
+  steps[bin] = is_present ? step : __longlong_as_double(-1ll);  // NaN comes before nothing
+  int present = __syncthreads_count(is_present), rank = 0;
+  if (is_present) {
+    for (int other = 1; other < bins; other++) rank += other < bin ? steps[other] <= step : steps[other] < step;
+    ranked[rank] = own, ranked_rows[rank] = own_rows;
+  }
+  __syncthreads();
+
+  // A thread for each size of set from the low end, as many for the high end, and one for all categories.
+  constexpr int ALL_CATEGORIES = 2 * MAX_LISTED_CATEGORIES;
+  int from_top = threadIdx.x / MAX_LISTED_CATEGORIES, size = threadIdx.x % MAX_LISTED_CATEGORIES + 1;
+  Sums left = {0, 0};
+  i64 left_rows = 0;
+  if (threadIdx.x < ALL_CATEGORIES && size <= present) {
+    for (int place = from_top * (present - size), end = place + size; place < end; place++)
+      left = left + ranked[place], left_rows += ranked_rows[place];
+  } else if (threadIdx.x == ALL_CATEGORIES) {
+    left = all - sums[0], left_rows = rows ? rows - sums[total_bins].gradients : 0;
+  }
+  Best tried = {0.0, (int)threadIdx.x};
+  if (!rows || min(left_rows, rows - left_rows) >= tree.min_rows)
+    tried.take({children_score(left, all, tree), tried.key});
+  Best best = block_best(tried);
+  if (best.key == threadIdx.x) {
+    out.score = best.score, out.left_gradients = left.gradients, out.left_hessians = left.hessians;
+    out.last_left_bin = -1;
+    out.missing_goes_left = missing_goes_left = !sums[0].hessians && left.hessians > all.hessians - left.hessians;
+  }
+  __syncthreads();
+  size = best.key % MAX_LISTED_CATEGORIES + 1;
+  bool is_listed = best.key < MAX_LISTED_CATEGORIES ? rank < size : rank >= present - size;
+  bool goes_left = best.key == ALL_CATEGORIES ? bin > 0 : is_present ? is_listed : missing_goes_left;
+  u32 bits = __ballot_sync(ALL_LANES, goes_left);
+  if (!(bin & 31)) out.left_bins[bin >> 5] = bits;
+}
