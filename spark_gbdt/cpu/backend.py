@@ -111,10 +111,10 @@ class CpuBackend:
         np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
-        return CpuPredictor(self.threads).predict_margins(forest, matrix)
+        return CpuPredictor(self._threads).predict_margins(forest, matrix)
 
     def probabilities(self, margins: ndarray) -> ndarray:
-        return CpuPredictor(self.threads).probabilities(margins)
+        return CpuPredictor(self._threads).probabilities(margins)
 
 
 def _edges(layout: BinLayout) -> tuple[ndarray, ...]:

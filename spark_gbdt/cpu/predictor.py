@@ -1,46 +1,37 @@
 """The part of the CPU back end that scores. It imports no Numba, so a process that only scores starts quickly."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy import float32, ndarray
 
 from spark_gbdt.cpu.predict import add_trees
+from spark_gbdt.cpu.threads import Threads
 from spark_gbdt.records import LEAST_EXPONENT
 from spark_gbdt.state import PackedForest
 
-_LEAST_ITEMS_PER_THREAD = 50_000  # margins, or walks of one row through one tree; fewer do not pay for a thread
+_STEPS_PER_ITEM = 2  # for a margin, or for a walk of one row through one tree
 _TILE = 1 << 15  # margins whose intermediate arrays stay in the cache
 
 
 class CpuPredictor:
     xp: Any = np
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, threads: Threads) -> None:
+        self._run, self._tasks = threads.run, threads.tasks
 
     def to_device(self, array: ndarray) -> ndarray:
         return array
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
         margins = np.tile(forest.base_margins, (len(matrix), 1))
-        self._run(add_trees, len(matrix) * len(forest.roots), forest, matrix, margins)
+        self._run(add_trees, self._tasks(_STEPS_PER_ITEM * len(matrix) * len(forest.roots)), forest, matrix, margins)
         return margins
 
     def probabilities(self, margins: ndarray) -> ndarray:
         out = np.empty_like(margins)
-        self._run(_write_probabilities, margins.size, margins, out)
+        self._run(_write_probabilities, self._tasks(_STEPS_PER_ITEM * margins.size), margins, out)
         return out
-
-    def _run(self, work: Callable[..., None], items: int, *arguments: Any) -> None:
-        tasks = max(1, min(self._threads, items // _LEAST_ITEMS_PER_THREAD))
-        with ThreadPoolExecutor(tasks, "spark-gbdt") as pool:
-            others = [pool.submit(work, task, tasks, *arguments) for task in range(1, tasks)]
-            work(0, tasks, *arguments)
-            for other in others:
-                other.result()
 
 
 def _write_probabilities(task: int, tasks: int, margins: ndarray, out: ndarray) -> None:

@@ -5,7 +5,7 @@ So nothing here may import `pyspark.ml` or Numba, which would cost each of them 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from pyspark import TaskContext
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Predictor, open_backend
 from spark_gbdt.cpu.predictor import CpuPredictor
+from spark_gbdt.cpu.threads import Threads
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.scorer import Scorer
 from spark_gbdt.spark.devices import task_device
@@ -49,8 +50,14 @@ class ScoreTask:
                 margins = scorer.margins(self.packing.unpack(batch, booster.input_columns))
                 yield self.result(to_host(margins), to_host(scorer.responses(margins)))
 
-    def _open_predictor(self) -> AbstractContextManager[Predictor]:
+    @contextmanager
+    def _open_predictor(self) -> Iterator[Predictor]:
         task = TaskContext.get()
         assert task is not None
         device, gpu = task_device(task, self.device, self.takes_local_gpu)
-        return nullcontext(CpuPredictor(task.cpus())) if device == "cpu" else open_backend(device, task.cpus(), gpu)
+        if device == "cpu":
+            with closing(Threads(task.cpus())) as threads:
+                yield CpuPredictor(threads)
+        else:
+            with open_backend(device, task.cpus(), gpu) as backend:
+                yield backend

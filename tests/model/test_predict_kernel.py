@@ -10,6 +10,7 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend
 from spark_gbdt.cpu.objectives import exponential
 from spark_gbdt.cpu.predictor import CpuPredictor, _exponential
+from spark_gbdt.cpu.threads import Threads
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.model.scorer import Scorer
 
@@ -70,8 +71,8 @@ def test_margins_equal_a_plain_walk(booster, device, order, has_missing):
 def test_threads_share_the_rows_of_which_one_is_missing(booster, order):
     matrix = np.asarray(rows_with_edges(40_001, has_missing=False, seed=2), order=order)
     matrix[-1] = np.nan
-    found = Scorer(booster, CpuPredictor(3)).margins(matrix)
-    np.testing.assert_array_equal(found, Scorer(booster, CpuPredictor(1)).margins(matrix))
+    found = Scorer(booster, CpuPredictor(Threads(3))).margins(matrix)
+    np.testing.assert_array_equal(found, Scorer(booster, CpuPredictor(Threads(1))).margins(matrix))
     np.testing.assert_array_equal(found[-50:], walked(booster, matrix[-50:]))
 
 
@@ -87,7 +88,7 @@ def test_wide_leaves_and_a_part_of_a_larger_matrix(booster, order):
     larger[:300, :5] = matrix
     narrow = replace(booster._packed, base_margins=np.zeros(1, np.float32))
     wide = replace(narrow, values=narrow.values * np.float32([1, -2]), base_margins=np.zeros(2, np.float32))
-    predictor = CpuPredictor(1)
+    predictor = CpuPredictor(Threads(1))
     expected = predictor.predict_margins(narrow, matrix) * [1, -2]
     np.testing.assert_array_equal(predictor.predict_margins(wide, larger[:300, :5]), expected)
 
@@ -97,4 +98,4 @@ def test_probabilities_do_not_depend_on_threads_or_device(device, outputs):
     margins = 20 * np.random.default_rng(4).standard_normal((200_000 // outputs, outputs), np.float32)
     with open_backend(device, 3) as backend:
         found = to_host(backend.probabilities(backend.to_device(margins)))
-    np.testing.assert_array_equal(found, CpuPredictor(1).probabilities(margins))
+    np.testing.assert_array_equal(found, CpuPredictor(Threads(1)).probabilities(margins))
