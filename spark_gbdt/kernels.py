@@ -24,7 +24,7 @@ class GrowingKernels(Protocol):
     def find_splits(self, growth: Growth, window: Window) -> None:
         """Turn each parent's histogram into that of its heavier child, and give each node its best split."""
 
-    def prune(self, growth: Growth, batch: Batch, most_splits: int) -> None:
+    def prune(self, growth: Growth, batch: Batch) -> None:
         """Take back the splits that best-first growth would not reach, of those that are known."""
 
     def drop_pruned(self, growth: Growth) -> None:

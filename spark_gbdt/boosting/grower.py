@@ -19,13 +19,25 @@ _BLIND_DEPTH = 8
 _SPARE_REPLAYS = 128  # besides one for each output, for drawn columns. Each costs several trees' launches to make
 
 
+def most_splits(settings: Settings) -> int:
+    """Of a leaf-wise tree, or 0."""
+    return max(settings.max_leaves - 1, 0)
+
+
 class Grower:
     def __init__(
-        self, growth: Growth, magnitudes: Magnitudes, settings: Settings, backend: Backend, collective: Collective
+        self,
+        growth: Growth,
+        magnitudes: Magnitudes,
+        settings: Settings,
+        backend: Backend,
+        collective: Collective,
+        adds_to_margins: bool,
     ) -> None:
         self._growth, self._magnitudes, self._backend, self._collective = growth, magnitudes, backend, collective
         self._kernels, self._is_oblivious = backend.growing, settings.grow_policy == "oblivious"
-        self._max_depth, self._most_splits = settings.max_depth, max(settings.max_leaves - 1, 0)
+        self._max_depth, self._most_splits = settings.max_depth, most_splits(settings)
+        self._adds_to_margins = adds_to_margins
         self._pool = Pool(growth, settings, backend)
         # The same on every worker, as the sizes of their reductions must be: only TCP joins CPUs to GPUs.
         never_waits = backend.name == "cuda" and not collective.waits_for_device
@@ -38,7 +50,7 @@ class Grower:
         self._most_replays = len(magnitudes.largest) + _SPARE_REPLAYS
         self._plans: dict[tuple[int, int], list[Batch]] = {}
 
-    def grow(self, output: int, adds: bool) -> None:
+    def grow(self, output: int) -> None:
         """Fit a tree to one output's gradients, and perhaps add it to the margins. It stays in `growth`."""
         self._pool.start_tree()
         plan = (output, self._pool.most_slots)
@@ -46,7 +58,7 @@ class Grower:
             self._plans[plan] = self._blind_batches(output)
         batch = self._plans[plan][-1]
         self._reserve(batch)
-        start, shape = partial(self._start, self._plans[plan], adds), (output, *self._pool.shape)
+        start, shape = partial(self._start, self._plans[plan]), (output, *self._pool.shape)
         if self._can_replay and shape not in self._replays and len(self._replays) < self._most_replays:
             self._replays[shape] = self._backend.replayable(start)
         self._replays.get(shape, start)()
@@ -56,7 +68,7 @@ class Grower:
             batch = self._after(batch, pairs)
             self._reserve(batch)
             self._split(batch)
-        self._finish(output, adds)
+        self._finish(output)
 
     def _blind_batches(self, output: int) -> list[Batch]:
         batches = [Batch(output, 0, 1, 0, is_last=self._max_depth == 1)]
@@ -75,17 +87,17 @@ class Grower:
         if self._pool.reserve(batch):
             self._replays.clear()  # they point to the old arrays
 
-    def _start(self, batches: list[Batch], adds: bool) -> None:
+    def _start(self, batches: list[Batch]) -> None:
         self._kernels.start_tree(self._growth, self._magnitudes, batches[0].output)
         for batch in batches:
             self._split(batch)
         if batch.is_last:
-            self._finish(batch.output, adds)
+            self._finish(batch.output)
 
-    def _finish(self, output: int, adds: bool) -> None:
+    def _finish(self, output: int) -> None:
         if self._most_splits:
             self._kernels.drop_pruned(self._growth)
-        for block in self._growth.blocks if adds else ():
+        for block in self._growth.blocks if self._adds_to_margins else ():
             self._kernels.add_tree(self._growth, block, output)
 
     def _split(self, batch: Batch) -> None:
@@ -97,8 +109,8 @@ class Grower:
         else:
             for window in self._built_windows(batch):
                 kernels.find_splits(growth, window)
-        if self._most_splits:
-            kernels.prune(growth, batch, self._most_splits)
+        if 0 < self._most_splits < 2 * batch.end_slot:  # fewer nodes cannot have too many splits
+            kernels.prune(growth, batch)
         kernels.split_nodes(growth, batch.end_slot)
 
     def _split_alike(self, batch: Batch) -> None:

@@ -8,7 +8,7 @@ from spark_gbdt import records
 from spark_gbdt.arrays import Array, copy_into, write_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.column_sampling import draw_selection, feature_counts
-from spark_gbdt.boosting.grower import Grower
+from spark_gbdt.boosting.grower import Grower, most_splits
 from spark_gbdt.boosting.leaves import LeafFitter
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.row_sampling import CELL_SIZES, EXACT, RowSampler, count_sizes
@@ -50,18 +50,19 @@ class TreeFitter:
             ranked_bins=xp.empty(0, np.uint8),
         )
         self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)
-        self._grower = Grower(growth, magnitudes, settings, backend, collective)
         self._sampler = RowSampler(growth, settings, backend, collective) if settings.draws_rows else None
         # One step already reaches the least squared loss.
         steps = settings.leaf_estimation_iterations if objective.task == "classification" else 1
         self._leaves = None
         if steps > 1 or settings.boosting_type == "ordered":
             self._leaves = LeafFitter(growth, self._rules[0], steps, total_rows, backend, collective)
+        adds_to_margins = self._leaves is None and settings.boosting_type != "forest"
+        self._grower = Grower(growth, magnitudes, settings, backend, collective, adds_to_margins)
 
     def fit(self, finished_rounds: int, output: int) -> None:
         """The tree stays in `growth` until the next."""
         self._draw(finished_rounds, output)
-        self._grower.grow(output, adds=self._leaves is None and self._settings.boosting_type != "forest")
+        self._grower.grow(output)
         if self._leaves is not None:
             self._leaves.add_tree(output)
 
@@ -107,7 +108,7 @@ def _rules(settings: Settings, objective: Objective, features: int, total_rows: 
     rules["tree_features"], rules["level_features"], rules["node_features"] = feature_counts(
         features, settings, objective
     )
-    rules["most_splits"] = max(settings.max_leaves - 1, 0)
+    rules["most_splits"] = most_splits(settings)
     rules["is_cosine"] = settings.score_function == "cosine"
     rules["folds"] = records.FOLDS if settings.boosting_type == "ordered" else 0
     return rules

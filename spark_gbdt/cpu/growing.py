@@ -81,8 +81,8 @@ class CpuGrowing:
         )
         splits.choose(growth.tree, growth.nodes, growth.candidates, selection.columns)
 
-    def prune(self, growth: Growth, batch: Batch, most_splits: int) -> None:
-        nodes.prune(growth.tree, growth.nodes, most_splits)
+    def prune(self, growth: Growth, batch: Batch) -> None:
+        nodes.prune(growth.tree, growth.nodes)
 
     def drop_pruned(self, growth: Growth) -> None:
         nodes.drop_pruned(growth.tree, growth.nodes)

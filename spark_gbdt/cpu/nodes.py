@@ -91,11 +91,11 @@ def split_nodes(trees: ndarray, nodes: ndarray, first_slot: int) -> None:
 
 
 @kernel
-def prune(trees: ndarray, nodes: ndarray, most_splits: int) -> None:
+def prune(trees: ndarray, nodes: ndarray) -> None:
     """Plays best-first growth through. Ties go to the earlier node, which is no deeper."""
     is_reached = np.zeros(trees[0].batch_first + trees[0].batch_size, np.bool_)
     leaves = [(-nodes[0].gain, 0)]
-    for _ in range(most_splits):
+    for _ in range(trees[0].most_splits):
         if not leaves or leaves[0][0] == 0:
             break
         index = heapq.heappop(leaves)[1]

@@ -109,11 +109,10 @@ class CudaGrowing:
             len(selection.columns),
         )
 
-    def prune(self, growth: Growth, batch: Batch, most_splits: int) -> None:
+    def prune(self, growth: Growth, batch: Batch) -> None:
         nodes = 2 * batch.end_slot
-        if nodes > most_splits:
-            self._launch("count_ahead", (min(nodes, _RANKING_BLOCKS),), growth.tree, growth.nodes, threads=128)
-            self._launch("prune", (blocks(nodes),), growth.tree, growth.nodes, most_splits)
+        self._launch("count_ahead", (min(nodes, _RANKING_BLOCKS),), growth.tree, growth.nodes, threads=128)
+        self._launch("prune", (blocks(nodes),), growth.tree, growth.nodes)
 
     def drop_pruned(self, growth: Growth) -> None:
         self._launch("drop_pruned", (1,), growth.tree, growth.nodes)

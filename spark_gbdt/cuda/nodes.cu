@@ -109,11 +109,11 @@ extern "C" __global__ void count_ahead(const Tree* tree, Node* nodes) {
   }
 }
 
-extern "C" __global__ void prune(const Tree* tree, Node* nodes, i64 most_splits) {
+extern "C" __global__ void prune(const Tree* tree, Node* nodes) {
   i64 index = first_thread_item(), splits = 0;
   if (!tree->batch_size || index >= tree->batch_first + tree->batch_size || nodes[index].gain == 0) return;
   for (int at = index; at >= 0; at = nodes[at].leader) splits += nodes[at].ahead + 1;
-  if (splits > most_splits) make_leaf(nodes[index], index);
+  if (splits > tree->most_splits) make_leaf(nodes[index], index);
 }
 
 // One block. `slot` holds where a node goes, or -1.
