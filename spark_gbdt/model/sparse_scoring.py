@@ -19,9 +19,9 @@ class SparseScorer:
         self._places = np.cumsum(self._is_used) - 1
         steps["feature"] = self._places[steps["feature"]]
         self._forest = replace(placed, steps=backend.to_device(steps))
-        used = int(self._is_used.sum())
-        self._zeros = backend.xp.zeros(max(_TILE_VALUES, used), np.float32)
-        self._used, self._tile_rows = used, len(self._zeros) // used
+        self._used = int(self._is_used.sum())
+        self._tile_rows = max(_TILE_VALUES // self._used, 1)
+        self._zeros = backend.xp.zeros(0, np.float32)
 
     def margins(self, matrix: SparseMatrix) -> list[Array]:
         firsts = range(0, len(matrix), self._tile_rows)
@@ -30,6 +30,8 @@ class SparseScorer:
     def _tile_margins(self, matrix: SparseMatrix) -> Array:
         """The tile lies by column, since most rows take one path. Only its entries are written, and then taken back."""
         backend, (rows, features, values) = self._backend, matrix.entries(self._is_used)
+        if len(self._zeros) < self._used * len(matrix):
+            self._zeros = backend.xp.zeros(self._used * len(matrix), np.float32)
         tile = self._zeros[: self._used * len(matrix)]
         written = backend.to_device(self._places[features] * len(matrix) + rows)
         tile[written] = backend.to_device(values)
