@@ -1,5 +1,6 @@
 """Finds a GPU, and holds it for one fit or one scoring job."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,34 @@ from spark_gbdt.cuda.backend import CudaBackend
 from spark_gbdt.errors import DeviceError
 
 _LEAST_CAPABILITY = 75
+
+
+class _PlainReductions:
+    """CuPy takes seconds to compile each reduction from CUB's headers, and a fit's reductions are few and small.
+
+    The choice is the whole process's, so the first back end to open changes it and the last to close restores it.
+    Sums and maxima still use the CUB routines that come compiled.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._open = threading.Lock(), 0
+        self._users_choice: list[int] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._open:
+                self._users_choice = cupy._core.get_reduction_accelerators()
+                cupy._core.set_reduction_accelerators([])
+            self._open += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._open -= 1
+            if not self._open:
+                cupy._core.set_reduction_accelerators(self._users_choice)
+
+
+_plain_reductions = _PlainReductions()
 
 
 def device_count() -> int:
@@ -37,7 +66,7 @@ def usable_device(index: int | None) -> cupy.cuda.Device:
 @contextmanager
 def open_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
     """A memory pool of its own lets the back end give everything back, and leaves the user's pool alone."""
-    with device:
+    with device, _plain_reductions:
         cupy.cuda.get_current_stream().synchronize()  # a CuPy input may still be being written
         pool = cupy.cuda.MemoryPool()
         with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(pool.malloc):
