@@ -37,7 +37,6 @@ class CudaBackend:
         self._stream, self._pool = stream, pool
         self.gpu_identity: str | None = _identity(device.id)
         self._launch = launch = Launcher(device.id)
-        self._gradient_blocks = launch.resident("compute_gradients")
         self.growing, self.oblivious = CudaGrowing(launch), CudaOblivious(launch)
         self.sampling, self.leaves = CudaSampling(launch), CudaLeaves(launch)
 
@@ -62,11 +61,7 @@ class CudaBackend:
         self._pool.free_all_blocks()
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        self._stream.begin_capture()
-        try:
-            work()
-        finally:
-            graph = self._stream.end_capture()
+        graph = self._launch.capture(self._stream, work)
         return lambda: graph.launch(self._stream)
 
     def count_cells(
@@ -88,7 +83,7 @@ class CudaBackend:
     def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
         outputs, rows = block.margins.shape
         arrays = (block.margins, block.bins.labels, block.bins.weights, block.gradients)
-        resident = min(self._gradient_blocks, blocks(rows, 4 * THREADS))
+        resident = min(self._launch.resident("compute_gradients"), blocks(rows, 4 * THREADS))
         if loss in _BY_CLASS:
             self._launch(_BY_CLASS[loss], (blocks(rows),), rows, outputs, *arrays)
             self._launch("add_exponents", (resident, outputs), rows, block.gradients, *vars(magnitudes).values())

@@ -17,12 +17,6 @@ _SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], 1024
 class CudaGrowing:
     def __init__(self, launch: Launcher) -> None:
         self._launch = launch
-        self._clearing_blocks = 4 * launch.resident("plan_histograms")
-        self._histogram_blocks = [
-            launch.resident(name, SHAPES["HISTOGRAM_THREADS"], _HISTOGRAM_SHARED_BYTES) for name in _HISTOGRAM_KERNELS
-        ]
-        self._sparse_blocks = launch.resident("build_sparse_histograms")
-        self._walk_blocks = launch.resident("walk", _WALK_THREADS)
 
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         tallies = (magnitudes.totals[output], magnitudes.largest[output])
@@ -36,6 +30,7 @@ class CudaGrowing:
         if not growth.blocks:
             self._plan(growth, window, None)
         planes, sparse = (pool, *pool.shape[1:3]), len(selection.sparse_columns)
+        kernel = _HISTOGRAM_KERNELS[selection.is_packed]
         for block in growth.blocks:
             work = (growth.tree, growth.nodes, window.first_slot, block.ranges, block.work)
             order, gradients = _order(growth, block, window.batch.depth), block.gradients[window.batch.output]
@@ -43,17 +38,18 @@ class CudaGrowing:
             self._plan(growth, window, block)
             for counts in range(1 + growth.counts_rows):
                 self._launch(
-                    _HISTOGRAM_KERNELS[selection.is_packed],
-                    (self._histogram_blocks[selection.is_packed],),
+                    kernel,
+                    (self._launch.resident(kernel, SHAPES["HISTOGRAM_THREADS"], _HISTOGRAM_SHARED_BYTES),),
                     *(*work, order, None if counts else gradients, by_row, *by_row.shape[1:], selection.places),
                     *(selection.dense_offsets, selection.place_bits, *planes, block.plane + counts),
                     threads=SHAPES["HISTOGRAM_THREADS"],
                     shared_bytes=_HISTOGRAM_SHARED_BYTES,
                 )
             if sparse:
+                resident = self._launch.resident("build_sparse_histograms")
                 self._launch(
                     "build_sparse_histograms",
-                    (min(self._sparse_blocks, blocks(block.bins.rows * SHAPES["SPARSE_LANES"])),),
+                    (min(resident, blocks(block.bins.rows * SHAPES["SPARSE_LANES"])),),
                     *(*work, order, gradients, block.bins.entry_starts, block.bins.entries, selection.bin_offsets),
                     *(*planes, block.plane, int(growth.counts_rows)),
                 )
@@ -69,7 +65,7 @@ class CudaGrowing:
     def _plan(self, growth: Growth, window: Window, block: RowState | None) -> None:
         pool = growth.histograms
         cleared = pool.shape[1] * pool.shape[2] if block is None or block is growth.blocks[0] else 0
-        grid = (min(self._clearing_blocks, blocks(window.items * cleared, 1024)),)
+        grid = (min(4 * self._launch.resident("plan_histograms"), blocks(window.items * cleared, 1024)),)
         self._launch(
             "plan_histograms", grid, growth.tree, growth.nodes, window.first_slot, *_lists(block), pool, cleared
         )
@@ -151,7 +147,7 @@ class CudaGrowing:
         is_short = len(bins) == 1 and not len(growth.layout.stored.sparse_columns)
         self._launch(
             "walk",
-            (min(self._walk_blocks, blocks(block.bins.rows, _WALK_THREADS)),),
+            (min(self._launch.resident("walk", _WALK_THREADS), blocks(block.bins.rows, _WALK_THREADS)),),
             *(growth.tree, growth.nodes, bins, *bins.shape[1:], *block.bins.lookup(growth.layout)),
             *(int(is_short), margins, leaves),
             threads=_WALK_THREADS,

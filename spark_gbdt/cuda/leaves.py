@@ -8,7 +8,6 @@ from spark_gbdt.state import Growth, RowState
 class CudaLeaves:
     def __init__(self, launch: Launcher) -> None:
         self._launch = launch
-        self._blocks = launch.resident("sum_trials")
 
     def sum_gradients(self, growth: Growth, block: RowState, output: int, sums: Array) -> None:
         self._sum("sum_gradients", block, output, sums, growth.tree)
@@ -26,5 +25,5 @@ class CudaLeaves:
 
     def _sum(self, kernel: str, block: RowState, output: int, sums: Array, *arguments: object) -> None:
         rows = (block.bins.rows, block.bins.keys, block.key_range[1], block.leaves, block.gradients[output])
-        grid = (min(self._blocks, blocks(block.bins.rows, 16 * THREADS)),)
+        grid = (min(self._launch.resident("sum_trials"), blocks(block.bins.rows, 16 * THREADS)),)
         self._launch(kernel, grid, *rows, sums, len(sums), *arguments)

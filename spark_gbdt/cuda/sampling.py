@@ -12,7 +12,6 @@ from spark_gbdt.state import BinLayout, BinnedRows, Magnitudes, RowDraw, RowStat
 class CudaSampling:
     def __init__(self, launch: Launcher) -> None:
         self._launch = launch
-        self._blocks = launch.resident("sample_rows")
 
     def hash_rows(self, matrix: Array) -> Array:
         hashes = cupy.empty((len(matrix), 2), np.uint64)
@@ -41,4 +40,4 @@ class CudaSampling:
         )
 
     def _grid(self, rows: int) -> tuple[int]:
-        return (min(self._blocks, blocks(rows, SHAPES["SAMPLE_TILE"])),)
+        return (min(self._launch.resident("sample_rows"), blocks(rows, SHAPES["SAMPLE_TILE"])),)

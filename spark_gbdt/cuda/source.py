@@ -1,5 +1,7 @@
-"""Joins the kernel files into one program. It needs no GPU and no CuPy, so that any machine can compile it."""
+"""Makes a program of each kernel file. It needs no GPU and no CuPy, so that any machine can compile them."""
 
+import re
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -20,35 +22,54 @@ SHAPES = {
     "PARTITION_TILE": 2048,
 }
 
-_FILES = (
-    "common.cuh",
-    "draws.cu",
-    "binning.cu",
-    "objectives.cu",
-    "histograms.cu",
-    "sparse.cu",
-    "splits.cu",
-    "categorical.cu",
-    "oblivious.cu",
-    "rows.cu",
-    "nodes.cu",
-    "sampling.cu",
-    "leaves.cu",
-    "predict.cu",
-)
+EARLY, ON_USE = "when a back end opens", "when one of its kernels is first needed"
+# When each is compiled. A file may use the device functions, types and macros of those before it.
+FILES = {
+    "common.cuh": ON_USE,
+    "draws.cu": ON_USE,
+    "binning.cu": EARLY,
+    "objectives.cu": EARLY,
+    "histograms.cu": EARLY,
+    "sparse.cu": ON_USE,
+    "splits.cu": EARLY,
+    "categorical.cu": EARLY,
+    "oblivious.cu": ON_USE,
+    "rows.cu": EARLY,
+    "nodes.cu": EARLY,
+    "sampling.cu": ON_USE,
+    "leaves.cu": ON_USE,
+    "predict.cu": ON_USE,
+}
+_KERNEL = 'extern "C" __global__'
+_UNUSED_KERNEL = "template <int> __global__"  # a template that nothing instantiates is parsed, and not compiled
+# A kernel is defined in full, or by a macro such as SEARCH_KERNEL(name, ...).
+_KERNEL_NAME = re.compile(rf"^(?:{_KERNEL} void(?: __launch_bounds__\(.*?\))?\s+|\w+_KERNEL\()(\w+)[(,)]", re.MULTILINE)
 _ALIASES = {"i64": "long long", "u64": "unsigned long long", "u32": "unsigned", "u8": "unsigned char"}
 _C_TYPES = {"int32": "int", "int64": "i64", "uint32": "u32", "uint64": "u64", "float32": "float", "float64": "double"}
 
 
-def program() -> str:
+@cache
+def kernel_files() -> dict[str, str]:
+    """By kernel, the file that defines it."""
+    return {kernel: name for name in FILES for kernel in _KERNEL_NAME.findall(_text(name))}
+
+
+def program(file: str) -> str:
+    """It has the kernels of that file alone."""
     lines = [f"using {alias} = {name};" for alias, name in _ALIASES.items()]
     lines += [
         f"[[maybe_unused]] constexpr auto {name} = {value!r}{'ull' * (value >= 2**63)};"
         for name, value in (records.CONSTANTS | SHAPES).items()
     ]
     lines += [_struct(name, record) for name, record in records.STRUCTS.items()]
-    lines += [f'#line 1 "{name}"\n' + files(__package__).joinpath(name).read_text("utf-8") for name in _FILES]
-    return "\n".join(lines)
+    earlier = list(FILES)[: list(FILES).index(file)]
+    lines += [_text(name).replace(_KERNEL, _UNUSED_KERNEL) for name in earlier]
+    return "\n".join([*lines, _text(file)])
+
+
+@cache
+def _text(name: str) -> str:
+    return f'#line 1 "{name}"\n' + files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _struct(name: str, record: np.dtype) -> str:

@@ -101,3 +101,36 @@ def test_an_upload_in_pieces_is_whole(arrange):
     array = arrange(np.random.default_rng(0).random((3_000_001, 5), np.float32))
     with open_backend("cuda", 5) as backend:
         assert np.array_equal(backend.to_device(array).get(), array)
+
+
+def test_the_users_choice_of_reductions_comes_back(cupy):
+    chosen = cupy._core.get_reduction_accelerators
+    before = chosen()
+    with pytest.raises(KeyError), open_backend("cuda", 1):
+        with open_backend("cuda", 1):
+            pass
+        assert not chosen()
+        raise KeyError
+    assert chosen() == before
+
+
+def test_a_file_is_compiled_on_use_and_outside_captures(cupy, monkeypatch):
+    from spark_gbdt.cuda import launcher, source
+
+    compiled = []
+
+    def program(file):
+        compiled.append((file, cupy.cuda.get_current_stream().is_capturing()))
+        return source.program(file)
+
+    matrix, label, _ = problem(5000)
+    train(matrix, label, max_iter=1, device="cuda")
+    for cached in (launcher.compile_early, launcher._kernel, launcher._resident):
+        cached.cache_clear()
+    monkeypatch.setattr(launcher, "_modules", {})
+    monkeypatch.setattr(launcher, "program", program)
+    train(matrix, label, categorical=[2], max_iter=2, device="cuda")
+    assert sorted(compiled) == sorted((file, False) for file, when in source.FILES.items() if when == source.EARLY)
+    first, second = (train(matrix, label, grow_policy="oblivious", max_iter=2, device="cuda") for _ in range(2))
+    assert ("oblivious.cu", False) in compiled and not any(is_capturing for _, is_capturing in compiled)
+    assert first.fingerprint() == second.fingerprint()
