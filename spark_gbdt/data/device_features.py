@@ -1,12 +1,13 @@
 """A run of rows whose plain numbers are on a GPU as float32 already, and whose other columns are on the host."""
 
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from spark_gbdt.arrays import Array, is_on_device, namespace
+from spark_gbdt.arrays import Array, copy_into, namespace
 from spark_gbdt.data.features import CategoryCounts
 from spark_gbdt.data.raw import RawRows, rows_of_table
 from spark_gbdt.data.roles import Roles
@@ -24,19 +25,21 @@ class Floats:
     has_missing: list[bool]  # by column
 
 
-def rows_on_device(values: Array, columns: Sequence[InputColumn], rest: pa.Table, roles: Roles) -> RawRows:
+def rows_on_device(
+    values: Array, columns: Sequence[InputColumn], rest: pa.Table, roles: Roles, threads: int
+) -> RawRows:
     """`values` holds the slots of `columns`, in the order of the features. `rest` has the same rows' other columns."""
     placed = {column.name for column in columns}
     host = rows_of_table(rest, replace(roles, features=tuple(name for name in roles.features if name not in placed)))
-    return replace(host, features=DeviceFeatures(values, columns, host))
+    return replace(host, features=DeviceFeatures(values, columns, host, threads))
 
 
 class DeviceFeatures:
     needs_no_copy = False
 
-    def __init__(self, values: Array, columns: Sequence[InputColumn], host: RawRows) -> None:
+    def __init__(self, values: Array, columns: Sequence[InputColumn], host: RawRows, threads: int) -> None:
         self.rows: int = values.shape[1]
-        self._values, self._host = values, host.features
+        self._values, self._host, self._threads = values, host.features, threads
         self._columns = {column.name: column for column in columns}
 
     def slot_counts(self) -> dict[str, int | None]:
@@ -61,25 +64,25 @@ class DeviceFeatures:
             yield features[number], values, counts
 
     def encode(self, schema: FeatureSchema) -> Array:
-        host_schema, features = self._on_host(schema)
-        if not features:
+        on_host = [(column, span) for column, span in schema.spans() if column.name not in self._columns]
+        if not on_host:
             return self._values.T
+
+        def encode_alone(column: InputColumn, span: range) -> np.ndarray:
+            tables = {at - span.start: schema.categories[at] for at in span if at in schema.categories}
+            return np.ascontiguousarray(self._host.encode(replace(schema, columns=(column,), categories=tables)).T)
+
         xp = namespace(self._values)
-        matrix = xp.empty((len(schema.feature_names), self.rows), np.float32)
-        from_device, from_host = 0, 0
-        encoded = np.ascontiguousarray(self._host.encode(host_schema).T)
-        for column, span in schema.spans():
-            target = matrix[span.start : span.stop]
-            if column.name in self._columns:
-                xp.copyto(target, self._values[from_device : from_device + len(span)])
-                from_device += len(span)
-            else:
-                source = encoded[from_host : from_host + len(span)]
-                if is_on_device(target):
-                    target.set(source)
+        matrix, from_device = xp.empty((len(schema.feature_names), self.rows), np.float32), 0
+        with ThreadPoolExecutor(self._threads) as pool:  # by column, since such runs are encoded one at a time
+            encoded = pool.map(encode_alone, *zip(*on_host, strict=True))
+            for column, span in schema.spans():
+                target = matrix[span.start : span.stop]
+                if column.name in self._columns:
+                    xp.copyto(target, self._values[from_device : from_device + len(span)])
+                    from_device += len(span)
                 else:
-                    target[:] = source
-                from_host += len(span)
+                    copy_into(target, next(encoded))
         return matrix.T
 
     def _on_host(self, schema: FeatureSchema) -> tuple[FeatureSchema, list[int]]:

@@ -62,7 +62,7 @@ def read_runs(
             try:
                 if host_room < 0:
                     raise NeedsHost("the other columns may have to spill")
-                run, host_bytes = _read_group(group, roles, tables, pool)
+                run, host_bytes = _read_group(group, roles, tables, pool, threads)
             except NeedsHost as reason:
                 decoder.note_host(reason)
                 left += [part.piece for part in group]
@@ -140,7 +140,9 @@ def _are_alike(first: _Part, second: _Part) -> bool:
     return first.division is second.division and schemas[0].equals(schemas[1])
 
 
-def _read_group(group: list[_Part], roles: Roles, tables: Any, pool: Executor) -> tuple[RawRows | None, int]:
+def _read_group(
+    group: list[_Part], roles: Roles, tables: Any, pool: Executor, threads: int
+) -> tuple[RawRows | None, int]:
     """The rows, unless the filters leave none, and the bytes that they take on the host."""
     division = group[0].division
     starts = np.cumsum([0, *(part.stored_rows for part in group)]).tolist()
@@ -157,7 +159,8 @@ def _read_group(group: list[_Part], roles: Roles, tables: Any, pool: Executor) -
     rest = pa.Table.from_batches([batch for batch, _ in batches])
     chosen = None if len(rest) == starts[-1] else np.concatenate([numbers for _, numbers in batches])
     floats = tables.to_floats([columns[field.name] for output in division.outputs for field in output.sources], chosen)
-    return rows_on_device(floats.values, list(_described(division.outputs, floats)), rest, roles), rest.nbytes
+    described = list(_described(division.outputs, floats))
+    return rows_on_device(floats.values, described, rest, roles, threads), rest.nbytes
 
 
 def _check_part(part: _Part) -> None:
