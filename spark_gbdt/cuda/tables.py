@@ -3,7 +3,7 @@
 cuDF's own allocator holds a column only until it is converted. The floats are in the fit's pool.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -39,6 +39,17 @@ def read_row_groups(files: Sequence[tuple[str, list[int]]], schema: pa.Schema, r
         options.set_row_groups([row_groups for _, row_groups in files])
         read = pylibcudf.io.parquet.read_parquet(options, stream=cupy.cuda.get_current_stream())
     return _checked(dict(zip(read.column_names(), read.tbl.columns(), strict=True)), schema, rows)
+
+
+def on_this_stream(work: Callable[..., Any]) -> Callable[..., Any]:
+    """For other threads to call. CuPy keeps the device, the stream and the allocator by thread."""
+    device, stream, allocator = cupy.cuda.Device().id, cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
+
+    def bound(*arguments: Any) -> Any:
+        with cupy.cuda.Device(device), stream, cupy.cuda.using_allocator(allocator):
+            return work(*arguments)
+
+    return bound
 
 
 def upload(table: pa.Table) -> dict[str, Any]:

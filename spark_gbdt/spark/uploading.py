@@ -2,15 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_gbdt.cuda.table_source import cudf_kind
 from spark_gbdt.data.columns import time_kind
-from spark_gbdt.data.device_features import NeedsHost, rows_on_device
+from spark_gbdt.data.device_features import Floats, NeedsHost, rows_on_device
 from spark_gbdt.data.raw import RawRows, rows_of_table
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.schema import InputColumn
@@ -18,7 +20,7 @@ from spark_gbdt.data.sources import table_runs
 from spark_gbdt.memory import free_host_bytes
 from spark_gbdt.spark.decoder import SHARE_OF_GPU, SHARE_OF_HOST, Decoder, import_cudf_early, may_be_categorical
 
-_MOST_RUNS_JOINING = 4  # each is in memory twice
+_MOST_RUNS_AT_ONCE = 4  # each is twice in the host's memory, and twice in the GPU's
 
 
 def import_cudf_for(batches: Iterator[pa.RecordBatch], roles: Roles) -> Iterator[pa.RecordBatch]:
@@ -34,6 +36,11 @@ def upload_runs(
     batches: Iterable[pa.RecordBatch], roles: Roles, decoder: Decoder, threads: int, free_bytes: int
 ) -> Iterator[RawRows]:
     """The batches have one schema. Rows that cuDF does not take stay on the host, and `decoder` is told why."""
+
+    def on_host(table: pa.Table, reason: object) -> RawRows:
+        decoder.note_host(reason)
+        return rows_of_table(table, roles, is_spillable=True)
+
     gpu_room, host_room = SHARE_OF_GPU * free_bytes, SHARE_OF_HOST * free_host_bytes()
     arriving = table_runs(batches)
     held = deque(islice(arriving, 1))
@@ -42,30 +49,38 @@ def upload_runs(
     runs = chain(_emptying(held), arriving)
     try:
         names = _plain_numbers(held[0].schema, roles)
+        times = [time_kind(kind) for kind in held[0].select(names).schema.types]
         _hold_during_import(arriving, held, decoder, host_room)
         tables = decoder.tables()
     except NeedsHost as reason:
-        decoder.note_host(reason)
-        yield from (rows_of_table(table, roles, is_spillable=True) for table in runs)
+        for table in runs:
+            yield on_host(table, reason)
         return
-    at_once = min(threads, _MOST_RUNS_JOINING)
+    at_once, place = min(threads, _MOST_RUNS_AT_ONCE), tables.on_this_stream(_placed)
+    placing: deque[Future[tuple[pa.Table, Floats | NeedsHost]]] = deque()
+
+    def next_placed() -> RawRows:
+        table, floats = placing.popleft().result()
+        if isinstance(floats, NeedsHost):
+            return on_host(table, floats)
+        decoder.note_device(len(names), len(roles.features))
+        columns = map(InputColumn, names, floats.widths, times)
+        return rows_on_device(floats.values, list(columns), table, roles, threads)
+
     with ThreadPoolExecutor(at_once, "spark-gbdt") as pool:
-        for table in _joined_ahead(runs, pool, at_once):
-            numbers, rest = table.select(names), table.drop_columns(names)
-            try:
-                if _float_bytes(numbers) > gpu_room:
-                    raise NeedsHost("the rows may not fit in the GPU's memory")
-                if rest.nbytes > host_room:
-                    raise NeedsHost("the other columns may have to spill")
-                floats = tables.to_floats(list(tables.upload(numbers).values()), None)
-            except NeedsHost as reason:
-                decoder.note_host(reason)
-                yield rows_of_table(table, roles, is_spillable=True)
-                continue
-            decoder.note_device(len(names), len(roles.features))
-            gpu_room, host_room = gpu_room - floats.values.nbytes, host_room - rest.nbytes
-            columns = map(InputColumn, names, floats.widths, map(time_kind, numbers.schema.types))
-            yield rows_on_device(floats.values, list(columns), rest, roles)
+        for table in runs:
+            gpu_room -= _float_bytes(table.select(names))
+            host_room -= table.drop_columns(names).nbytes
+            if gpu_room < 0:
+                yield on_host(table, "the rows may not fit in the GPU's memory")
+            elif host_room < 0:
+                yield on_host(table, "the other columns may have to spill")
+            else:
+                placing.append(pool.submit(place, table, names, tables))
+            while placing and (len(placing) > at_once or placing[0].done()):
+                yield next_placed()
+        while placing:
+            yield next_placed()
 
 
 def _plain_numbers(schema: pa.Schema, roles: Roles) -> list[str]:
@@ -98,14 +113,13 @@ def _emptying(held: deque[pa.Table]) -> Iterator[pa.Table]:
         yield held.popleft()
 
 
-def _joined_ahead(runs: Iterator[pa.Table], pool: Executor, at_once: int) -> Iterator[pa.Table]:
-    joining: deque[Future[pa.Table]] = deque()
-    for table in runs:
-        joining.append(pool.submit(_joined, table))
-        while joining and (len(joining) > at_once or joining[0].done()):
-            yield joining.popleft().result()
-    while joining:
-        yield joining.popleft().result()
+def _placed(table: pa.Table, names: list[str], tables: Any) -> tuple[pa.Table, Floats | NeedsHost]:
+    """The other columns and the floats of `names`, or else all columns and the reason."""
+    table = _joined(table)
+    try:
+        return table.drop_columns(names), tables.to_floats(list(tables.upload(table.select(names)).values()), None)
+    except NeedsHost as reason:
+        return table, reason.with_traceback(None)
 
 
 def _joined(table: pa.Table) -> pa.Table:
@@ -116,7 +130,6 @@ def _joined(table: pa.Table) -> pa.Table:
 
 
 def _float_bytes(numbers: pa.Table) -> int:
-    """Of a joined table. A null array takes as much as any other."""
-    arrays = [column.chunk(0) for column in numbers.columns if pa.types.is_list(column.type)]
-    slots = sum(len(array.values) // max(len(array) - array.null_count, 1) for array in arrays)
+    arrays = [numbers.column(at) for at, kind in enumerate(numbers.schema.types) if pa.types.is_list(kind)]
+    slots = sum(pc.max(pc.list_value_length(column)).as_py() or 0 for column in arrays)
     return int(4 * numbers.num_rows * (numbers.num_columns - len(arrays) + slots))

@@ -32,6 +32,9 @@ class HostTables:
         assert sum(map(len, parts)) == rows
         return self.upload(pa.concat_tables(parts).combine_chunks())
 
+    def on_this_stream(self, work):
+        return work
+
     def upload(self, table):
         assert all(column.num_chunks == 1 for column in table.columns)
         return dict(zip(table.column_names, table.columns, strict=True))

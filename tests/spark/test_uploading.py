@@ -22,7 +22,7 @@ ROLES = Roles("label", (*ON_HOST, *ON_GPU), ("big",), "weight")
 VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 )
-ALL_TAKEN = "cuDF takes 11 of the 15 feature column(s)"
+ALL_TAKEN = "cuDF takes 12 of the 15 feature column(s)"
 
 
 @pytest.fixture
