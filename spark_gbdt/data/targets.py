@@ -111,7 +111,7 @@ def _checked_numbers(role: str, name: str, target: Target) -> Array:
 
 
 def _refuse(role: str, name: str, values: Array, wrong: Array, rule: str) -> None:
-    if wrong.any():
+    if wrong.size and wrong.view(np.uint8).max():  # on a GPU, `any` would run in one block
         value = float(values[int(wrong.argmax())])
         raise DataError(f"{role} column {name!r} holds {'NaN' if np.isnan(value) else f'{value:.9g}'}. {rule}")
 
