@@ -22,11 +22,11 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if is_on_device(array) else array
 
 
-def copy_into(target: Array, source: np.ndarray) -> None:
-    if is_on_device(target):
+def copy_into(target: Array, source: Array) -> None:
+    if is_on_device(target) and not is_on_device(source):
         target.set(source)
     else:
-        target[...] = source
+        target[...] = source if is_on_device(target) else to_host(source)
 
 
 def read_records(records: Array, kind: np.dtype) -> np.ndarray:
@@ -44,3 +44,9 @@ def to_float32(array: Array, copy: bool = False) -> Array:
         array = array.astype(np.float64)
     with np.errstate(over="ignore"):
         return array.astype(np.float32, order="K", copy=copy)
+
+
+def normal_float32(values: Array) -> Array:
+    """Subnormals become 0, as they would in CuPy's own kernels."""
+    xp = namespace(values)
+    return xp.where(xp.abs(values) < np.finfo(np.float32).tiny, np.float32(0), values.astype(np.float32))

@@ -49,6 +49,8 @@ _RULE_FIELDS = {
     "min_hessian": "f8",
     "max_step": "f8",
     "noise": "f8",  # of an oblivious tree's scores: its variance times the root's Hessian sum
+    "derived_cost": "f8",  # what a split on a statistic must gain more than others, times the root's Hessian sum
+    "first_derived": "i8",  # the first column of a statistic
     "min_rows": "i8",
     "most_splits": "i8",  # of a leaf-wise tree, or 0
     "seed": "u8",

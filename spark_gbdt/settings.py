@@ -126,10 +126,24 @@ class Settings:
         "The share of a level's features that is drawn for a node. A forest that classifies takes the square root "
         "of their number by default."
     )
+    category_encoding: str = _setting(
+        str,
+        "auto",
+        "How trees see a categorical feature. 'auto' chooses for each by its values and their rows.",
+        choices=("auto", "one_hot", "sets", "statistics"),
+    )
+    max_categories: int = _setting(
+        int, 16_000_000, "The most values of a feature that has statistics. The rarest go.", least=1, most=16_000_000
+    )
+    max_combinations: int = _setting(int, 16, "The most combinations of categorical features.", least=0, most=1000)
+    max_combination_size: int = _setting(int, 3, "The most features in a combination.", least=1, most=8)
+    max_combination_entries: int = _setting(
+        int, 4_000_000, "The most values that the model keeps for all combinations together.", least=1, most=2**30
+    )
     device: str = _setting(
         str, "auto", "Where to compute. 'auto' takes a GPU if one is usable.", choices=("auto", "cpu", "cuda")
     )
-    seed: int = _setting(int, 0, "The seed of sampling, of score noise and of ordered boosting's order.")
+    seed: int = _setting(int, 0, "The seed of sampling, of score noise and of the rows' random order.")
     max_memory_in_mb: int = _setting(
         int,
         2048,
@@ -174,6 +188,16 @@ NUM_THREADS = Spec(int, None, "CPU threads of a call without Spark. The default 
 def specs(group: type) -> dict[str, Spec]:
     """The specs of `Settings` or `ClusterSettings`, by snake_case name."""
     return {setting.name: setting.metadata["spec"] for setting in fields(group)}
+
+
+def checked_encodings(name: str, encodings: Any) -> dict[str, str]:
+    """A choice of `category_encoding` for single features. `name` is the argument as the user spelled it."""
+    if not isinstance(encodings, Mapping) or not all(isinstance(feature, str) for feature in encodings):
+        raise SettingError(
+            f"{name} must map features' names to encodings, as {{'shop': 'sets'}}, but is {encodings!r}."
+        )
+    spec = specs(Settings)["category_encoding"]
+    return {feature: spec.checked(f"{name}[{feature!r}]", own) for feature, own in encodings.items()}
 
 
 def camel_case(name: str) -> str:

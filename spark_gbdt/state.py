@@ -37,6 +37,7 @@ class ColumnFacts:
     """What the host needs to arrange columns. The arrays are by column."""
 
     feature_count: int  # of those that have a column
+    first_derived: int  # the first column of a statistic, or the number of columns
     positions: np.ndarray  # of its feature among those
     bin_counts: np.ndarray
     is_categorical: np.ndarray

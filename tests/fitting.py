@@ -14,8 +14,10 @@ from tests.tables import PARITY_CASES
 def fit_shard(collective, shard, arguments, device="cpu"):
     """`arguments` are those of `train`."""
     settings = dict(arguments)
-    label, weight = settings.pop("label"), settings.pop("weight", None)
-    roles = Roles(label, tuple(settings.pop("features")), tuple(settings.pop("categorical", ())), weight)
+    columns = {role: settings.pop(role, None) for role in ("label", "weight", "time")}
+    encodings = settings.pop("column_encodings", {})
+    categorical = (*settings.pop("categorical", ()), *encodings)
+    roles = Roles(features=tuple(settings.pop("features")), categorical=categorical, encodings=encodings, **columns)
     with open_backend(device, 1) as backend:
         return fit_rows(
             rows_of_batches(shard.to_batches(max_chunksize=400), roles),

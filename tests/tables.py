@@ -59,6 +59,30 @@ def extreme_table(rows=1200, seed=2):
     )
 
 
+def id_table(rows=4000, seed=4):
+    """Ids of several sizes, with nulls. The label depends on two of them alone, and on a pair and a triple."""
+    random = np.random.default_rng(seed)
+    user, item, store = random.zipf(1.2, rows) % 1500, random.zipf(1.1, rows) % 90, random.integers(0, 12, rows)
+    kind, hour = random.integers(0, 3, rows), random.integers(0, 6, rows)
+    signal = random.normal(size=1500)[user] + random.normal(size=(90, 12))[item, store] + (kind == 1)
+    signal += random.normal(size=(90, 12, 6))[item, store, hour] + 0.3 * random.normal(size=rows)
+    return pa.table(
+        {
+            "user": pa.array([f"üser {number}" for number in user], mask=random.random(rows) < 0.05),
+            "item": pa.array(item - 2**50, mask=random.random(rows) < 0.05),
+            "store": store,
+            "kind": np.array(["x", "y", "z"])[kind],
+            "hour": hour.astype(np.int8),
+            "noise": random.normal(size=rows).round(),
+            "day": pa.array(random.integers(19_000, 19_060, rows).astype(np.int32)).cast(pa.date32()),
+            "weight": random.exponential(size=rows) * (random.random(rows) < 0.9),
+            "amount": signal,
+            "late": signal > 0.5,
+            "grade": signal.argsort().argsort() * 20 // rows,
+        }
+    )
+
+
 def vectors(matrix, is_sparse):
     """Spark's Vector, as it arrives in Arrow."""
     kind = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32()))]
@@ -99,6 +123,9 @@ _mixed, _wide, _extreme, _sparse = mixed_table(), wide_table(), extreme_table(),
 _LATE = MIXED | {"label": "late", "objective": "logistic", "max_iter": 5}
 _GRADE = MIXED | {"label": "grade", "objective": "softmax", "weight": "weight", "max_iter": 2}
 _WIDE = {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_iter": 3}
+_ids = id_table()
+IDS = {"features": ["user", "item", "store", "kind", "hour", "noise"], "categorical": ["item", "store", "hour"]}
+_AMOUNT_BY_IDS = IDS | {"label": "amount", "objective": "squared", "max_iter": 4}
 _ORDERED = {"boosting_type": "ordered", "grow_policy": "oblivious", "max_depth": 4}
 
 PARITY_CASES = {
@@ -140,6 +167,20 @@ PARITY_CASES = {
     "repeated rows": (
         _mixed.take(np.arange(3000) % 150),
         _LATE | {"sampling_method": "poisson", "subsampling_rate": 0.3, "seed": -7},
+    ),
+    "combinations": (_ids, _AMOUNT_BY_IDS | {"weight": "weight"}),
+    "statistics in time": (
+        _ids.take(np.arange(5000) % 4000),
+        IDS | {"label": "late", "objective": "logistic", "time": "day", "subsampling_rate": 0.8, "max_iter": 4},
+    ),
+    "statistics of many classes": (
+        _ids,
+        IDS | {"label": "grade", "objective": "softmax", "max_iter": 1, "max_depth": 3, "grow_policy": "leafwise"},
+    ),
+    "rare values": (_ids, _AMOUNT_BY_IDS | _ORDERED | {"max_categories": 70, "max_combination_entries": 500}),
+    "chosen encodings": (
+        _ids,
+        _AMOUNT_BY_IDS | {"column_encodings": {"user": "sets", "item": "one_hot", "kind": "statistics"}},
     ),
     "saturated logistic": (
         _extreme,

@@ -17,7 +17,7 @@ from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.binning import Room, bin_dataset, bin_sparse_dataset
-from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.dataset import Dataset, read_dataset
 from spark_gbdt.data.keys import add_keys
 from spark_gbdt.data.layout import lay_out
 from spark_gbdt.data.rare import count_values
@@ -25,9 +25,11 @@ from spark_gbdt.data.raw import RawRows
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.sketch import find_cuts
+from spark_gbdt.data.statistics.training import may_have_statistics, with_statistics
 from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.trimming import trimmed
 from spark_gbdt.settings import Settings
 
 _log = logging.getLogger("spark_gbdt")
@@ -46,17 +48,17 @@ def fit_rows(
     phases = Phases(backend)
     with Shelf(spill_folder) as shelf:
         with phases.timing("read"):
-            dataset = read_dataset(source, _with_task(roles, settings.objective), shelf, backend, collective)
+            dataset = read_dataset(source, _with_task(roles, settings.objective), settings, shelf, backend, collective)
             objective = choose_objective(settings.objective, roles.label, dataset.classes)
             own_rows, total_rows = dataset.rows[collective.rank], sum(dataset.rows)
         with open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend) as reader:
+            with phases.timing("statistics"):
+                dataset = _with_keys_and_statistics(dataset, settings, spill_folder, reader, collective)
             with phases.timing("sketch"):
                 value_counts = count_values(dataset, collective)
                 cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
                 layout = lay_out(dataset, cuts, value_counts, own_rows if backend.name == "cuda" else None)
             with phases.timing("bin"):
-                if settings.draws_rows:
-                    add_keys(dataset, settings.seed, reader, collective)
                 outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
                 reserved = boosting_bytes(own_rows, outputs, layout, settings)
                 room = Room(reserved, selected_row_bytes(layout.facts, layout.stored, settings), spill_folder)
@@ -69,9 +71,10 @@ def fit_rows(
         is_forest = settings.boosting_type == "forest"
         start = base_margins(objective, dataset.classes, is_forest, blocks, total_rows, collective)
         trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)
-        booster = Booster(
-            ModelContents(objective.name, dataset.classes, dataset.schema, to_forest(trees, layout, start), is_forest)
-        )
+        forest = to_forest(trees, layout, start)
+        contents = ModelContents(objective.name, dataset.classes, dataset.schema, forest, is_forest, dataset.statistics)
+        unsplit = [feature for feature, own in dataset.categories.items() if own.encoding == "statistics"]
+        booster = Booster(trimmed(contents, unsplit))
 
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
@@ -88,6 +91,19 @@ def warn_if_constant(booster: Booster) -> None:
             "lower the least child weight and the L2 penalty, or scale the weights up.",
             forest.covers[0],
         )
+
+
+def _with_keys_and_statistics(
+    dataset: Dataset, settings: Settings, spill_folder: str | None, backend: Backend, collective: Collective
+) -> Dataset:
+    needs_order = may_have_statistics(dataset, settings)
+    if needs_order or settings.draws_rows:
+        add_keys(dataset, settings.seed, backend, collective)
+    if needs_order:
+        dataset = with_statistics(dataset, settings, spill_folder, backend, collective)
+    if not settings.draws_rows:
+        dataset.runs[:] = [replace(run, keys=None) for run in dataset.runs]
+    return dataset
 
 
 def _with_task(roles: Roles, objective: str) -> Roles:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_gbdt import records
-from spark_gbdt.arrays import Array, read_records, to_host, write_records
+from spark_gbdt.arrays import Array, normal_float32, read_records, to_host, write_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.fixed_point import shared_scale
@@ -61,7 +61,7 @@ class LeafFitter:
             np.clip(first, -_LONGEST_STEP, _LONGEST_STEP),
         )
         for _ in range(self._steps):
-            rounded = _normal_float32(trials)
+            rounded = normal_float32(trials)
             tried = partial(
                 kernels.sum_trials, output=output, trials=self._backend.to_device(rounded), scale=self._scale
             )
@@ -96,7 +96,3 @@ class LeafFitter:
         placed: Array = self._backend.to_device(values)
         for block in blocks:
             self._backend.leaves.add_values(block, output, placed)
-
-
-def _normal_float32(values: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(values) < np.finfo(np.float32).tiny, 0, values).astype(np.float32)

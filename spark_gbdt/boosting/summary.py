@@ -9,7 +9,7 @@ class FitSummary:
     threads: list[int]  # by worker
     rows: list[int]  # by worker, without rows of zero weight
     transport: str  # "none", "tcp" or "nccl"
-    seconds: dict[str, float]  # on the first worker, by phase: read, sketch, bin, boost
+    seconds: dict[str, float]  # on the first worker, by phase: read, statistics, sketch, bin, boost
     positive_class: str | int | bool | None  # the class whose probability a logistic model predicts
     read_way: str | None = None  # through Spark: "direct" or "general"
     read_reason: str | None = None  # why that way was taken

@@ -1,6 +1,7 @@
 """Training without Spark: the code that a Spark worker runs, with a collective of one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -18,7 +19,7 @@ from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table
 from spark_gbdt.data.targets import as_target
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.booster import Booster
-from spark_gbdt.settings import Settings, parse
+from spark_gbdt.settings import Settings, checked_encodings, parse
 
 
 def train(
@@ -27,7 +28,9 @@ def train(
     *,
     features: Sequence[str] | None = None,
     categorical: Sequence[str | int] | None = None,
+    column_encodings: Mapping[str, str] | None = None,
     weight: Any = None,
+    time: Any = None,
     num_threads: int | None = None,
     **settings: Any,
 ) -> Booster:
@@ -36,10 +39,12 @@ def train(
     Args:
         data: an Arrow table or stream, a pandas, Polars or cuDF frame, or a NumPy, CuPy or SciPy matrix.
         label: a column's name, or an array with one value for each row.
-        features: a table's feature columns; by default all but the label and the weight. For a matrix, the names to
-            give its columns; by default f0, f1, ...
+        features: a table's feature columns; by default all but the label, weight and time. For a matrix, the names
+            to give its columns; by default f0, f1, ...
         categorical: the features to treat as categories besides strings, by name or by position in `features`.
+        column_encodings: a `category_encoding` for some features, by name. They are then categorical.
         weight: a column's name, or an array with one value for each row.
+        time: likewise. A row's statistics then come from the rows of earlier times, not from a random order.
         num_threads: CPU threads; by default one for each core. It does not change the model.
         **settings: `objective`, `max_iter`, `step_size`, `max_depth`, `device` and the others in docs/settings.md.
     """
@@ -48,57 +53,61 @@ def train(
         raise SettingError("label must be a column's name or an array, but is None.")
     names = None if features is None else [str(name) for name in _listed("features", features)]
     declared = [] if categorical is None else _listed("categorical", categorical)
-    with open_backend_for([data, label, weight], checked.device, num_threads) as backend:
-        if is_matrix(data):
-            roles, source = _matrix_source(data, _placed(label, backend), names, declared, _placed(weight, backend))
+    encodings = checked_encodings("column_encodings", {} if column_encodings is None else column_encodings)
+    declared += encodings
+    given = {"label": label, "weight": weight, "time": time}
+    targets = {role: target for role, target in given.items() if target is not None}
+    with open_backend_for([data, *targets.values()], checked.device, num_threads) as backend:
+        if not is_matrix(data):
+            roles, source = _table_source(data, names, declared, targets)
         else:
-            roles, source = _table_source(data, label, names, declared, weight)
-        booster, _ = fit_rows(source, roles, checked, backend, SingleProcess())
+            if not declared:  # else the host's threads encode the rows
+                targets = {role: own if role == "time" else _placed(own, backend) for role, own in targets.items()}
+            roles, source = _matrix_source(data, names, declared, targets)
+        booster, _ = fit_rows(source, replace(roles, encodings=encodings), checked, backend, SingleProcess())
     warn_if_constant(booster)
     return booster
 
 
 def _table_source(
-    data: Any, label: Any, features: list[str] | None, categorical: list[str | int], weight: Any
+    data: Any, features: list[str] | None, categorical: list[str | int], targets: dict[str, Any]
 ) -> tuple[Roles, Iterator[RawRows]]:
-    named = [target for target in (label, weight) if isinstance(target, str)]
-    reader = open_table(data, None if features is None else [*features, *named])
+    names: dict[str, Any] = {role: target for role, target in targets.items() if isinstance(target, str)}
+    reader = open_table(data, None if features is None else [*features, *names.values()])
     if features is None:
         # A label given as `frame["y"]` is still column y, which must not leak into the features.
-        named += [str(target.name) for target in (label, weight) if getattr(target, "name", None) is not None]
-        features = [name for name in reader.schema.names if name not in named]
-    names = {"label": label, "weight": weight}
-    for role, target in names.items():
-        if target is not None and not isinstance(target, str):
+        series = [str(target.name) for target in targets.values() if getattr(target, "name", None) is not None]
+        features = [name for name in reader.schema.names if name not in (*names.values(), *series)]
+    for role, target in targets.items():
+        if role not in names:
             table = reader.read_all()
             names[role] = f"<{role}>"
             reader = table.append_column(names[role], as_target(role, to_host(target), table.num_rows)).to_reader()
-    roles = Roles(names["label"], tuple(features), _by_name(categorical, features), names["weight"])
+    roles = Roles(features=tuple(features), categorical=_by_name(categorical, features), **names)
     return roles, rows_of_batches(reader, roles, is_stream=isinstance(data, pa.RecordBatchReader))
 
 
 def _matrix_source(
-    data: Any, label: Any, features: list[str] | None, categorical: list[str | int], weight: Any
+    data: Any, features: list[str] | None, categorical: list[str | int], targets: dict[str, Any]
 ) -> tuple[Roles, Iterator[RawRows]]:
-    if isinstance(label, str) or isinstance(weight, str):
-        raise DataError("A matrix has no column names. Pass its label, and any weight, as arrays.")
-    runs = list(matrix_runs(data))
+    if any(isinstance(target, str) for target in targets.values()):
+        raise DataError("A matrix has no column names. Pass its label, and any weight or time, as arrays.")
+    runs = list(matrix_runs(data, is_cut=bool(categorical)))
     rows, width = data.shape
     features = [f"f{column}" for column in range(width)] if features is None else features
     if len(features) != width:
         raise DataError(f"The matrix has {width} columns, but features names {len(features)}.")
-    labels = as_target("label", label, rows)
-    weights = None if weight is None else as_target("weight", weight, rows)
+    arrays = {role: as_target(role, target, rows) for role, target in targets.items()}
 
     def source() -> Iterator[RawRows]:
         first = 0
         while runs:
             matrix = MatrixFeatures(runs.pop(0))
-            span = slice(first, first + matrix.rows)
-            yield RawRows(matrix, labels[span], None if weights is None else weights[span])
-            first = span.stop
+            yield RawRows(matrix, **{role: array[first : first + matrix.rows] for role, array in arrays.items()})
+            first += matrix.rows
 
-    return Roles("<label>", tuple(features), _by_name(categorical, features), "<weight>"), source()
+    names: dict[str, Any] = {role: f"<{role}>" for role in targets}
+    return Roles(features=tuple(features), categorical=_by_name(categorical, features), **names), source()
 
 
 def _placed(target: Any, backend: Backend) -> Any:

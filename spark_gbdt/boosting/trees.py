@@ -18,6 +18,8 @@ from spark_gbdt.settings import Settings
 from spark_gbdt.state import BinLayout, Growth, Magnitudes, RowState
 
 _ROWS, _TREE_COLUMNS, _SPLITS = range(3)  # each has its own stream of draws
+# Statistics are noisy, and a node has many to pick from. Chance alone gains this at two standard deviations.
+_DERIVED_COST = 4.0
 
 
 class TreeFitter:
@@ -35,6 +37,10 @@ class TreeFitter:
         self._magnitudes, self._total_rows, self._settings = magnitudes, total_rows, settings
         self._backend, self._collective, xp = backend, collective, backend.xp
         self._rules = _rules(settings, objective, layout.facts.feature_count, total_rows)
+        self._rules["first_derived"] = first_derived = layout.facts.first_derived
+        # A forest averages its noise away, and an oblivious split must suit a whole level.
+        is_guarded = settings.boosting_type == "forest" or settings.grow_policy == "oblivious"
+        self._charges_derived = first_derived < len(layout.facts.positions) and not is_guarded
         self.growth = growth = Growth(
             layout=layout,
             selection=layout.stored,
@@ -77,7 +83,9 @@ class TreeFitter:
             for block in growth.in_plane(0):
                 self._backend.sampling.select_bins(growth.layout, growth.selection, block.bins)
         is_noisy = settings.grow_policy == "oblivious" and settings.random_strength > 0
-        if is_noisy or rules["node_features"][0] < rules["tree_features"][0]:
+        if self._charges_derived:
+            rules["derived_cost"] = _DERIVED_COST * self._squared_gradients(output)
+        if is_noisy or self._charges_derived or rules["node_features"][0] < rules["tree_features"][0]:
             rules["seed"] = seed_of(settings.seed, _SPLITS, number)
             rules["noise"] = self._noise(finished_rounds, output) if is_noisy else 0
             write_records(growth.rules, rules)
@@ -90,10 +98,13 @@ class TreeFitter:
 
     def _noise(self, finished_rounds: int, output: int) -> float:
         """The variance of the scores' noise times the root's Hessian sum. It fades as the model grows."""
-        counts = count_sizes(self.growth, output, 0.0, self._backend, self._collective)
         rest = self._total_rows * float(EXACT.exp(Decimal(-finished_rounds * float(self._rules["step_size"][0]))))
         strength = self._settings.random_strength * rest / (1 + rest)
-        return strength * strength * float((counts * CELL_SIZES * CELL_SIZES).cumsum()[-1])
+        return strength * strength * self._squared_gradients(output)
+
+    def _squared_gradients(self, output: int) -> float:
+        counts = count_sizes(self.growth, output, 0.0, self._backend, self._collective)
+        return float((counts * CELL_SIZES * CELL_SIZES).cumsum()[-1])
 
 
 def _rules(settings: Settings, objective: Objective, features: int, total_rows: int) -> np.ndarray:

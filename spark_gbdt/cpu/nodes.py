@@ -51,6 +51,7 @@ def start_tree(totals: ndarray, largest: ndarray, trees: ndarray, nodes: ndarray
     tree.min_hessian = max(tree.min_hessian * hessian_scale, 1.0)
     tree.max_step = tree.max_step * gradient_scale / hessian_scale
     tree.noise = tree.noise * gradient_scale * gradient_scale
+    tree.derived_cost = tree.derived_cost * gradient_scale * gradient_scale
     tree.batch_first, tree.batch_size, tree.window_first, tree.window_size, tree.members = 0, 1, 0, 1, 1
     root.parent, root.slot, root.depth, root.key = 0, 0, 0, mixed(tree.seed)
     _make_leaf(root, 0)

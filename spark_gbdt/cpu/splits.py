@@ -179,15 +179,18 @@ def search(
 def choose(trees: ndarray, nodes: ndarray, candidates: ndarray, columns: ndarray) -> None:
     """Give each node of the window its best candidate, if that gains enough. Ties go to the lowest column."""
     tree = trees[0]
+    cost = tree.derived_cost / max(float64(nodes[0].sum_hessians), 1.0)
     for member in range(tree.window_size):
-        node, own, index = nodes[tree.window_first + member], candidates[member * len(columns) :], 0
+        node, own, index, net_score = nodes[tree.window_first + member], candidates[member * len(columns) :], 0, 0.0
         for other in range(len(columns)):
-            if own[other].score > own[index].score:
-                index = other
+            score = own[other].score - (cost if columns[other] >= tree.first_derived else 0.0)
+            if score > net_score:
+                index, net_score = other, score
         best = own[index]
         pull, curvature = shrunk(node.sum_gradients, tree.l1), float64(node.sum_hessians) + tree.l2
-        gain = best.score - node_score(pull, curvature, tree.max_step)
-        if not (gain > tree.min_gain and gain > best.score * LEAST_RELATIVE_GAIN):
+        unsplit = node_score(pull, curvature, tree.max_step)
+        gain = best.score - unsplit
+        if not (net_score - unsplit > tree.min_gain and gain > best.score * LEAST_RELATIVE_GAIN):
             continue
         node.gain = gain * tree.hessian_scale / tree.gradient_scale / tree.gradient_scale
         node.column, node.last_left_bin = columns[index], best.last_left_bin

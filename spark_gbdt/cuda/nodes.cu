@@ -35,6 +35,7 @@ extern "C" __global__ void start_tree(const Rules* rules, const i64* totals, con
   tree.min_hessian = fmax(tree.min_hessian * hessian_scale, 1.0);
   tree.max_step = tree.max_step * gradient_scale / hessian_scale;
   tree.noise = tree.noise * gradient_scale * gradient_scale;
+  tree.derived_cost = tree.derived_cost * gradient_scale * gradient_scale;
   tree.batch_size = tree.window_size = tree.members = 1;
   *shared_tree = tree;
   Node root = {};

@@ -234,15 +234,18 @@ extern "C" __global__ void choose_splits(const Tree* tree, Node* nodes, const Ca
   if (blockIdx.x >= tree->window_size) return;
   const Candidate* own = candidates + blockIdx.x * count;
   Best found = {0.0, 0};
-  for (int index = threadIdx.x; index < count; index += blockDim.x) found.take({own[index].score, index});
-  int index = block_best(found).key;
+  double cost = tree->derived_cost > 0 ? tree->derived_cost / fmax((double)nodes[0].sum_hessians, 1.0) : 0.0;
+  for (int index = threadIdx.x; index < count; index += blockDim.x)
+    found.take({own[index].score - (cost > 0 && columns[index] >= tree->first_derived ? cost : 0.0), index});
+  found = block_best(found);
   if (threadIdx.x) return;
+  int index = found.key;
 
   const Candidate best = own[index];
   Node& node = nodes[tree->window_first + blockIdx.x];
   double pull = shrunk(node.sum_gradients, tree->l1), curvature = (double)node.sum_hessians + tree->l2;
-  double gain = best.score - node_score(pull, curvature, tree->max_step);
-  if (!(gain > tree->min_gain && gain > best.score * LEAST_RELATIVE_GAIN)) return;
+  double unsplit = node_score(pull, curvature, tree->max_step), gain = best.score - unsplit;
+  if (!(found.score - unsplit > tree->min_gain && gain > best.score * LEAST_RELATIVE_GAIN)) return;
   node.gain = gain * tree->hessian_scale / tree->gradient_scale / tree->gradient_scale;
   node.column = columns[index], node.last_left_bin = best.last_left_bin;
   node.left_gradients = best.left_gradients, node.left_hessians = best.left_hessians;

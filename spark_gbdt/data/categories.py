@@ -1,54 +1,89 @@
-"""The table of each categorical feature, agreed between the workers."""
+"""The table of each categorical feature, agreed between the workers. Each worker adds up a share of the values."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.census import Census, take_censuses
+from spark_gbdt.data.encodings import MOST_VALUES, Categories, categories_of, choose_encoding, commonest
 from spark_gbdt.data.features import CategoryCounts
+from spark_gbdt.data.lookup import hashes_of
 
-CATEGORIES_PER_COLUMN = 255  # a byte, less the missing bin
-MAX_CATEGORIES = 4 * CATEGORIES_PER_COLUMN
-# Each further column of bins costs as much as a feature, which values seen once or twice do not repay.
-_LEAST_ROWS_PAST_ONE_COLUMN = 3
+_NO_VALUES = pa.table({"value": pa.array([], pa.int64()), "rows": pa.array([], pa.int64())})
 
 
-def commonest_values(
-    counted: Iterable[CategoryCounts], categorical: Collection[int], collective: Collective
-) -> dict[int, pa.Array]:
-    """For each feature the values that are kept, commonest first and then in value order."""
-    parts = defaultdict(list)
+def agree_on_categories(
+    counted: Iterable[CategoryCounts],
+    requested: Mapping[int, str],
+    max_categories: int,
+    total_rows: int,
+    threads: int,
+    collective: Collective,
+) -> dict[int, Categories]:
+    """`requested` has an encoding, or "auto", for each categorical feature."""
+    parts: dict[int, list[pa.Table]] = {feature: [] for feature in sorted(requested)}
     for feature, values, rows in counted:
         parts[feature].append(pa.table({"value": values, "rows": rows}))
-    kept = {}
-    for feature in sorted(categorical):
-        gathered = collective.all_gather(_serialized(_totals(parts.pop(feature, []))))
-        totals = _totals([pa.ipc.open_stream(payload).read_all() for payload in gathered])
-        ranked = totals.sort_by([("rows", "descending"), ("value", "ascending")]).slice(0, MAX_CATEGORIES)
-        common = np.count_nonzero(ranked["rows"].to_numpy() >= _LEAST_ROWS_PAST_ONE_COLUMN)
-        kept[feature] = ranked["value"].slice(0, max(CATEGORIES_PER_COLUMN, int(common))).combine_chunks()
-    return kept
+    features = list(parts)
+    is_automatic = [requested[feature] == "auto" for feature in features]
+    with ThreadPoolExecutor(threads) as pool:
+        totals = list(pool.map(lambda feature: _totals(parts.pop(feature)), features))
+        if collective.size > 1:
+            by_owner = zip(*pool.map(_shares, totals, repeat(collective.size)), strict=True)
+            received = collective.all_to_all([_serialized(tables) for tables in by_owner])
+            totals = list(pool.map(_totals, _by_feature(received)))
+        censuses = take_censuses([table["rows"].to_numpy() for table in totals], collective)
+        encodings = [
+            choose_encoding(census, total_rows) if requested[feature] == "auto" else requested[feature]
+            for feature, census in zip(features, censuses, strict=True)
+        ]
+        kept = list(pool.map(_kept, totals, encodings, censuses, repeat(max_categories)))
+        if collective.size > 1:
+            kept = [_joined(tables) for tables in _by_feature(collective.all_gather(_serialized(kept)))]
+        found = pool.map(categories_of, kept, encodings, is_automatic, repeat(total_rows))
+        return dict(zip(features, found, strict=True))
 
 
-def table_and_codes(commonest: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The values in code order, and the code of each value in the order given."""
-    table = commonest.sort()
-    return table, pc.index_in(commonest, value_set=table).to_numpy()
+def _kept(totals: pa.Table, encoding: str, census: Census, max_categories: int) -> pa.Table:
+    if encoding == "statistics":
+        return totals.filter(pc.greater_equal(totals["rows"], census.least_rows(max_categories)))
+    return commonest(totals, MOST_VALUES[encoding])
 
 
-def _totals(parts: list[pa.Table]) -> pa.Table:
-    parts = [part for part in parts if part.num_rows]
-    if not parts:
-        return pa.table({"value": pa.array([], pa.int64()), "rows": pa.array([], pa.int64())})
-    summed = pa.concat_tables(parts).group_by("value", use_threads=False).aggregate([("rows", "sum")])
+def _joined(parts: Sequence[pa.Table]) -> pa.Table:
+    """A part without values may not know their type."""
+    return pa.concat_tables([part for part in parts if part.num_rows] or [_NO_VALUES])
+
+
+def _totals(parts: Sequence[pa.Table]) -> pa.Table:
+    summed = _joined(parts).group_by("value", use_threads=False).aggregate([("rows", "sum")])
     return pa.table({"value": summed["value"], "rows": summed["rows_sum"]})
 
 
-def _serialized(table: pa.Table) -> bytes:
+def _shares(totals: pa.Table, workers: int) -> list[pa.Table]:
+    owners = hashes_of(totals["value"].combine_chunks()) % np.uint64(workers)
+    order = owners.argsort()
+    return [totals.take(own) for own in np.split(order, owners[order].searchsorted(np.arange(1, workers)))]
+
+
+def _serialized(tables: Iterable[pa.Table]) -> bytes:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+    for table in tables:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
     return bytes(sink.getvalue())
+
+
+def _by_feature(payloads: Sequence[bytes]) -> Iterable[tuple[pa.Table, ...]]:
+    """Each payload has one table for each feature."""
+
+    def tables(source: pa.BufferReader) -> Iterable[pa.Table]:
+        while source.tell() < source.size():
+            yield pa.ipc.open_stream(source).read_all()
+
+    return zip(*(tables(pa.BufferReader(payload)) for payload in payloads), strict=True)

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.data import columns, vectors
+from spark_gbdt.data.lookup import CategoryTable
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
 from spark_gbdt.errors import DataError, suggestion
 from spark_gbdt.sparse import SparseMatrix, side_by_side
@@ -39,7 +39,7 @@ class Features(Protocol):
     ) -> Iterator[CategoryCounts]: ...
 
     def encode(self, schema: FeatureSchema) -> Array:
-        """Float32 (rows, features): a SparseMatrix, or contiguous either way. Missing and unknown values are NaN."""
+        """Float32 (rows, features): a SparseMatrix, or contiguous either way. Missing values are NaN."""
 
 
 def column_of(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -161,11 +161,11 @@ def _slot_codes(
         yield feature - span.start, _codes(schema.feature_names[feature], slot, schema.categories[feature])
 
 
-def _codes(name: str, column: pa.ChunkedArray, table: pa.Array) -> np.ndarray:
+def _codes(name: str, column: pa.ChunkedArray, table: CategoryTable) -> np.ndarray:
     values = columns.categories(name, column)
     if not len(table) or values.null_count == len(values):
         return np.full(len(values), np.nan)
-    if values.type != table.type:
-        expected = "strings" if columns.is_text(table.type) else "integers"
+    if values.type != table.values.type:
+        expected = "strings" if table.is_text else "integers"
         raise DataError(f"Column {name!r} has type {column.type}, but its categories are {expected}.")
-    return pc.index_in(values, value_set=table).to_numpy()
+    return table.codes(values)

@@ -11,6 +11,8 @@ from spark_gbdt.arrays import Array, namespace, to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.dataset import Dataset, EncodedRows
+from spark_gbdt.data.dealing import Dealing
+from spark_gbdt.data.grouping import changes, running_sums, runs_of, unsorted
 from spark_gbdt.hashing import mixed, seed_of
 from spark_gbdt.sparse import starts_of
 
@@ -34,6 +36,8 @@ def _hashes(run: EncodedRows, backend: Backend) -> Array:
         for array in (run.labels, xp.ones_like(run.labels) if run.weights is None else run.weights)
     )
     targets = mixed(labels << np.uint64(32) | weights)  # mixed twice in all, so that it is no feature's item
+    if run.times is not None:
+        targets = mixed(targets + backend.to_device(run.times))
     hashes[:, 0] += mixed(targets)
     hashes[:, 1] += mixed(~targets)
     return hashes
@@ -46,37 +50,23 @@ def _copy_numbers(hashes: Array, collective: Collective) -> Array:
     if collective.size > 1:
         counts = np.diff(to_host(firsts), append=len(hashes))
         numbers += xp.asarray(_copies_on_lower_ranks(to_host(hashes[order[firsts]]), counts, collective))[groups]
-    unsorted = xp.empty_like(numbers)
-    unsorted[order] = numbers
-    return unsorted
+    return unsorted(numbers, order)
 
 
 def _copies_on_lower_ranks(distinct: np.ndarray, counts: np.ndarray, collective: Collective) -> np.ndarray:
-    """Each worker tallies one range of hashes for all. `distinct` ascends."""
-    bounds = np.array([2**64 * rank // collective.size for rank in range(1, collective.size)], np.uint64)
-    asked = np.split(np.column_stack([distinct, counts.astype(np.uint64)]), distinct[:, 0].searchsorted(bounds))
-    received = [np.frombuffer(part, np.uint64) for part in collective.all_to_all([part.tobytes() for part in asked])]
-    entries = np.concatenate(received).reshape(-1, 3)
-    order, firsts, groups = _grouped(entries[:, :2])
-    passed = starts_of(entries[order, 2].astype(np.int64))[:-1]
-    answers = np.empty_like(passed)
-    answers[order] = passed - passed[firsts][groups]
-    replies = np.split(answers, np.cumsum([len(part) // 3 for part in received])[:-1])
-    return np.frombuffer(b"".join(collective.all_to_all([reply.tobytes() for reply in replies])), np.int64)
+    """Each worker tallies a share of the hashes for all."""
+    dealing = Dealing((distinct[:, 0] % np.uint64(collective.size)).view(np.int64), collective)
+    order, firsts, groups = _grouped(dealing.send(distinct))
+    passed = running_sums(dealing.send(counts)[order])[:-1]
+    return dealing.answer(unsorted(passed - passed[firsts][groups], order))
 
 
 def _grouped(hashes: Array) -> tuple[Array, Array, Array]:
     """An order that sorts the hashes, where in it each distinct one begins, and which of those each place has."""
     xp = namespace(hashes)
     order = hashes[:, 0].argsort()
-    is_first, collides = _changes(hashes[:, 0][order]), _changes(hashes[:, 1][order])
+    is_first, collides = changes(hashes[:, 0][order]), changes(hashes[:, 1][order])
     if (collides & ~is_first).any():  # rare enough that one sort usually does
         order = xp.lexsort(hashes.T[::-1].copy())
-        is_first |= _changes(hashes[:, 1][order])
-    return order, xp.flatnonzero(is_first), xp.cumsum(is_first) - 1
-
-
-def _changes(values: Array) -> Array:
-    differs = namespace(values).ones(len(values), bool)
-    differs[1:] = values[1:] != values[:-1]
-    return differs
+        is_first |= changes(hashes[:, 1][order])
+    return order, *runs_of(is_first)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spark_gbdt.data.categories import CATEGORIES_PER_COLUMN
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.selection import locations, select
 from spark_gbdt.errors import DataError
@@ -23,7 +22,7 @@ def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray], value_counts: np.ndar
     `gpu_rows` is the number of this worker's rows, if it has a GPU.
     """
     # A feature that cannot split takes no column, and is never drawn.
-    useful = sorted([*cuts, *(feature for feature, codes in dataset.commonest_codes.items() if len(codes))]) or [0]
+    useful = sorted([*cuts, *(feature for feature, own in dataset.categories.items() if own.column_codes)]) or [0]
     columns = [(feature, edges) for feature in useful for edges in _column_edges(dataset, cuts, feature)]
     if len(columns) >= _MOST_COLUMNS:
         raise DataError(f"The features take {len(columns):,} columns of bins. The limit is {_MOST_COLUMNS - 1:,}.")
@@ -35,8 +34,11 @@ def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray], value_counts: np.ndar
     is_dense = (value_counts[features] >= SPARSE_SHARE * sum(dataset.rows)) | (not dataset.is_sparse)
     is_dense[value_counts[features].argmax()] = True  # a node's totals are read from a dense column
     is_categorical = np.isin(features, list(dataset.schema.categories)).astype(np.uint8)
-    positions = np.searchsorted(useful, features)
-    facts = ColumnFacts(len(useful), positions, bin_counts, is_categorical, is_dense, value_counts[features])
+    drawn, positions = np.unique(_drawn_as(dataset)[features], return_inverse=True)
+    first_derived = int(features.searchsorted(len(dataset.schema.feature_names)))
+    facts = ColumnFacts(
+        len(drawn), first_derived, positions, bin_counts, is_categorical, is_dense, value_counts[features]
+    )
     stored = select(facts, positions)
     saved_bytes = row_bytes(int(is_dense.sum())) - row_bytes(stored.places)
     if gpu_rows is not None and stored.is_packed and gpu_rows * saved_bytes < _LEAST_SAVED_ON_GPU:
@@ -56,13 +58,17 @@ def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray], value_counts: np.ndar
     )
 
 
+def _drawn_as(dataset: Dataset) -> np.ndarray:
+    """By feature. Those of one statistic are drawn as one, or an id would crowd out the other features."""
+    sizes = [1] * len(dataset.schema.feature_names) + [len(statistic.values) for statistic in dataset.statistics]
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
 def _column_edges(dataset: Dataset, cuts: dict[int, np.ndarray], feature: int) -> list[np.ndarray]:
-    """A numeric feature takes a column for each 254 cuts, a categorical one for each 255 values, commonest first."""
-    if feature not in dataset.commonest_codes:
+    """A numeric feature takes a column for each 254 cuts, and a categorical one as its encoding says."""
+    if feature not in dataset.categories:
         own = cuts.get(feature, np.empty(0))
         # The first edge lies below every value, so that bin 0 is left for missing ones.
         firsts = range(0, max(len(own), 1), _CUTS_PER_COLUMN)
         return [np.concatenate([[-np.inf], own[first : first + _CUTS_PER_COLUMN]]) for first in firsts]
-    codes = dataset.commonest_codes[feature]
-    firsts = range(0, max(len(codes), 1), CATEGORIES_PER_COLUMN)
-    return [np.sort(codes[first : first + CATEGORIES_PER_COLUMN]) for first in firsts]
+    return dataset.categories[feature].column_codes or [np.empty(0)]

@@ -20,6 +20,7 @@ class MatrixFeatures:
         self.rows = len(matrix)
         self._matrix = matrix
         self._xp = namespace(matrix)
+        self.is_on_device = self._xp is not np
 
     @property
     def needs_no_copy(self) -> bool:
@@ -66,13 +67,17 @@ class MatrixFeatures:
         for feature, table in tables.items():
             if not len(table):
                 yield feature, xp.full(self.rows, np.nan)
-            elif columns.is_text(table.type):
+            elif table.is_text:
                 name = schema.feature_names[feature]
                 raise DataError(f"Feature {name!r} has string categories, which a matrix cannot hold. Pass a table.")
         for feature, values, present in self._integers(schema, [feature for feature in tables if len(tables[feature])]):
-            known = xp.asarray(tables[feature].to_numpy())
-            codes = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
-            yield feature, xp.where(present & (known[codes] == values), codes, np.nan)
+            if xp is np:
+                codes = tables[feature].codes(pa.chunked_array([values]))
+            else:
+                known = xp.asarray(tables[feature].values.to_numpy())
+                nearest = xp.minimum(known.searchsorted(values), len(known) - 1)
+                codes = xp.where(known[nearest] == values, nearest, len(known))
+            yield feature, xp.where(present, codes, np.nan)
 
     def _integers(self, schema: FeatureSchema, features: list[int]) -> Iterator[tuple[int, Array, Array]]:
         """Each feature with its values as int64, and where they are not missing."""

@@ -24,7 +24,7 @@ WeightedRuns = Sequence[tuple[Callable[[], Array], Array | None]]  # how to load
 
 def count_values(dataset: Dataset, collective: Collective) -> np.ndarray:
     """By feature, the rows of all workers in which it is not 0. A narrow dense table's count as full, unread."""
-    counts = np.zeros(len(dataset.schema.feature_names), np.int64)
+    counts = np.zeros(dataset.width, np.int64)
     if not dataset.is_sparse and len(counts) <= WIDE_FEATURES:
         return counts + sum(dataset.rows)
     for run in dataset.runs:

@@ -1,4 +1,4 @@
-"""A run of rows as they arrive: features, label and weight."""
+"""A run of rows as they arrive: features, label, weight and time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from spark_gbdt.data.sources import table_runs
 class RawRows:
     features: Features
     label: targets.Target
-    weight: targets.Target | None
+    weight: targets.Target | None = None
+    time: targets.Target | None = None
     spillable: pa.Table | None = None  # all of these columns, if spilling them would free their memory
 
 
@@ -27,9 +28,9 @@ def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: 
 
 def rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
     features, label = TableFeatures(table, roles.features), column_of(table, roles.label)
-    weight = None if roles.weight is None else column_of(table, roles.weight)
-    used = dict.fromkeys(name for name in (*roles.features, roles.label, roles.weight) if name is not None)
-    return RawRows(features, label, weight, table.select(list(used)) if is_spillable else None)
+    weight, time = (None if name is None else column_of(table, name) for name in (roles.weight, roles.time))
+    used = dict.fromkeys([*roles.features, *roles.targets])
+    return RawRows(features, label, weight, time, table.select(list(used)) if is_spillable else None)
 
 
 def shelved(raw: RawRows, roles: Roles, shelf: Shelf) -> Callable[[], RawRows]:

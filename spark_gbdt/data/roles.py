@@ -12,7 +12,14 @@ class Roles:
     weight: str | None = None
     task: Literal["classification", "regression"] | None = None  # None leaves it to the objective and the label
     min_classes: int = 0  # classes that the label's metadata declares, present in the rows or not
+    time: str | None = None
+    encodings: dict[str, str] = field(default_factory=dict)  # for some of `categorical`
     slot_names: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by array column: a name for every slot
+
+    @property
+    def targets(self) -> list[str]:
+        """The columns that are needed exactly, and on the host, even if they are features too."""
+        return [name for name in (self.label, self.weight, self.time) if name is not None]
 
 
 def slot_name(column: str, slot: int) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import pyarrow as pa
-
+from spark_gbdt.data.lookup import CategoryTable
 from spark_gbdt.data.roles import slot_name
 
 
@@ -26,8 +25,7 @@ class InputColumn:
 @dataclass(frozen=True)
 class FeatureSchema:
     columns: tuple[InputColumn, ...]
-    # By feature number: sorted text or int64 values. A value's position is its code.
-    categories: dict[int, pa.Array] = field(default_factory=dict)
+    categories: dict[int, CategoryTable] = field(default_factory=dict)  # by feature number
 
     @cached_property
     def feature_names(self) -> list[str]:

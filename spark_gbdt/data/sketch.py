@@ -67,15 +67,10 @@ def find_cuts(
     cuts = find_rare_cuts(rare_features(dataset, value_counts), value_counts, runs, max_bins, collective)
     numeric = sorted(set(range(len(value_counts))) - cuts.keys() - dataset.schema.categories.keys())
     cuts = {feature: own for feature, own in cuts.items() if value_counts[feature]}
-    total = np.array(
-        [
-            sum(
-                len(run.labels) if own is None else int(own.sum())
-                for run, (_, own) in zip(dataset.runs, runs, strict=True)
-            )
-        ],
-        np.int64,
-    )
+    run_weights = [
+        len(run.labels) if own is None else int(own.sum()) for run, (_, own) in zip(dataset.runs, runs, strict=True)
+    ]
+    total = np.array([sum(run_weights)], np.int64)
     collective.sum(total)
     for first in range(0, len(numeric), _FEATURES_AT_ONCE):
         sketches = [_FeatureSketch(feature, max_bins) for feature in numeric[first : first + _FEATURES_AT_ONCE]]

@@ -21,7 +21,8 @@ def is_matrix(data: Any) -> bool:
     return isinstance(data, np.ndarray) or is_on_device(data) or _is_scipy(data)
 
 
-def matrix_runs(matrix: Any) -> Iterator[Array]:
+def matrix_runs(matrix: Any, is_cut: bool) -> Iterator[Array]:
+    """A dense matrix is best left whole, unless its rows will be copied anyway."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise DataError(
             f"A matrix must have two dimensions and hold numbers, but has shape {matrix.shape} and type {matrix.dtype}."
@@ -29,7 +30,9 @@ def matrix_runs(matrix: Any) -> Iterator[Array]:
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
     if not _is_scipy(matrix):
-        yield matrix if is_on_device(matrix) else np.asarray(matrix)
+        matrix, rows = matrix if is_on_device(matrix) else np.asarray(matrix), max(len(matrix), 1)
+        step = max(1, _RUN_BYTES // (8 * max(matrix.shape[1], 1))) if is_cut else rows
+        yield from (matrix[first : first + step] for first in range(0, rows, step))
         return
     compressed = _compressed_rows(matrix)
     entries_per_run = _RUN_BYTES // 16

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from spark_gbdt.arrays import Array
+import numpy as np
+
+from spark_gbdt.arrays import Array, is_on_device
 from spark_gbdt.data import columns, targets
-from spark_gbdt.data.features import TableFeatures
+from spark_gbdt.data.device_features import DeviceFeatures
+from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.raw import RawRows, shelved
 from spark_gbdt.data.roles import Roles, slot_name
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
@@ -17,10 +20,12 @@ from spark_gbdt.errors import DataError, suggestion
 @dataclass(frozen=True)
 class CheckedRows:
     load: Callable[[], RawRows]
-    is_table: bool
+    encodes_on_host: bool  # with no call to CuPy, whose stream belongs to the worker's thread
+    counts_on_host: bool
     needs_no_copy: bool  # unless it has categories
     rows: int  # that are kept
     weights: Array | None
+    times: np.ndarray | None
     kept: Array | None  # the rows of positive weight, if there are others
 
 
@@ -29,6 +34,8 @@ def check_roles(roles: Roles) -> None:
         raise DataError("There are no feature columns.")
     if roles.label in roles.features:
         raise DataError(f"The label column {roles.label!r} is also among the features.")
+    if roles.time == roles.label:
+        raise DataError(f"The label column {roles.label!r} is also the time column.")
     if len(set(roles.features)) < len(roles.features):
         repeated = next(name for name in roles.features if roles.features.count(name) > 1)
         raise DataError(f"Column {repeated!r} is among the features more than once.")
@@ -41,14 +48,24 @@ def survey(source: Iterable[RawRows], roles: Roles, shelf: Shelf) -> tuple[list[
         if not raw.features.rows:
             continue
         weights = None if raw.weight is None else targets.checked_weights(str(roles.weight), raw.weight)
-        kept = None if weights is None or weights.all() else weights > 0
+        times = None if raw.time is None else targets.checked_times(str(roles.time), raw.time)
+        kept = None if weights is None or not (weights == 0).sum() else weights > 0
         rows = raw.features.rows if kept is None else int(kept.sum())
         if rows:
-            is_table, needs_no_copy = (
-                isinstance(raw.features, TableFeatures),
-                raw.features.needs_no_copy and kept is None,
+            counts_on_host = not (isinstance(raw.features, MatrixFeatures) and raw.features.is_on_device)
+            uses_gpu = isinstance(raw.features, DeviceFeatures) or is_on_device(raw.label) or is_on_device(weights)
+            runs.append(
+                CheckedRows(
+                    load=shelved(raw, roles, shelf),
+                    encodes_on_host=counts_on_host and not uses_gpu,
+                    counts_on_host=counts_on_host,
+                    needs_no_copy=raw.features.needs_no_copy and kept is None,
+                    rows=rows,
+                    weights=weights,
+                    times=times,
+                    kept=kept,
+                )
             )
-            runs.append(CheckedRows(shelved(raw, roles, shelf), is_table, needs_no_copy, rows, weights, kept))
         facts.append(
             {
                 "rows": rows,
@@ -78,7 +95,10 @@ def agreed_columns(roles: Roles, facts: list[dict[str, Any]]) -> FeatureSchema:
     return schema
 
 
-def categorical_features(schema: FeatureSchema, names: list[str]) -> set[int]:
+def requested_encodings(
+    schema: FeatureSchema, names: list[str], chosen: dict[str, str], default: str
+) -> dict[int, str]:
+    """By categorical feature. A choice for one slot overrides that for its column."""
     features_by_name = {
         slot_name(column.name, slot): span[slot : slot + 1]
         for column, span in schema.spans()
@@ -89,4 +109,7 @@ def categorical_features(schema: FeatureSchema, names: list[str]) -> set[int]:
     for name in names:
         if name not in features_by_name:
             raise DataError(f"Categorical column {name!r} is not a feature.{suggestion(name, features_by_name)}")
-    return {feature for name in names for feature in features_by_name[name]}
+    requested = {feature: default for name in names for feature in features_by_name[name]}
+    for name in sorted(chosen, key=lambda name: -len(features_by_name[name])):
+        requested |= dict.fromkeys(features_by_name[name], chosen[name])
+    return requested

@@ -1,4 +1,4 @@
-"""Labels and weights: their checks, the classes, and their encoding as float32."""
+"""Labels, weights and times: their checks, the classes, and their encoding."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_gbdt.arrays import Array, is_on_device, namespace, to_host
+from spark_gbdt.arrays import Array, is_on_device, namespace, normal_float32, to_host
 from spark_gbdt.data import columns
 from spark_gbdt.data.sources import CONVERSION_ERRORS
 from spark_gbdt.errors import DataError
@@ -31,7 +31,21 @@ class LabelFacts:
 def checked_weights(name: str, weight: Target) -> Array:
     values = _checked_numbers("Weight", name, weight)
     _refuse("Weight", name, values, values < 0, "A weight must not be negative.")
-    return _float32(values)
+    return normal_float32(values)
+
+
+def checked_times(name: str, time: Target) -> np.ndarray:
+    """As uint64 that order as the times do. An instant has one number, whatever its unit."""
+    if is_on_device(time):
+        values = to_host(time).astype(np.float64)
+    elif columns.is_number(columns.plain(time).type) or columns.time_kind(time.type):
+        values = columns.numbers(name, time).astype(np.float64)
+    else:
+        raise DataError(f"Time column {name!r} must hold numbers, dates or timestamps, but has type {time.type}.")
+    if np.isnan(values).any():
+        raise DataError(f"Time column {name!r} holds a null or NaN. Every row needs a time.")
+    bits = (values + 0.0).view(np.int64)  # the sum turns -0.0 into 0.0
+    return (bits ^ (bits >> 63 | -(2**63))).view(np.uint64)
 
 
 def survey_labels(name: str, label: Target, kept: Array | None, task: str | None) -> LabelFacts:
@@ -74,14 +88,16 @@ def classes_of(name: str, facts: list[LabelFacts], task: str | None, min_classes
 
 def encode_labels(name: str, label: Target, classes: Classes | None) -> Array:
     if is_on_device(label):
-        return _float32(label)
+        return normal_float32(label)
     if classes and isinstance(classes[0], str):
-        return _float32(pc.index_in(columns.plain(label), value_set=pa.array(classes, pa.large_string())).to_numpy())
-    return _float32(columns.numbers(name, label))
+        return normal_float32(
+            pc.index_in(columns.plain(label), value_set=pa.array(classes, pa.large_string())).to_numpy()
+        )
+    return normal_float32(columns.numbers(name, label))
 
 
 def as_target(name: str, values: Any, rows: int) -> Target:
-    """A label or weight that was given as an array, not as a column's name."""
+    """A label, weight or time that was given as an array, not as a column's name."""
     shape = getattr(values, "shape", None) or np.shape(values)
     if tuple(shape) != (rows,):
         raise DataError(f"{name} must have one value for each of the {rows} rows, but has shape {tuple(shape)}.")
@@ -114,9 +130,3 @@ def _refuse(role: str, name: str, values: Array, wrong: Array, rule: str) -> Non
     if wrong.size and wrong.view(np.uint8).max():  # on a GPU, `any` would run in one block
         value = float(values[int(wrong.argmax())])
         raise DataError(f"{role} column {name!r} holds {'NaN' if np.isnan(value) else f'{value:.9g}'}. {rule}")
-
-
-def _float32(values: Array) -> Array:
-    """Subnormals become 0, as they would in CuPy's own kernels."""
-    xp, narrow = namespace(values), values.astype(np.float32)
-    return xp.where(xp.abs(narrow) < np.finfo(np.float32).tiny, np.float32(0), narrow)

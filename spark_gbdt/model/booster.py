@@ -89,11 +89,18 @@ class Booster:
             return scores if is_on_device(data) else to_host(scores)
 
     def feature_importance(self, kind: str = "gain") -> dict[str, float]:
-        """By feature, the total over its splits of their "gain", their "count" or their "cover" (Hessian sum)."""
+        """By feature, the total over its splits of their "gain", their "count" or their "cover" (Hessian sum).
+
+        A split on a statistic counts for its categorical feature, or in equal parts for those of its combination.
+        """
         forest, names = self._contents.forest, self.feature_names
         is_split = forest.features >= 0
         amounts = {"gain": forest.gains, "count": is_split, "cover": forest.covers}[_IMPORTANCE.checked("kind", kind)]
-        totals = np.bincount(forest.features[is_split], amounts[is_split], minlength=len(names))
+        totals = np.bincount(forest.features[is_split], amounts[is_split], minlength=self._contents.width)
+        totals, derived = totals[: len(names)].astype(np.float64), totals[len(names) :]
+        for statistic in self._contents.statistics:
+            own, derived = np.split(derived, [len(statistic.values)])
+            totals[list(statistic.features)] += own.cumsum()[-1] / len(statistic.features)
         return dict(zip(names, map(float, totals), strict=True))
 
     def fingerprint(self) -> str:

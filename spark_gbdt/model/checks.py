@@ -1,11 +1,15 @@
 """Checks a loaded model's structure. The kernels check no bounds, so whatever they rely on is checked here."""
 
 import numpy as np
+import pyarrow.compute as pc
 
+from spark_gbdt.data.lookup import CategoryTable
+from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.forest import Forest
 
 _MAX_FEATURES = 2**24
+_MAX_CATEGORIES = 2**24 - 2
 
 
 def check_contents(contents: ModelContents) -> None:
@@ -31,13 +35,27 @@ def check_contents(contents: ModelContents) -> None:
         outputs = len(classes)
     _require(len(forest.base_margins) == outputs, "the objective is known, and fits the classes and the outputs")
 
-    table_sizes = np.zeros(feature_count, np.int64)
+    table_sizes = np.zeros(contents.width, np.int64)
     for feature, table in schema.categories.items():
         _require(type(feature) is int and 0 <= feature < feature_count, "category tables belong to features")
-        _require(not table.null_count and table.equals(table.unique().sort()), "category tables ascend")
+        _require(len(table) <= _MAX_CATEGORIES, "codes are exact as float32")
+        table.values.validate(full=True)
+        _require(not pc.less_equal(table.values[1:], table.values[:-1]).true_count, "category tables ascend")
         table_sizes[feature] = len(table)
-    _check_trees(forest, feature_count)
+    for statistic in contents.statistics:
+        _check_statistic(statistic, schema.categories)
+    _check_trees(forest, contents.width)
     _check_category_lists(forest, table_sizes, list(schema.categories))
+
+
+def _check_statistic(statistic: Statistic, tables: dict[int, CategoryTable]) -> None:
+    features, keys = statistic.features, statistic.keys
+    are_categorical = all(type(feature) is int and feature in tables for feature in features)
+    _require(bool(features) and are_categorical, "statistics belong to categorical features")
+    _require(np.all(keys[1:] > keys[:-1]), "a combination's keys ascend")
+    entries = len(keys) + 1 if len(features) > 1 else len(tables[features[0]]) + 2
+    _require(len(statistic.values) > 0 and statistic.values.shape[1] == entries, "statistics have all their entries")
+    _require(np.isfinite(statistic.values).all(), "statistics are finite")
 
 
 def _check_trees(forest: Forest, feature_count: int) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_gbdt.data.schema import FeatureSchema
+from spark_gbdt.data.statistics.tables import Statistic, derived_features
 from spark_gbdt.data.targets import Classes
 from spark_gbdt.model.forest import Forest
 
@@ -18,6 +19,11 @@ class ModelContents:
     schema: FeatureSchema
     forest: Forest
     is_average: bool = False  # a random forest: margins are means, or classes' shares, with no link
+    statistics: tuple[Statistic, ...] = ()  # trees number their features after those of the schema
+
+    @property
+    def width(self) -> int:
+        return len(self.schema.feature_names) + derived_features(self.statistics)
 
     def fingerprint(self) -> str:
         """Features count by position, so the same values under other names, or in a Vector, give the same result."""
@@ -32,16 +38,19 @@ class ModelContents:
             forest.category_counts,
             forest.categories,
             forest.values[forest.features < 0],
+            *(array for feature in sorted(tables) for array in tables[feature].arrays),
+            *(array for statistic in self.statistics for array in (statistic.keys, statistic.values)),
         ]
         described = [
             self.objective,
             self.classes,
             len(self.schema.feature_names),
-            [[feature, tables[feature].to_pylist()] for feature in sorted(tables)],
+            [[feature, tables[feature].is_text] for feature in sorted(tables)],
+            [statistic.features for statistic in self.statistics],
             [array.shape for array in arrays],
         ]
         described += ["average"] * self.is_average
         digest = hashlib.sha256(json.dumps(described).encode())
         for array in arrays:
-            digest.update(np.ascontiguousarray(array).tobytes())
+            digest.update(np.ascontiguousarray(array).reshape(-1).data)
         return digest.hexdigest()

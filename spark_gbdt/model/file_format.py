@@ -4,14 +4,16 @@ import hashlib
 import json
 import math
 import struct
+from collections import deque
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from spark_gbdt.data.columns import is_text
+from spark_gbdt.data.lookup import CategoryTable
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
+from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.errors import ModelFileError
 from spark_gbdt.model.checks import check_contents
 from spark_gbdt.model.contents import ModelContents
@@ -21,28 +23,43 @@ VERSION = 1
 _SIGNATURE = b"\x89GBDT\r\n\x1a"
 _PREFIX = struct.Struct("<8sIQ")  # the signature, the version and the header's length
 _CHECKSUM_BYTES = 32
-_CATEGORY_TYPES = {"string": pa.large_string(), "integer": pa.int64()}
+_TEXT_ARRAYS = ["offsets", "text"]
+# Each array's type and dimensions.
+_ARRAYS = {array.name: (array.metadata["dtype"], array.metadata["dimensions"]) for array in fields(Forest)}
+_ARRAYS |= {
+    "integers": ("<i8", 1),
+    "offsets": ("<i8", 1),
+    "text": ("u1", 1),
+    "keys": ("<u8", 1),
+    "statistics": ("<f4", 2),
+}
 
 
 def encode(contents: ModelContents) -> bytes:
-    arrays = {
-        array.name: np.ascontiguousarray(getattr(contents.forest, array.name), array.metadata["dtype"])
-        for array in fields(Forest)
-    }
+    tables = sorted(contents.schema.categories.items())
+    named = [(array.name, getattr(contents.forest, array.name)) for array in fields(Forest)]
+    for _, table in tables:
+        named += zip(_TEXT_ARRAYS if table.is_text else ["integers"], table.arrays, strict=True)
+    for statistic in contents.statistics:
+        named += [("keys", statistic.keys), ("statistics", statistic.values)]
     header = {
         "objective": contents.objective,
         "classes": contents.classes,
         "average": contents.is_average,
         "columns": [asdict(column) for column in contents.schema.columns],
         "categories": [
-            {"feature": feature, "type": "string" if is_text(table.type) else "integer", "values": table.to_pylist()}
-            for feature, table in sorted(contents.schema.categories.items())
+            {"feature": feature, "type": "string" if table.is_text else "integer"} for feature, table in tables
         ],
-        "arrays": [{"name": name, "shape": array.shape} for name, array in arrays.items()],
+        "statistics": [{"features": statistic.features} for statistic in contents.statistics],
+        "arrays": [{"name": name, "shape": array.shape} for name, array in named],
     }
     text = json.dumps(header, separators=(",", ":")).encode()
-    body = b"".join([_PREFIX.pack(_SIGNATURE, VERSION, len(text)), text, *map(np.ndarray.tobytes, arrays.values())])
-    return body + hashlib.sha256(body).digest()
+    parts: list[Any] = [_PREFIX.pack(_SIGNATURE, VERSION, len(text)), text]
+    parts += [np.ascontiguousarray(array, _ARRAYS[name][0]).reshape(-1).data for name, array in named]
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return b"".join([*parts, digest.digest()])
 
 
 def decode(data: bytes, source: str) -> ModelContents:
@@ -59,33 +76,50 @@ def decode(data: bytes, source: str) -> ModelContents:
         raise ModelFileError(f"{source} is truncated or corrupt: its checksum does not match.")
     try:
         header = json.loads(bytes(body[_PREFIX.size :][:header_bytes]))
-        forest = _forest(header["arrays"], body[_PREFIX.size + header_bytes :])
-        contents = ModelContents(
-            header["objective"], header["classes"], _schema(header), forest, header.get("average", False)
-        )
+        contents = _contents(header, _Arrays(header["arrays"], body[_PREFIX.size + header_bytes :]))
         check_contents(contents)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise ModelFileError(f"{source} is malformed: {error!r}") from None
     return contents
 
 
-def _schema(header: dict[str, Any]) -> FeatureSchema:
-    return FeatureSchema(
-        tuple(InputColumn(**column) for column in header["columns"]),
-        {table["feature"]: pa.array(table["values"], _CATEGORY_TYPES[table["type"]]) for table in header["categories"]},
-    )
+class _Arrays:
+    """Reads the arrays in their order."""
 
+    def __init__(self, described: list[dict[str, Any]], data: memoryview) -> None:
+        self._described, self._data = deque(described), data
 
-def _forest(described: list[dict[str, Any]], data: memoryview) -> Forest:
-    known = {array.name: array.metadata for array in fields(Forest)}
-    arrays, position = {}, 0
-    for array in described:
-        name, shape = array["name"], array["shape"]
-        if len(shape) != known[name]["dimensions"] or min(shape) < 0:
+    def take(self, name: str) -> np.ndarray:
+        if not self._described or self._described[0]["name"] != name:
+            raise ValueError(f"array {name} is not in its place")
+        (kind, dimensions), shape = _ARRAYS[name], self._described.popleft()["shape"]
+        if len(shape) != dimensions or min(shape) < 0:
             raise ValueError(f"array {name} has shape {shape}")
-        # The copy aligns the array.
-        arrays[name] = np.frombuffer(data, known[name]["dtype"], math.prod(shape), position).reshape(shape).copy()
-        position += arrays[name].nbytes
-    if position != len(data):
-        raise ValueError("bytes follow the last array")
-    return Forest(**arrays)
+        array = np.frombuffer(self._data, kind, math.prod(shape)).reshape(shape).copy()  # the copy aligns it
+        self._data = self._data[array.nbytes :]
+        return array
+
+    def finish(self) -> None:
+        if self._described or len(self._data):
+            raise ValueError("bytes follow the last array")
+
+
+def _contents(header: dict[str, Any], arrays: _Arrays) -> ModelContents:
+    forest = Forest(*(arrays.take(array.name) for array in fields(Forest)))
+    tables = {table["feature"]: _table(table["type"], arrays) for table in header["categories"]}
+    statistics = tuple(
+        Statistic(tuple(own["features"]), arrays.take("keys"), arrays.take("statistics"))
+        for own in header["statistics"]
+    )
+    arrays.finish()
+    schema = FeatureSchema(tuple(InputColumn(**column) for column in header["columns"]), tables)
+    return ModelContents(header["objective"], header["classes"], schema, forest, header["average"], statistics)
+
+
+def _table(kind: str, arrays: _Arrays) -> CategoryTable:
+    if {"integer": True, "string": False}[kind]:
+        return CategoryTable(pa.array(arrays.take("integers")))
+    offsets, text = map(arrays.take, _TEXT_ARRAYS)
+    if not len(offsets) or offsets[0] or offsets[-1] != len(text):
+        raise ValueError("offsets do not span their text")
+    return CategoryTable(pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text)))

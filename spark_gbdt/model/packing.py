@@ -14,9 +14,9 @@ _THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
 def pack(contents: ModelContents) -> PackedForest:
     forest = contents.forest
     is_leaf, counts = forest.features < 0, forest.category_counts
-    words_by_feature = np.zeros(len(contents.schema.feature_names), np.int64)
+    words_by_feature = np.zeros(contents.width, np.int64)
     for feature, table in contents.schema.categories.items():
-        words_by_feature[feature] = -(-len(table) // 32)
+        words_by_feature[feature] = len(table) // 32 + 1  # with the code of unseen values
     words = np.where(counts > 0, words_by_feature[forest.features], 0)
     first_words = np.cumsum(words) - words
     bits = np.zeros(words.sum(), np.uint32)

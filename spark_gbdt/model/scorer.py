@@ -13,6 +13,7 @@ from spark_gbdt.backend import Predictor
 from spark_gbdt.data.features import Features, TableFeatures
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table, table_runs
+from spark_gbdt.data.statistics.tables import Deriver
 from spark_gbdt.model.sparse_scoring import SparseScorer
 from spark_gbdt.sparse import SparseMatrix
 
@@ -31,13 +32,16 @@ class Scorer:
             roots = packed.roots[: rounds * self._contents.forest.trees_per_round]
             # A forest's leaves are stored divided by the number of all its trees.
             share = len(packed.roots) / len(roots) if self._contents.is_average and rounds else 1
-            packed = replace(packed, roots=roots, values=packed.values * np.float32(share))
+            packed = replace(
+                packed, roots=roots, values=packed.values if share == 1 else packed.values * np.float32(share)
+            )
         self._forest = packed.moved(backend.to_device)
+        self._deriver = Deriver(self._contents.statistics, self._contents.schema.categories, backend.to_device)
 
     def margins(self, data: Any) -> Array:
         """Shape (rows, outputs), float32, on the back end's device."""
         backend = self._backend
-        parts = [part for run in self._runs(data) for part in self._margins(run.encode(self._contents.schema))]
+        parts = [part for run in self._runs(data) for part in self._margins(run)]
         if not parts:
             return backend.xp.empty((0, len(self._forest.base_margins)), np.float32)
         return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
@@ -47,18 +51,19 @@ class Scorer:
             return margins
         return _as_probabilities(margins) if self._contents.is_average else self._backend.probabilities(margins)
 
-    def _margins(self, matrix: Array) -> list[Array]:
+    def _margins(self, run: Features) -> list[Array]:
+        matrix = self._deriver.widened(run.encode(self._contents.schema))
         if isinstance(matrix, SparseMatrix):
             return self._sparse.margins(matrix)
         return [self._backend.predict_margins(self._forest, self._backend.to_device(matrix))]
 
     @cached_property
     def _sparse(self) -> SparseScorer:
-        return SparseScorer(self._packed, self._forest, len(self._contents.schema.feature_names), self._backend)
+        return SparseScorer(self._packed, self._forest, self._contents.width, self._backend)
 
     def _runs(self, data: Any) -> Iterator[Features]:
         if is_matrix(data):
-            return map(MatrixFeatures, matrix_runs(data))
+            return map(MatrixFeatures, matrix_runs(data, is_cut=bool(self._contents.statistics)))
         names = [column.name for column in self._contents.schema.columns]
         return (TableFeatures(table, names) for table in table_runs(open_table(data, names)))
 

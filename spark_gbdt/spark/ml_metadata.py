@@ -1,8 +1,8 @@
-"""What ML metadata and `categoricalCols` say about columns: slots, their names, categories and classes."""
+"""What ML metadata and Params say about columns: slots, their names, categories and classes."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pyspark.sql import types
@@ -41,27 +41,32 @@ def _as_slot(name: str) -> tuple[str, int] | None:
     return (slot[1], int(slot[2])) if slot else None
 
 
-def categorical_features(
-    columns: Columns, features: Sequence[types.StructField], declared: Sequence[str]
-) -> tuple[str, ...]:
-    """The columns and slots that are declared categorical, or that ML metadata marks nominal."""
+def declared_features(
+    columns: Columns, features: Sequence[types.StructField], declared: Iterable[str], param: str
+) -> list[str]:
+    """The columns and slots that a Param names, as `Roles` spells them."""
     by_name = {field.name: field for field in features}
     slots = {
         name: slot_name(column, index)
         for column, names in named_slots(features).items()
         for index, name in enumerate(names)
     }
-    names = [_declared_feature(columns, by_name, slots, name) for name in declared]
+    return [_declared_feature(columns, by_name, slots, name, param) for name in declared]
+
+
+def nominal_features(features: Sequence[types.StructField]) -> list[str]:
+    """The columns and slots that ML metadata marks nominal."""
+    names = []
     for field in features:
         attribute = _ml_attribute(field)
         if attribute.get("type") == "nominal":
             names.append(field.name)
         names += [slot_name(field.name, slot["idx"]) for slot in attribute.get("attrs", {}).get("nominal", [])]
-    return tuple(dict.fromkeys(names))
+    return names
 
 
 def _declared_feature(
-    columns: Columns, features: dict[str, types.StructField], slots: dict[str, str], name: str
+    columns: Columns, features: dict[str, types.StructField], slots: dict[str, str], name: str, param: str
 ) -> str:
     def feature(spelled: str) -> types.StructField | None:
         return next((field for field in columns.matching(spelled) if field.name in features), None)
@@ -77,7 +82,7 @@ def _declared_feature(
     if len(alike) == 1:
         return alike[0]
     hint = suggestion(name, [*features, *slots])
-    raise SettingError(f"categoricalCols names {name!r}, which is not a feature column or a slot of one.{hint}")
+    raise SettingError(f"{param} names {name!r}, which is not a feature column or a slot of one.{hint}")
 
 
 def declared_classes(label: types.StructField) -> int:

@@ -9,7 +9,7 @@ from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, H
 
 from spark_gbdt.combinations import implied_defaults
 from spark_gbdt.errors import SettingError, suggestion
-from spark_gbdt.settings import ClusterSettings, Settings, camel_case, parse, specs
+from spark_gbdt.settings import ClusterSettings, Settings, camel_case, checked_encodings, parse, specs
 
 SETTING_SPECS = {camel_case(name): spec for group in (Settings, ClusterSettings) for name, spec in specs(group).items()}
 
@@ -31,15 +31,22 @@ def _setter(name: str) -> Callable[..., Any]:
     return lambda self, value: self._set(**{name: value})
 
 
-def with_setters(*names: str) -> Callable[[Stage], Stage]:
-    """Give a class `setName` for each of the named Params."""
-
+def _with_methods(verb: str, method_for: Callable[[str], Callable[..., Any]], *names: str) -> Callable[[Stage], Stage]:
     def decorate(cls: Stage) -> Stage:
         for name in names:
-            _add_method(cls, "set", name, _setter(name))
+            _add_method(cls, verb, name, method_for(name))
         return cls
 
     return decorate
+
+
+def with_setters(*names: str) -> Callable[[Stage], Stage]:
+    """Give a class `setName` for each of the named Params."""
+    return _with_methods("set", _setter, *names)
+
+
+def with_getters(*names: str) -> Callable[[Stage], Stage]:
+    return _with_methods("get", _getter, *names)
 
 
 def _with_settings(cls: Stage) -> Stage:
@@ -50,6 +57,7 @@ def _with_settings(cls: Stage) -> Stage:
     return cls
 
 
+@with_getters("categoricalCols", "columnEncodings", "timeCol")
 @_with_settings
 class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
     """One Param for each field of `Settings` and `ClusterSettings`, and the input columns."""
@@ -57,22 +65,32 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
     categoricalCols: Param[list[str]] = Param(
         Params._dummy(),
         "categoricalCols",
-        "Feature columns, or slots such as 'features[3]', to split by sets of values. "
+        "Feature columns, or slots such as 'features[3]', whose values are categories. "
         "Strings, and whatever ML metadata marks nominal, are categorical anyway.",
         TypeConverters.toListString,
+    )
+    columnEncodings: Param[dict[str, str]] = Param(
+        Params._dummy(),
+        "columnEncodings",
+        "A categoryEncoding for some feature columns or slots, by name. They are then categorical.",
+        partial(checked_encodings, "columnEncodings"),
+    )
+    timeCol: Param[str] = Param(
+        Params._dummy(),
+        "timeCol",
+        "A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times.",
+        TypeConverters.toString,
     )
 
     def __init__(self) -> None:
         super().__init__()
-        self._setDefault(categoricalCols=[], **{name: spec.default for name, spec in SETTING_SPECS.items()})
+        self._setDefault(
+            categoricalCols=[], columnEncodings={}, **{name: spec.default for name, spec in SETTING_SPECS.items()}
+        )
 
     if TYPE_CHECKING:  # the generated Params, getters and setters
 
         def __getattr__(self, name: str) -> Any: ...
-
-    def getCategoricalCols(self) -> list[str]:
-        """The columns and slots that were declared categorical."""
-        return self.getOrDefault(self.categoricalCols)
 
     def set(self, param: Param, value: Any) -> None:
         """Set one Param. None restores its default."""

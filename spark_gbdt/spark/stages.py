@@ -17,7 +17,7 @@ from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark.columns import Columns, column_of
-from spark_gbdt.spark.ml_metadata import categorical_features, declared_classes, named_slots
+from spark_gbdt.spark.ml_metadata import declared_classes, declared_features, named_slots, nominal_features
 from spark_gbdt.spark.names import value_in_row
 from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
@@ -26,8 +26,10 @@ from spark_gbdt.spark.training import train_on_cluster
 
 Features = Vector | np.ndarray | list | Row | Mapping[str, Any]
 
+_TIME_TYPES = (types.NumericType, types.DateType, types.TimestampType, types.TimestampNTZType)
 
-@with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "weightCol")
+
+@with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "columnEncodings", "weightCol", "timeCol")
 class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsReadable):
     _task: ClassVar[Literal["classification", "regression"]]
     _model_class: ClassVar[type["BoostingModel"]]
@@ -69,19 +71,30 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
         label = self._label(columns)
         if label in features:
             raise SettingError(f"{param} includes the label column {label.name!r}.")
-        weight_name = self._optional("weightCol")
-        weight = columns.typed(weight_name, "weightCol", (types.NumericType,), "a number") if weight_name else None
+        weight = self._role(columns, "weightCol", (types.NumericType,), "a number")
+        time = self._role(columns, "timeCol", _TIME_TYPES, "a number, date or timestamp")
+        declared = declared_features(columns, features, self.getCategoricalCols(), "categoricalCols")
+        chosen = self.getColumnEncodings()
+        encodings = dict(
+            zip(declared_features(columns, features, chosen, "columnEncodings"), chosen.values(), strict=True)
+        )
         roles = Roles(
             label=label.name,
             features=tuple(field.name for field in features),
-            categorical=categorical_features(columns, features, self.getCategoricalCols()),
+            categorical=tuple(dict.fromkeys([*declared, *encodings, *nominal_features(features)])),
             weight=weight.name if weight else None,
+            time=time.name if time else None,
+            encodings=encodings,
             task=self._task,
             min_classes=declared_classes(label) if self._task == "classification" else 0,
             slot_names=named_slots(features),
         )
-        fields = {field.name: field for field in (*features, label, weight) if field is not None}
+        fields = {field.name: field for field in (*features, label, weight, time) if field is not None}
         return list(fields.values()), roles
+
+    def _role(self, columns: Columns, param: str, kinds: tuple[type, ...], noun: str) -> types.StructField | None:
+        name = self._optional(param)
+        return columns.typed(name, param, kinds, noun) if name else None
 
     def _label(self, columns: Columns) -> types.StructField:
         numbers = (types.NumericType, types.BooleanType)

@@ -86,7 +86,7 @@ def upload_runs(
 def _plain_numbers(schema: pa.Schema, roles: Roles) -> list[str]:
     """The columns that cuDF takes, in the order of the features."""
     types = dict(zip(schema.names, schema.types, strict=True))
-    kinds = {name: types[name] for name in roles.features if name not in (roles.label, roles.weight)}
+    kinds = {name: types[name] for name in roles.features if name not in roles.targets}
     if any(map(pa.types.is_struct, kinds.values())):
         raise NeedsHost("the input has a Vector, which may be sparse")
     names = [

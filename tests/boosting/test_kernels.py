@@ -75,7 +75,8 @@ def test_the_cached_margins_are_the_models_predictions(case, device, monkeypatch
     cached = []
     spy_after(monkeypatch, device, "add_tree", lambda _, block, __: cached.append(to_host(block.margins).copy()))
     table, arguments = PARITY_CASES[case]
-    booster = train(table, **arguments, device=device)
+    # A training row's statistics are not those that it is scored with.
+    booster = train(table, **arguments, category_encoding="sets", device=device)
     for rounds in (1, booster.num_trees):
         assert np.array_equal(cached[rounds - 1][0], booster.predict(table, output="margin", num_trees=rounds))
 

@@ -13,7 +13,7 @@ from spark_gbdt import Booster, WorkerError, train
 from spark_gbdt.backend import open_backend
 from spark_gbdt.boosting.fit import fit_rows
 from spark_gbdt.collective.base import SingleProcess
-from spark_gbdt.data import categories, columns, shelf, sources
+from spark_gbdt.data import columns, shelf, sources
 from spark_gbdt.data.raw import rows_of_batches
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.settings import Settings
@@ -148,32 +148,3 @@ def test_the_input_is_left_as_it_was():
     matrix = MATRIX.astype(np.float32) * 10
     train(matrix, LABEL, categorical=[0], max_iter=1).predict(matrix)
     assert np.array_equal(matrix, MATRIX * 10)
-
-
-def test_large_ids_stay_apart():
-    ids = 2**60 + np.arange(400) % 4
-    booster = train(pa.table({"id": ids, "label": ids % 2}), categorical=["id"], max_iter=60)
-    assert booster.predict(pa.table({"id": ids[:4]})) == pytest.approx([0, 1, 0, 1], abs=0.01)
-
-
-def test_an_unseen_category_goes_the_way_of_missing_ones(device):
-    table = pa.table({"city": ["a", "b", None, "b"] * 50, "label": [0, 1, 5, 1] * 50})
-    scores = train(table, device=device).predict(pa.table({"city": ["a", "b", None, "new"]}), device=device)
-    assert scores == pytest.approx([0, 1, 5, 5], abs=0.01)
-
-
-def test_categories_beyond_one_column_of_bins_are_learned(device):
-    ids = np.arange(900 * 8) % 900
-    label = np.random.default_rng(1).integers(0, 2, 900)[ids]
-    table = pa.table({"id": ids.astype(str), "label": label})
-    assert np.abs(train(table, step_size=0.5, device=device).predict(table) - label).max() < 0.1
-
-
-def test_which_categories_are_kept():
-    def kept(ids):
-        booster = train(pa.table({"id": ids, "label": ids % 2}), categorical=["id"], max_iter=1)
-        return booster._contents.schema.categories[0].to_pylist()
-
-    assert kept(np.arange(255)) == list(range(255))
-    assert kept(np.concatenate([np.arange(5000), np.repeat(np.arange(4700, 5000), 2)])) == list(range(4700, 5000))
-    assert kept(np.repeat(np.arange(5000), 3)) == list(range(categories.MAX_CATEGORIES))

@@ -15,7 +15,7 @@ from tests.tables import PARITY_CASES
 def stored_bytes(bin_counts):
     columns, ones = np.arange(len(bin_counts)), np.ones(len(bin_counts), int)
     stored = selection.select(
-        ColumnFacts(len(columns), columns, np.array(bin_counts), 0 * ones, ones > 0, ones), columns
+        ColumnFacts(len(columns), len(columns), columns, np.array(bin_counts), 0 * ones, ones > 0, ones), columns
     )
     return row_bytes(stored.places), stored.is_packed
 
@@ -59,7 +59,7 @@ def test_1024_values_have_a_bin_each(device):
 
 def test_workers_that_pack_and_that_do_not_share_one_histogram():
     bin_counts, ones = np.random.default_rng(0).choice([3, 9, 200], 300), np.ones(300, int)
-    facts = ColumnFacts(300, np.arange(300), bin_counts, 0 * ones, ones > 0, ones)
+    facts = ColumnFacts(300, 300, np.arange(300), bin_counts, 0 * ones, ones > 0, ones)
     packed, plain = (selection.select(replace(facts, may_pack=packs), facts.positions) for packs in (True, False))
     assert packed.places < plain.places == 300
     assert np.array_equal(packed.bin_offsets, plain.bin_offsets) and packed.total_bins == plain.total_bins

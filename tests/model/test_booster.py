@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from spark_gbdt import Booster, DataError, SettingError, train
+from spark_gbdt.data.lookup import CategoryTable
 from tests.tables import PARITY_CASES
 
 TABLE, ARGUMENTS = PARITY_CASES["softmax"]
@@ -93,7 +94,7 @@ def test_the_fingerprint_follows_what_affects_predictions_and_nothing_else(boost
     forest, contents = booster._contents.forest, booster._contents
     is_leaf = (forest.features < 0)[:, None]
     same = with_forest(booster, gains=forest.gains * 2, covers=forest.covers * 2, values=forest.values * is_leaf + 0.0)
-    renamed = replace(contents.schema, categories=contents.schema.categories | {5: pa.array([1, 2])})
+    renamed = replace(contents.schema, categories=contents.schema.categories | {5: CategoryTable(pa.array([1, 2]))})
     others = [
         with_forest(booster, values=np.nextafter(forest.values, np.float32(9))),
         with_forest(booster, thresholds=forest.thresholds * 2),

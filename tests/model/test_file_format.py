@@ -82,7 +82,7 @@ def test_a_damaged_file_is_refused_by_name(booster, damage, message, tmp_path):
         ("left_children", 0),
         ("left_children", 3),
         ("left_children", 10**6),
-        ("features", 9),
+        ("features", 99),
         ("categories", 10**4),
         ("categories", -1),
         ("category_counts", 99),
@@ -97,6 +97,25 @@ def test_trees_that_would_lead_a_kernel_astray_are_refused(booster, array, value
     changed[0] = value
     with pytest.raises(ModelFileError, match="broken rule"):
         Booster.from_bytes(file_format.encode(replace(contents, forest=replace(contents.forest, **{array: changed}))))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own: {"features": (own.features[0], 5)},  # a number
+        lambda own: {"features": ()},
+        lambda own: {"features": own.features[:1]},
+        lambda own: {"keys": own.keys[::-1]},
+        lambda own: {"keys": own.keys[1:]},
+        lambda own: {"values": own.values * np.nan},
+    ],
+)
+def test_statistics_that_would_lead_a_lookup_astray_are_refused(damage):
+    table, arguments = PARITY_CASES["combinations"]
+    contents = train(table, **arguments, device="cpu")._contents
+    *others, last = contents.statistics
+    with pytest.raises(ModelFileError, match="broken rule"):
+        Booster.from_bytes(file_format.encode(replace(contents, statistics=(*others, replace(last, **damage(last))))))
 
 
 def test_a_folder_that_is_no_model(tmp_path):

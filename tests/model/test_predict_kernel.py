@@ -53,7 +53,9 @@ def booster(request):
     if request.param == "three classes":
         return train(matrix, label=label % 3, objective="softmax", max_iter=2, max_depth=4, device="cpu")
     categorical = [0] if request.param == "categories" else []
-    return train(matrix, label=label.astype(float), categorical=categorical, max_iter=5, device="cpu")
+    return train(
+        matrix, label=label.astype(float), categorical=categorical, category_encoding="sets", max_iter=5, device="cpu"
+    )
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

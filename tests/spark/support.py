@@ -46,7 +46,8 @@ def train_small(table, label, features=FEATURES, **arguments):
 
 def estimator_for(arguments, **params):
     """The estimator that matches these arguments of `train`."""
-    columns = {"label": "labelCol", "features": "inputCols", "categorical": "categoricalCols", "weight": "weightCol"}
+    columns = {"features": "inputCols", "categorical": "categoricalCols"}
+    columns |= {role: f"{role}Col" for role in ("label", "weight", "time")}
     matching = {columns.get(name) or camel_case(name): value for name, value in arguments.items()}
     return (GBDTRegressor if arguments["objective"] == "squared" else GBDTClassifier)(**(matching | params))
 

@@ -13,7 +13,7 @@ from pyspark.sql import Row, functions, types
 
 from spark_gbdt import DataError, GBDTRegressor, SettingError, train
 from spark_gbdt.spark.columns import Columns, column_of
-from spark_gbdt.spark.ml_metadata import categorical_features, named_slots
+from spark_gbdt.spark.ml_metadata import declared_features, named_slots
 from tests.spark.support import SMALL, regressor, train_small
 
 pytestmark = pytest.mark.spark
@@ -175,9 +175,9 @@ def test_slots_are_named_only_if_all_names_are_there_and_distinct(features, expe
 def test_a_slot_is_categorical_by_name_or_by_number():
     features = [vector("v", "a", "b", "c")]
     columns = Columns(features, case_sensitive=False)
-    assert categorical_features(columns, features, ["c", "B", "v[0]"]) == ("v[2]", "v[1]", "v[0]")
+    assert declared_features(columns, features, ["c", "B", "v[0]"], "categoricalCols") == ["v[2]", "v[1]", "v[0]"]
     with pytest.raises(SettingError, match="categoricalCols names 'd'"):
-        categorical_features(columns, features, ["d"])
+        declared_features(columns, features, ["d"], "categoricalCols")
 
 
 def test_an_assemblers_names_reach_the_model(frame, table):

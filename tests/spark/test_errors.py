@@ -32,6 +32,8 @@ pytestmark = pytest.mark.spark
         ({"featuresCol": "hour"}, SettingError, "inputCols and featuresCol are both set"),
         ({"categoricalCols": ["id"]}, SettingError, "categoricalCols names 'id', which is not a feature"),
         ({"categoricalCols": ["hour[0]"]}, SettingError, r"categoricalCols names 'hour\[0\]'"),
+        ({"columnEncodings": {"id": "sets"}}, SettingError, "columnEncodings names 'id', which is not a feature"),
+        ({"timeCol": "band"}, DataError, "timeCol 'band' must be a number, date or timestamp"),
         ({"objective": "softmax"}, SettingError, "objective must be one of 'auto', 'squared' for GBDTRegressor"),
         ({"numWorkers": 4}, SettingError, "numWorkers is 4, but Spark can run only 3"),
     ],

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import StringIndexer, VectorAssembler
+from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions
 
@@ -27,6 +28,21 @@ def test_spark_equals_train(spark, case):
     expected = train(table, **arguments, device="cpu")
     model = estimator_for(arguments, device="cpu", numWorkers=2).fit(frame_of(spark, table))
     assert model.booster.fingerprint() == expected.fingerprint()
+
+
+@pytest.mark.parametrize("case", ["statistics in time", "chosen encodings"])
+def test_statistics_from_parquet_to_a_loaded_model(spark, case, tmp_path):
+    table, arguments = PARITY_CASES[case]
+    frame_of(spark, table).coalesce(1).write.parquet(str(tmp_path / "ids"))
+    frame, expected = spark.read.parquet(str(tmp_path / "ids")), train(table, **arguments, device="cpu")
+    model = estimator_for(arguments, device="cpu", directRead="always").fit(frame)
+    model.save(str(tmp_path / "model"))
+    loaded = type(model).load(str(tmp_path / "model"))
+    assert loaded.booster.to_bytes() == expected.to_bytes()
+    assert loaded.getColumnEncodings() == arguments.get("column_encodings", {})
+    scored = loaded.transform(frame.drop("day"))
+    column = vector_to_array("probability")[1] if expected.classes else "prediction"
+    np.testing.assert_array_equal(scored.select(column).toArrow()[0], expected.predict(table))
 
 
 def test_sparse_vectors_from_parquet(spark, tmp_path):

@@ -47,7 +47,7 @@ def divide(scan: Scan, names: list[str], roles: Roles, decodable: Collection[str
         assembly = expression if isinstance(expression, Assembly) else None
         parts = assembly.operands if assembly else (expression,)
         sources = tuple(field for part in parts if (field := _source(part, scan.schema)) and field.name in decodable)
-        if len(sources) < len(parts) or name in (roles.label, roles.weight):
+        if len(sources) < len(parts) or name in roles.targets:
             continue
         if not may_be_categorical(name, assembly is not None or pa.types.is_list(sources[0].type), roles):
             outputs.append(DeviceOutput(name, sources, assembly))

@@ -1,0 +1,1 @@
+"""Features that are derived from categorical ones: ordered target statistics and counters."""

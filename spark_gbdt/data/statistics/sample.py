@@ -1,0 +1,38 @@
+"""A random sample of all workers' rows. Every worker gets the same, in the order of the timeline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_gbdt.arrays import Array, is_on_device, namespace, to_host
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.dealing import gathered
+from spark_gbdt.hashing import mixed
+
+SAMPLE_ROWS = 2**19
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays by row: all of a worker's, or the sample's."""
+
+    keys: Array
+    moments: Array
+    labels: Array
+    weights: Array
+    codes: Mapping[int, Array]  # by feature
+
+
+def draw_sample(rows: Sample, total_rows: int, collective: Collective) -> Sample:
+    limit = np.uint64(min(2**64 * SAMPLE_ROWS // total_rows, 2**64 - 1))
+    drawn = namespace(rows.keys).flatnonzero(mixed(rows.keys) <= limit)
+    drawn_on_host = to_host(drawn)
+
+    def of_all(values: Array) -> np.ndarray:
+        return gathered(to_host(values[drawn if is_on_device(values) else drawn_on_host]), collective)
+
+    keys, moments, labels, weights = map(of_all, (rows.keys, rows.moments, rows.labels, rows.weights))
+    order = np.lexsort((keys, moments))
+    codes = {feature: of_all(own)[order] for feature, own in rows.codes.items()}
+    return Sample(keys[order], moments[order], labels[order], weights[order], codes)

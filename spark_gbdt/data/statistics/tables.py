@@ -1,0 +1,90 @@
+"""What a model keeps of a statistic, and how rows get their derived features from it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from spark_gbdt.arrays import Array, namespace
+from spark_gbdt.data.lookup import CategoryTable, HashIndex
+from spark_gbdt.hashing import mixed
+from spark_gbdt.sparse import SparseMatrix, side_by_side
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """The derived features of one categorical feature or of a combination. All are 0 for an unseen or rare value."""
+
+    features: tuple[int, ...]  # ascending
+    keys: np.ndarray  # of a combination's values, ascending uint64. A single feature has none
+    # (derived features, entries) float32. A single feature's entries are its codes, unseen and null. A combination's
+    # are its keys, and unseen.
+    values: np.ndarray
+
+    def entries(self, codes: Mapping[int, Array], index: HashIndex) -> Array:
+        if len(self.features) == 1:
+            return codes[self.features[0]]
+        return index.find(combined_keys(codes[feature] for feature in self.features))
+
+    @cached_property
+    def index(self) -> HashIndex:
+        return HashIndex(self.keys)
+
+
+class Deriver:
+    """Appends the derived features to matrices, on the device that `to_device` moves to."""
+
+    def __init__(
+        self,
+        statistics: Sequence[Statistic],
+        tables: Mapping[int, CategoryTable],
+        to_device: Callable[[Array], Array],
+    ) -> None:
+        self._statistics, self._to_device = statistics, to_device
+        self._tables = {feature: tables[feature] for statistic in statistics for feature in statistic.features}
+
+    def widened(self, matrix: Array) -> Array:
+        if not self._statistics:
+            return matrix
+        is_sparse = isinstance(matrix, SparseMatrix)
+        matrix = matrix if is_sparse else self._to_device(matrix)
+        codes = dict(codes_in(matrix, self._tables))
+        placed = [(own.index, own.values) for own in self._statistics] if is_sparse else self._placed
+        parts = [
+            values.take(statistic.entries(codes, index), axis=1)
+            for statistic, (index, values) in zip(self._statistics, placed, strict=True)
+        ]
+        return beside(matrix, parts)
+
+    @cached_property
+    def _placed(self) -> list[tuple[HashIndex, Array]]:
+        moved = [(own, self._to_device(own.keys), self._to_device(own.values)) for own in self._statistics]
+        return [(own.index if keys is own.keys else HashIndex(keys), values) for own, keys, values in moved]
+
+
+def derived_features(statistics: Iterable[Statistic]) -> int:
+    return sum(len(statistic.values) for statistic in statistics)
+
+
+def codes_in(matrix: Array, tables: Mapping[int, CategoryTable]) -> Iterator[tuple[int, Array]]:
+    """These features' int32 codes. Null has the one after that of unseen values."""
+    is_sparse = isinstance(matrix, SparseMatrix)
+    columns = matrix.dense_columns(list(tables)) if is_sparse else (matrix[:, feature] for feature in tables)
+    for (feature, table), column in zip(tables.items(), columns, strict=True):
+        yield feature, namespace(column).fmin(column, np.float32(len(table) + 1)).astype(np.int32)
+
+
+def combined_keys(codes: Iterable[Array]) -> Array:
+    keys: Array = np.uint64(0)
+    for own in codes:
+        keys = mixed(own.astype(np.uint64) + keys)
+    return keys
+
+
+def beside(matrix: Array, derived: Sequence[Array]) -> Array:
+    """Each of `derived` has shape (features, rows), and is where the matrix is."""
+    if isinstance(matrix, SparseMatrix):
+        return side_by_side([matrix, *(SparseMatrix.of_dense(part.T) for part in derived)])
+    widened = namespace(matrix).empty((matrix.shape[1] + sum(map(len, derived)), len(matrix)), np.float32)
+    return namespace(matrix).concatenate([matrix.T, *derived], out=widened).T
