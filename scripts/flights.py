@@ -38,14 +38,14 @@ _WEATHER_COLUMNS = {
 
 def write_flights(train_path: Path, test_path: Path) -> None:
     """Write a fixed random split of the table as two Parquet files."""
-    table = _flights_table()
+    table = flights_table()
     is_test = np.random.RandomState(0).random_sample(len(table)) < TEST_SHARE
     for path, rows in ((train_path, table[~is_test]), (test_path, table[is_test])):
         path.parent.mkdir(parents=True, exist_ok=True)
         rows.to_parquet(path, index=False)
 
 
-def _flights_table() -> pd.DataFrame:
+def flights_table() -> pd.DataFrame:
     flights = _read("flights.csv.zip", {*_FLIGHT_COLUMNS, "tailnum", "time_hour", "arr_delay"})
     flights = flights.dropna(subset="arr_delay").rename(columns=_FLIGHT_COLUMNS)  # cancelled or diverted
     planes = _read("planes.csv", {*_PLANE_COLUMNS, "tailnum"}).rename(columns=_PLANE_COLUMNS)
@@ -59,7 +59,7 @@ def _flights_table() -> pd.DataFrame:
 
     table = flights.merge(planes, on="tailnum", how="left", validate="many_to_one")
     table = table.merge(weather, on=["origin", "time_hour"], how="left", validate="many_to_one")
-    return table.drop(columns=["tailnum", "time_hour", "arr_delay"])
+    return table.drop(columns=["time_hour", "arr_delay"])
 
 
 def _read(name: str, columns: set[str]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from benchmarks.workloads import BINS, L2, LEARNING_RATE, Problem
+from benchmarks.workloads import BINS, L2, LEARNING_RATE, log_loss
 
 _DEPTH, _INFORMATIVE = 6, 2000
 
@@ -68,8 +68,8 @@ def measure(library: str, folder: Path, trees: int, device: str) -> str:
         booster = train(matrix, labels, objective="logistic", max_iter=trees, device=device, **settings)
         predict, note = booster.predict, f", fingerprint {booster.fingerprint()[:12]}"
     seconds, peak_bytes = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    test = Problem("logistic", matrix, labels, scipy.sparse.load_npz(folder / "test.npz"), np.load(folder / "test.npy"))
-    loss = test.loss(predict(scipy.sparse.csr_matrix(test.test_features)))
+    test = scipy.sparse.csr_matrix(scipy.sparse.load_npz(folder / "test.npz"))
+    loss = log_loss(np.load(folder / "test.npy"), predict(test))
     return f"{library}: {matrix.nnz:,} entries, {seconds:.1f} s, peak {peak_bytes / 1e9:.2f} GB, loss {loss:.5f}{note}"
 
 

@@ -54,12 +54,16 @@ class Problem(NamedTuple):
 
     def loss(self, predictions: np.ndarray) -> float:
         """RMSE or log loss on the test rows."""
-        labels, predictions = self.test_labels, predictions.astype(np.float64)
         if self.objective == "squared":
-            return float(np.sqrt(np.mean((predictions - labels) ** 2)))
-        if self.objective == "logistic":
-            predictions = np.column_stack([1 - predictions, predictions])
-        return float(-np.log(np.maximum(predictions[np.arange(len(labels)), labels.astype(int)], 1e-12)).mean())
+            return float(np.sqrt(np.mean((predictions.astype(np.float64) - self.test_labels) ** 2)))
+        return log_loss(self.test_labels, predictions)
+
+
+def log_loss(labels: np.ndarray, predictions: np.ndarray) -> float:
+    predictions = predictions.astype(np.float64)
+    if predictions.ndim == 1:
+        predictions = np.column_stack([1 - predictions, predictions])
+    return float(-np.log(np.maximum(predictions[np.arange(len(labels)), labels.astype(int)], 1e-12)).mean())
 
 
 def make(name: str, xp: Any, scale: float) -> Problem:

@@ -1,0 +1,150 @@
+"""Tables of categories beside CatBoost: seconds from a table in memory to a model, and test loss."""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+
+from benchmarks.workloads import BINS, L2, LEARNING_RATE, TREES, log_loss
+from spark_gbdt.backend import usable_cores
+from spark_gbdt.hashing import mixed
+
+_DEPTH, _NUMBERS, _COLUMNS, _PAIRS, _WARM_UP_ROWS = 6, 13, 26, 6, 100_000
+
+
+def write_zipf(folder: Path, rows: int, xp: Any) -> None:
+    """Columns can have from 3 to ten million values. The label is logistic in the numbers, the ids and some pairs."""
+    random, total = xp.random.default_rng(0), rows + min(rows // 4, 500_000)
+    numbers = random.standard_normal((_NUMBERS, total), dtype=xp.float32)
+    signal = numbers[0] * numbers[1] + xp.abs(numbers[2] + numbers[3]) + numbers[4:9].sum(axis=0) / 2
+    sizes = np.geomspace(3, 10_000_000, _COLUMNS).round().tolist()
+    ranks = [((size + 1) ** random.random(total)).astype(np.uint64) for size in sizes]  # rank r has a share of 1 / r
+    choices = np.random.default_rng(0)
+    singles = [[column] for column in choices.choice(_COLUMNS, _COLUMNS * 2 // 3, replace=False)]
+    for term, members in enumerate([*singles, *(choices.choice(_COLUMNS, 2, replace=False) for _ in range(_PAIRS))]):
+        hashes = xp.full(total, term, np.uint64)
+        for column in members:
+            hashes = mixed(mixed(hashes) + ranks[column])
+        signal += (hashes / 2.0**64 - 0.5) * 2 * choices.exponential()
+    noise = xp.log(1 / random.random(total) - 1)
+    labels = 2 * (signal - signal.mean()) / signal.std() + noise > 1.5
+
+    def on_host(values: Any) -> np.ndarray:
+        return values if xp is np else values.get()
+
+    columns: dict[str, Any] = {f"number{at}": on_host(own) for at, own in enumerate(numbers)}
+    for at, own in enumerate(ranks):
+        values, codes = xp.unique(own, return_inverse=True)
+        ids = on_host(mixed(values).view(np.int64))
+        columns[f"id{at}"] = pa.DictionaryArray.from_arrays(on_host(codes.astype(np.int32)), ids)
+    _write(folder, pa.table(columns | {"label": on_host(labels).astype(np.int32)}), rows)
+
+
+def write_flights(folder: Path) -> None:
+    frame = import_module("flights").flights_table().rename(columns={"late": "label"}).sample(frac=1, random_state=0)
+    frame["flight"] = frame["carrier"] + frame["flight"].astype(str)
+    texts = frame.select_dtypes(exclude="number")
+    frame[texts.columns] = texts.fillna("none").astype("category")  # CatBoost takes no null
+    _write(folder, pa.Table.from_pandas(frame, preserve_index=False), len(frame) * 4 // 5)
+
+
+def _write(folder: Path, table: pa.Table, training_rows: int) -> None:
+    for name, rows in (("train", table[:training_rows]), ("test", table[training_rows:])):
+        pyarrow.feather.write_feather(rows, folder / name, "uncompressed", chunksize=len(rows))
+
+
+def _spark_gbdt(options: argparse.Namespace, categorical: list[str]) -> tuple[Callable, Callable]:
+    """It gets the raw ids and strings."""
+    from spark_gbdt import train
+
+    def raw(table: pa.Table) -> pa.Table:
+        decoded = [own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in table.columns]
+        return pa.table(decoded, table.column_names)
+
+    def fit(table: pa.Table, trees: int) -> Callable:
+        settings: dict[str, Any] = {"max_depth": _DEPTH, "step_size": LEARNING_RATE, "reg_lambda": L2, "max_bins": BINS}
+        settings |= {"objective": "logistic", "device": options.device, "num_threads": options.threads}
+        return train(table, categorical=categorical, max_iter=trees, **settings).predict
+
+    return raw, fit
+
+
+def _catboost(options: argparse.Namespace, categorical: list[str]) -> tuple[Callable, Callable]:
+    """It gets pandas categories, its fastest input, and takes one Newton step, as this library does."""
+    import catboost
+
+    def fit(frame: Any, trees: int) -> Callable:
+        settings = {"task_type": "GPU"} if options.device == "cuda" else {}
+        settings |= {"depth": _DEPTH, "learning_rate": LEARNING_RATE, "l2_leaf_reg": L2, "border_count": BINS - 1}
+        settings |= {"boosting_type": "Plain", "leaf_estimation_iterations": 1, "thread_count": options.threads}
+        model = catboost.CatBoostClassifier(trees, metric_period=trees, allow_writing_files=False, **settings)
+        labels = frame.pop("label")
+        model.fit(frame, labels, cat_features=categorical, verbose=0)
+        return lambda test: model.predict_proba(test.drop(columns="label"))[:, 1]
+
+    return pa.Table.to_pandas, fit
+
+
+_LIBRARIES = {"spark_gbdt": _spark_gbdt, "catboost": _catboost}
+
+
+def measure(library: str, folder: Path, options: argparse.Namespace) -> str:
+    from spark_gbdt.boosting.phases import phase_listener
+
+    table, test = (pyarrow.feather.read_table(folder / name, memory_map=True) for name in ("train", "test"))
+    categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    convert, fit = _LIBRARIES[library](options, categorical)
+    fit(convert(_compacted(table[:_WARM_UP_ROWS])), 3)
+    data, ends = convert(table), {}
+    started = time.perf_counter()
+    with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
+        predict = fit(data, options.trees)
+    seconds, by_phase = time.perf_counter() - started, np.diff([started, *ends.values()])
+    loss = log_loss(test["label"].to_numpy(), predict(convert(_compacted(test))))
+    phases = "".join(f", {phase} {own:.2f}" for phase, own in zip(ends, by_phase, strict=True))
+    return f"{library} {import_module(library).__version__}: loss {loss:.5f}, {seconds:.2f} s{phases}"
+
+
+def _compacted(table: pa.Table) -> pa.Table:
+    """With dictionaries of only the values that these rows have."""
+    is_coded = pa.types.is_dictionary
+    columns = [
+        own.cast(own.type.value_type).dictionary_encode() if is_coded(own.type) else own for own in table.columns
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def write_table(folder: Path, options: argparse.Namespace) -> None:
+    if options.table == "flights":
+        write_flights(folder)
+    else:
+        write_zipf(folder, options.rows, import_module("cupy") if options.device == "cuda" else np)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.categories", description=__doc__)
+    parser.add_argument("table", choices=["zipf", "flights"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--rows", type=int, default=20_000_000, help="of zipf")
+    parser.add_argument("--trees", type=int, default=TREES)
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--libraries", nargs="+", choices=list(_LIBRARIES), default=list(_LIBRARIES))
+    options = parser.parse_args()
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as process:
+        process.submit(write_table, Path(folder), options).result()
+        for library in options.libraries:
+            print(process.submit(measure, library, Path(folder), options).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
