@@ -104,7 +104,7 @@ class Booster:
         return dict(zip(names, map(float, totals), strict=True))
 
     def fingerprint(self) -> str:
-        """The SHA-256, in hex, of all that affects a prediction. Column names and training statistics do not."""
+        """The SHA-256, in hex, of all that affects a prediction. Column names, gains and covers do not."""
         return self._contents.fingerprint()
 
     def to_bytes(self) -> bytes:

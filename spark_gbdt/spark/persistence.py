@@ -17,6 +17,8 @@ from spark_gbdt.errors import ModelFileError, SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.spark.outcome import chunks
 
+_CHUNKS_AT_ONCE = 8  # the JVM holds several copies of them, and a model with many categories may exceed its heap
+
 
 class ModelWriter(DefaultParamsWriter):
     def __init__(self, model: Any) -> None:
@@ -29,9 +31,10 @@ class ModelWriter(DefaultParamsWriter):
         batches = [
             pa.record_batch([[index], [chunk]], schema) for index, chunk in enumerate(chunks(self._booster_bytes))
         ]
-        frame = self.sparkSession.createDataFrame(pa.Table.from_batches(batches))
-        # The codec is fixed because PyArrow must read it too.
-        frame.write.parquet(posixpath.join(path, "booster"), compression="snappy")
+        for first in range(0, len(batches), _CHUNKS_AT_ONCE):
+            frame = self.sparkSession.createDataFrame(pa.Table.from_batches(batches[first : first + _CHUNKS_AT_ONCE]))
+            # The codec is fixed because PyArrow must read it too.
+            frame.write.parquet(posixpath.join(path, "booster"), mode="append", compression="snappy")
 
 
 class ModelReader(MLReader):
@@ -67,7 +70,12 @@ def _read_metadata(path: str, spark: SparkSession) -> dict[str, Any]:
 def _read_booster(path: str, spark: SparkSession) -> Booster:
     try:
         frame = spark.read.schema("`index` int, `bytes` binary").parquet(posixpath.join(path, "booster"))
-        rows = sorted(tuple(row) for row in frame.collect())
+        rows: list[tuple[int, bytes]] = []
+        while len(rows) % _CHUNKS_AT_ONCE == 0:
+            found = frame.where(frame["index"].between(len(rows), len(rows) + _CHUNKS_AT_ONCE - 1)).collect()
+            if not found:
+                break
+            rows += sorted(map(tuple, found))
     except AnalysisException as error:
         raise ModelFileError(f"The model at {path} is incomplete: {error.getMessage()}") from None
     except Py4JJavaError as error:
