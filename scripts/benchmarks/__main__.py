@@ -17,7 +17,8 @@ from benchmarks.workloads import TREES, WORKLOADS
 from spark_gbdt.backend import usable_cores
 
 _DEFAULT_PEERS = {"cpu": ["xgboost", "lightgbm"], "cuda": ["xgboost"]}
-_COLUMNS = "{:19}{:20}{:>7}{:>8}{:>8}{:>8}{:>8}{:>9}{:>9}{:>9}{:>10}{:>10}"
+_PHASES = ("read", "statistics", "sketch", "bin", "boost")
+_COLUMNS = "{:19}{:20}{:>7}{:>11}{:>8}{:>8}{:>8}{:>8}{:>9}{:>9}{:>9}{:>10}{:>10}"
 
 
 def main() -> None:
@@ -37,8 +38,8 @@ def main() -> None:
         if workload.partition(":")[0] not in WORKLOADS:
             parser.error(f"unknown workload {workload!r}")
 
-    heads = "read sketch bin boost total boost_x total_x peak_GB boost_GB loss"
-    print(_COLUMNS.format("workload", "library", *heads.split()))
+    heads = "total boost_x total_x peak_GB boost_GB loss"
+    print(_COLUMNS.format("workload", "library", *_PHASES, *heads.split()))
     for _, on_one_table in groupby(options.workloads, lambda workload: re.sub("-[^:]*", "", workload)):
         workloads = list(on_one_table)
         with tempfile.TemporaryDirectory() as folder:
@@ -76,7 +77,7 @@ def _row(workload: str, result: dict, ours: dict) -> str:
     return _COLUMNS.format(
         workload,
         f"{result['library']} {result['version']}",
-        *(f"{seconds[phase]:.3f}" if phase in seconds else "" for phase in ("read", "sketch", "bin", "boost")),
+        *(f"{seconds[phase]:.3f}" if phase in seconds else "" for phase in _PHASES),
         f"{total:.3f}",
         f"{seconds['boost'] / ours['seconds']['boost']:.2f}",
         f"{total / sum(ours['seconds'].values()):.2f}",

@@ -62,65 +62,60 @@ def _write(folder: Path, table: pa.Table, training_rows: int) -> None:
         pyarrow.feather.write_feather(rows, folder / name, "uncompressed", chunksize=len(rows))
 
 
-def _spark_gbdt(options: argparse.Namespace, categorical: list[str]) -> tuple[Callable, Callable]:
+def _spark_gbdt(table: pa.Table, test: pa.Table, trees: int, options: argparse.Namespace) -> str:
     """It gets the raw ids and strings."""
     from spark_gbdt import train
+    from spark_gbdt.boosting.phases import phase_listener
 
-    def raw(table: pa.Table) -> pa.Table:
-        decoded = [own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in table.columns]
-        return pa.table(decoded, table.column_names)
+    settings: dict[str, Any] = {"max_depth": _DEPTH, "step_size": LEARNING_RATE, "reg_lambda": L2, "max_bins": BINS}
+    settings |= {"objective": "logistic", "device": options.device, "num_threads": options.threads}
+    data, ends = _recoded(table, lambda values: values), {"start": 0.0}
+    with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
+        ends["start"] = time.perf_counter()
+        booster = train(data, categorical=_categorical(table), max_iter=trees, **settings)
+    seconds, by_phase = time.perf_counter() - ends["start"], np.diff(list(ends.values()))
+    loss = log_loss(test["label"].to_numpy(), booster.predict(test))
+    phases = ", ".join(f"{phase} {own:.2f}" for phase, own in zip(list(ends)[1:], by_phase, strict=True))
+    return f"loss {loss:.5f}, {seconds:.2f} s ({phases}), a model of {len(booster.to_bytes()) / 1e6:.1f} MB"
 
-    def fit(table: pa.Table, trees: int) -> Callable:
-        settings: dict[str, Any] = {"max_depth": _DEPTH, "step_size": LEARNING_RATE, "reg_lambda": L2, "max_bins": BINS}
-        settings |= {"objective": "logistic", "device": options.device, "num_threads": options.threads}
-        return train(table, categorical=categorical, max_iter=trees, **settings).predict
 
-    return raw, fit
-
-
-def _catboost(options: argparse.Namespace, categorical: list[str]) -> tuple[Callable, Callable]:
+def _catboost(table: pa.Table, test: pa.Table, trees: int, options: argparse.Namespace) -> str:
     """It gets pandas categories, its fastest input, and takes one Newton step, as this library does."""
     import catboost
 
-    def fit(frame: Any, trees: int) -> Callable:
-        settings = {"task_type": "GPU"} if options.device == "cuda" else {}
-        settings |= {"depth": _DEPTH, "learning_rate": LEARNING_RATE, "l2_leaf_reg": L2, "border_count": BINS - 1}
-        settings |= {"boosting_type": "Plain", "leaf_estimation_iterations": 1, "thread_count": options.threads}
-        model = catboost.CatBoostClassifier(trees, metric_period=trees, allow_writing_files=False, **settings)
-        labels = frame.pop("label")
-        model.fit(frame, labels, cat_features=categorical, verbose=0)
-        return lambda test: model.predict_proba(test.drop(columns="label"))[:, 1]
-
-    return pa.Table.to_pandas, fit
+    settings: dict[str, Any] = {"task_type": "GPU", "gpu_ram_part": 0.7} if options.device == "cuda" else {}
+    settings |= {"depth": _DEPTH, "learning_rate": LEARNING_RATE, "l2_leaf_reg": L2, "border_count": BINS - 1}
+    settings |= {"boosting_type": "Plain", "leaf_estimation_iterations": 1, "thread_count": options.threads}
+    settings |= {"metric_period": 20, "allow_writing_files": False, "cat_features": _categorical(table)}
+    rows, held_out = ((own.drop_columns("label").to_pandas(), own["label"].to_numpy()) for own in (table, test))
+    started = time.perf_counter()
+    if options.no_catboost_tables:
+        model = catboost.CatBoostClassifier(trees, final_ctr_computation_mode="Skip", use_best_model=False, **settings)
+        model.fit(*rows, eval_set=held_out, verbose=20)
+        seconds, loss = time.perf_counter() - started, model.evals_result_["validation"]["Logloss"][-1]
+    else:
+        model = catboost.CatBoostClassifier(trees, **settings).fit(*rows, verbose=0)
+        seconds, loss = time.perf_counter() - started, log_loss(held_out[1], model.predict_proba(held_out[0]))
+    return f"loss {loss:.5f}, {seconds:.2f} s"
 
 
 _LIBRARIES = {"spark_gbdt": _spark_gbdt, "catboost": _catboost}
 
 
 def measure(library: str, folder: Path, options: argparse.Namespace) -> str:
-    from spark_gbdt.boosting.phases import phase_listener
-
     table, test = (pyarrow.feather.read_table(folder / name, memory_map=True) for name in ("train", "test"))
-    categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
-    convert, fit = _LIBRARIES[library](options, categorical)
-    fit(convert(_compacted(table[:_WARM_UP_ROWS])), 3)
-    data, ends = convert(table), {}
-    started = time.perf_counter()
-    with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
-        predict = fit(data, options.trees)
-    seconds, by_phase = time.perf_counter() - started, np.diff([started, *ends.values()])
-    loss = log_loss(test["label"].to_numpy(), predict(convert(_compacted(test))))
-    phases = "".join(f", {phase} {own:.2f}" for phase, own in zip(ends, by_phase, strict=True))
-    return f"{library} {import_module(library).__version__}: loss {loss:.5f}, {seconds:.2f} s{phases}"
+    few, test = (_recoded(own, pa.ChunkedArray.dictionary_encode) for own in (table[:_WARM_UP_ROWS], test))
+    _LIBRARIES[library](few, few, 3, options)
+    return f"{library} {import_module(library).__version__}: {_LIBRARIES[library](table, test, options.trees, options)}"
 
 
-def _compacted(table: pa.Table) -> pa.Table:
-    """With dictionaries of only the values that these rows have."""
-    is_coded = pa.types.is_dictionary
-    columns = [
-        own.cast(own.type.value_type).dictionary_encode() if is_coded(own.type) else own for own in table.columns
-    ]
-    return pa.table(columns, table.column_names)
+def _categorical(table: pa.Table) -> list[str]:
+    return [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+
+
+def _recoded(table: pa.Table, encode: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
+    changed = {name: encode(table[name].cast(table[name].type.value_type)) for name in _categorical(table)}
+    return pa.table({name: table[name] for name in table.column_names} | changed)
 
 
 def write_table(folder: Path, options: argparse.Namespace) -> None:
@@ -138,6 +133,11 @@ def main() -> None:
     parser.add_argument("--trees", type=int, default=TREES)
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--libraries", nargs="+", choices=list(_LIBRARIES), default=list(_LIBRARIES))
+    parser.add_argument(
+        "--no-catboost-tables",
+        action="store_true",
+        help="CatBoost stops after its last tree, with a model that cannot score, and reports the loss as it trains",
+    )
     options = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as process:
