@@ -13,6 +13,8 @@ _LAZY = {
     "Booster": "spark_gbdt.model.booster",
     "GBDTClassifier": "spark_gbdt.spark.classification",
     "GBDTClassificationModel": "spark_gbdt.spark.classification",
+    "GBDTRanker": "spark_gbdt.spark.ranking",
+    "GBDTRankingModel": "spark_gbdt.spark.ranking",
     "GBDTRegressor": "spark_gbdt.spark.regression",
     "GBDTRegressionModel": "spark_gbdt.spark.regression",
 }
@@ -24,6 +26,8 @@ __all__ = [
     "GBDTClassificationModel",
     "GBDTClassifier",
     "GBDTError",
+    "GBDTRanker",
+    "GBDTRankingModel",
     "GBDTRegressionModel",
     "GBDTRegressor",
     "ModelFileError",

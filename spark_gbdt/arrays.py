@@ -50,3 +50,9 @@ def normal_float32(values: Array) -> Array:
     """Subnormals become 0, as they would in CuPy's own kernels."""
     xp = namespace(values)
     return xp.where(xp.abs(values) < np.finfo(np.float32).tiny, np.float32(0), values.astype(np.float32))
+
+
+def ordered_bits(values: Array) -> Array:
+    """uint32 that order as these contiguous float32 do."""
+    bits = values.view(np.int32)
+    return (bits ^ (bits >> np.int32(31) | np.int32(-(2**31)))).view(np.uint32)

@@ -10,9 +10,16 @@ import numpy as np
 
 from spark_gbdt.arrays import Array, is_on_device
 from spark_gbdt.errors import DataError, DeviceError, SettingError
-from spark_gbdt.kernels import GrowingKernels, LeafKernels, ObliviousKernels, SamplingKernels
+from spark_gbdt.kernels import (
+    GrowingKernels,
+    LeafKernels,
+    LossKernels,
+    ObliviousKernels,
+    RankingKernels,
+    SamplingKernels,
+)
 from spark_gbdt.settings import NUM_THREADS
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, Magnitudes, PackedForest, RowState
+from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -36,6 +43,12 @@ class Backend(Predictor, Protocol):
     name: str
     threads: int
     gpu_identity: str | None
+
+    @property
+    def losses(self) -> LossKernels: ...
+
+    @property
+    def ranking(self) -> RankingKernels: ...
 
     @property
     def growing(self) -> GrowingKernels: ...
@@ -71,9 +84,6 @@ class Backend(Predictor, Protocol):
 
     def bin_rows(self, matrix: Array, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
         """Write the bins of `matrix` into `block`, from `first_row` on."""
-
-    def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
-        """Write every output's gradients and Hessians, and add their exponents to `magnitudes`."""
 
 
 def usable_cores() -> int:

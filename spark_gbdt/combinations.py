@@ -17,14 +17,28 @@ _IMPLIED: dict[tuple[str, str], dict[str, Any]] = {
     ("boosting_type", "forest"): {"sampling_method": "poisson", "reg_lambda": 0.0, "colsample_by_node": None},
 }
 
-# A setting, the other that it is for, and the value which that must have.
-_ONLY_FOR = (
-    ("max_leaves", "grow_policy", "leafwise"),
-    ("score_function", "grow_policy", "oblivious"),
-    ("random_strength", "grow_policy", "oblivious"),
-    ("goss_top_rate", "sampling_method", "goss"),
-    ("bagging_temperature", "sampling_method", "bayesian"),
+# A setting, the other that it is for, and the values which that must have.
+_ONLY_FOR: tuple[tuple[str, str, tuple[Any, ...]], ...] = (
+    ("max_leaves", "grow_policy", ("leafwise",)),
+    ("score_function", "grow_policy", ("oblivious",)),
+    ("random_strength", "grow_policy", ("oblivious",)),
+    ("goss_top_rate", "sampling_method", ("goss",)),
+    ("bagging_temperature", "sampling_method", ("bayesian",)),
+    ("refit_decay", "refit", (True,)),
+    ("quantile_probabilities", "objective", ("quantile",)),
+    ("variance_power", "objective", ("tweedie",)),
+    ("huber_delta", "objective", ("huber",)),
+    ("truncation_level", "objective", ("auto", "lambdarank")),
+    ("class_weights", "objective", ("auto", "logistic", "softmax")),
+    ("positive_label", "objective", ("auto", "logistic")),
+    ("leaf_estimation_iterations", "objective", ("auto", "logistic", "softmax", "squared")),
+    ("vector_leaves", "objective", ("auto", "logistic", "softmax", "squared", "huber", "poisson", "gamma", "tweedie")),
 )
+_NOT_IN_FORESTS = {
+    "leaf_estimation_iterations": "a forest's leaves are plain means",
+    "custom_objective": "a forest's leaves are plain means",
+    "early_stopping_rounds": "more trees never make a forest worse",
+}
 
 
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,12 +56,26 @@ def check_combination(settings: "Settings", spell: Callable[[str], str]) -> None
 
 
 def _conflicts(settings: "Settings") -> Iterator[tuple[str, str, str]]:
+    defaults = type(settings)()
+
     def is_changed(name: str) -> bool:
-        return getattr(settings, name) not in (getattr(type(settings), name), None)
+        return getattr(settings, name) not in (getattr(defaults, name), None)
 
     for name, other, needed in _ONLY_FOR:
-        if is_changed(name) and getattr(settings, other) != needed:
-            yield name, other, f"it is only for {needed!r}"
+        if is_changed(name) and getattr(settings, other) not in needed:
+            yield name, other, f"it is only for {', '.join(repr(value) for value in needed if value != 'auto')}"
+    if is_changed("leaf_estimation_iterations"):
+        for name in filter(is_changed, ("custom_objective", "vector_leaves")):
+            yield "leaf_estimation_iterations", name, "that takes one Newton step"
+    if settings.objective == "softmax" and any((settings.monotone_constraints or {}).values()):
+        yield "monotone_constraints", "objective", "the classes' probabilities cannot all move one way"
+    if settings.custom_objective and settings.objective in ("lambdarank", "pairwise"):
+        yield "custom_objective", "objective", "the function is not told the queries"
+    if not settings.early_stopping_rounds:
+        for name in filter(is_changed, ("early_stopping_metric", "validation_tol")):
+            yield name, "early_stopping_rounds", "it is only for early stopping"
+    elif settings.refit:
+        yield "early_stopping_rounds", "refit", "a refitted model keeps all its trees"
     if settings.grow_policy == "oblivious":
         if not 0 < settings.max_depth <= _DEEPEST_OBLIVIOUS:
             yield "max_depth", "grow_policy", f"an oblivious tree has from 1 to {_DEEPEST_OBLIVIOUS} levels"
@@ -62,8 +90,10 @@ def _conflicts(settings: "Settings") -> Iterator[tuple[str, str, str]]:
     if settings.boosting_type == "forest":
         if is_changed("step_size") and settings.step_size != 1:
             yield "step_size", "boosting_type", "a forest averages its trees"
-        if is_changed("leaf_estimation_iterations"):
-            yield "leaf_estimation_iterations", "boosting_type", "a forest's leaves are plain means"
+        if settings.objective not in ("auto", "logistic", "softmax", "squared"):
+            yield "objective", "boosting_type", "a forest estimates means or shares"
+        for name in filter(is_changed, _NOT_IN_FORESTS):
+            yield name, "boosting_type", _NOT_IN_FORESTS[name]
         draws_columns = any(map(is_changed, ("colsample_by_tree", "colsample_by_level", "colsample_by_node")))
         draws_columns |= settings.colsample_by_node is None and settings.objective != "squared"
         if not (settings.samples_rows or draws_columns or settings.random_strength):

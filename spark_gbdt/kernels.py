@@ -3,7 +3,46 @@
 from typing import Protocol
 
 from spark_gbdt.arrays import Array
-from spark_gbdt.state import Batch, BinLayout, BinnedRows, Growth, Magnitudes, RowDraw, RowState, Selection, Window
+from spark_gbdt.state import (
+    Batch,
+    BinLayout,
+    BinnedRows,
+    Growth,
+    Magnitudes,
+    RankedRows,
+    RowDraw,
+    RowState,
+    Selection,
+    Window,
+)
+
+
+class LossKernels(Protocol):
+    def compute_gradients(self, loss: int, parameter: float, block: RowState, magnitudes: Magnitudes) -> None:
+        """Write the gradients and Hessians, and add their exponents. Only losses by class take several outputs."""
+
+    def add_exponents(self, gradients: Array, magnitudes: Magnitudes) -> None:
+        """For gradients that were written in another way, of shape (outputs, rows, 2)."""
+
+    def sketch_gradients(self, block: RowState, seed: int) -> None:
+        """Write after the outputs the sum of their gradients, each with a random sign, and that of their Hessians."""
+
+    def add_terms(self, terms: Array, cells: Array) -> None:
+        """Add each float64, rounded to TERM_BITS, to the one of SUM_CELLS that its exponent picks."""
+
+    def logarithms(self, values: Array) -> Array:
+        """`elementary.log`."""
+
+
+class RankingKernels(Protocol):
+    def rank_rows(self, scores: Array, firsts: Array, ends: Array, longest: int) -> Array:
+        """The int64 order that sorts each query by falling score, and keeps ties as they are."""
+
+    def pair_gradients(self, rows: RankedRows, discounts: Array, truncation: int) -> Array:
+        """Shape (3, rows), float64: the sums over a row's pairs of gradient, Hessian and the gradient's size.
+
+        With a truncation of 0, pairs are plain. Otherwise each weighs the change in NDCG that a swap would make.
+        """
 
 
 class GrowingKernels(Protocol):
@@ -79,6 +118,9 @@ class LeafKernels(Protocol):
     def sum_gradients(self, growth: Growth, block: RowState, output: int, sums: Array) -> None:
         """Add the gradients and Hessians, on the tree's scales."""
 
+    def sum_outputs(self, block: RowState, outputs: slice, scales: Array, sums: Array) -> None:
+        """As `sum_gradients`, for outputs on which no tree has grown. Arrays begin with an axis for those."""
+
     def write_logits(self, block: RowState, output: int) -> None:
         """Overwrite each of the output's gradients with the log odds of its class, and its Hessian with the weight.
 
@@ -89,4 +131,4 @@ class LeafKernels(Protocol):
         """Add the gradients, Hessians and changes in loss, times `scale`, at those log odds plus the leaf's trial."""
 
     def add_values(self, block: RowState, output: int, values: Array) -> None:
-        """Add the value of each row's leaf to its margin."""
+        """Add the values of each row's leaf, of shape (leaf width, nodes), to its margins from `output` on."""

@@ -53,6 +53,7 @@ _RULE_FIELDS = {
     "first_derived": "i8",  # the first column of a statistic
     "min_rows": "i8",
     "most_splits": "i8",  # of a leaf-wise tree, or 0
+    "group_words": "i8",  # of each column's interaction constraints, or 0
     "seed": "u8",
     "tree_features": "i4",  # how many are drawn for a tree, of those for a level, and of those for a node
     "level_features": "i4",
@@ -91,7 +92,12 @@ STRUCTS = {"Node": NODE, "Candidate": CANDIDATE, "Rules": RULES, "Tree": TREE, "
 BINS = 256  # of a column; bin 0 holds missing values
 NARROW_BINS = 16  # a column with no more is searched by one GPU thread
 PLACE_MEMBERS = 4  # the most columns in one byte of a row
-SQUARED, LOGISTIC, SOFTMAX, INDICATORS = range(4)  # the last is squared loss on each class's 0 or 1
+SQUARED, LOGISTIC, QUANTILE, HUBER, TWEEDIE, SOFTMAX, INDICATORS = range(7)  # the last is squared loss on 0 or 1
+LEAST_TERM, LARGEST_TERM = 1e-30, 1e19  # of Tweedie's gradient, so that it is normal, and finite once it is weighed
+SUM_CELLS = 512  # of an exact sum: one for every four binary exponents of a float64
+TERM_BITS = 24  # that such a sum keeps of each term
+LEAST_SCORE_GAP = 0.01  # added to the distance of two scores, by which a LambdaMART pair's weight is divided
+MOST_PARTNERS = 256  # of a row, in plain pairs
 BY_COUNT, BY_QUANTILE, BY_SIZE = range(3)  # see `RowDraw`
 SIZE_SHIFT, SIZE_CELLS = 20, 2048  # a size's cell is the leading bits of its float32
 KEY_RANGE = 2**32  # of the leading half of a row's key

@@ -1,58 +1,24 @@
 """Each setting's default, range and help, written once for `train`, the Spark Params and the job files."""
 
-import math
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
 from typing import Any
 
+from spark_gbdt import specs as kinds
 from spark_gbdt.combinations import check_combination, implied_defaults
 from spark_gbdt.errors import SettingError, suggestion
+from spark_gbdt.specs import Spec
+
+_OBJECTIVES = ("logistic", "softmax", "squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie")
 
 
-@dataclass(frozen=True)
-class Spec:
-    """What a setting means and accepts. A default of None stands for a value that is chosen during the fit."""
-
-    kind: type
-    default: Any
-    help: str
-    least: float = -math.inf
-    most: float = math.inf
-    excludes_least: bool = False
-    choices: tuple[str, ...] = ()
-
-    @property
-    def range(self) -> str:
-        if self.choices:
-            return "one of " + ", ".join(map(repr, self.choices))
-        noun = "a whole number" if self.kind is int else "a finite number"
-        if self.least == -math.inf:
-            return noun
-        lower = f"above {self.least}" if self.excludes_least else f"of at least {self.least}"
-        return f"{noun} {lower}" + (f" and at most {self.most}" if self.most < math.inf else "")
-
-    def checked(self, name: str, value: Any) -> Any:
-        """The value in this setting's own type. `name` is the setting as the user spelled it."""
-        if value is None and self.default is None:
-            return None
-        if not self._accepts(value):
-            raise SettingError(f"{name} must be {self.range}, but is {value!r}.")
-        return self.kind(value)
-
-    def _accepts(self, value: Any) -> bool:
-        if self.choices:
-            return isinstance(value, str) and value in self.choices
-        if isinstance(value, bool) or not isinstance(value, Real):
-            return False
-        number = float(value) if not isinstance(value, int) or abs(value) < 2**1000 else math.inf
-        if not math.isfinite(number) or (self.kind is int and not (isinstance(value, Integral) or number.is_integer())):
-            return False
-        return self.least <= number <= self.most and not (self.excludes_least and number == self.least)
+def _setting(kind: Callable[[Any], Any], default: Any, help: str, **limits: Any) -> Any:
+    return field(default_factory=lambda: copy(default), metadata={"spec": Spec(kind, default, help, **limits)})
 
 
-def _setting(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return field(default=default, metadata={"spec": Spec(kind, default, help, **limits)})
+def _flag(help: str) -> Any:
+    return _setting(kinds.to_flag, False, help, takes="True or False")
 
 
 def _share(help: str) -> Any:
@@ -64,8 +30,44 @@ class Settings:
     """The settings of a fit, with or without Spark."""
 
     objective: str = _setting(
-        str, "auto", "The loss. 'auto' picks it from the label.", choices=("auto", "logistic", "softmax", "squared")
+        str,
+        "auto",
+        "The loss. 'auto' picks it from the label.",
+        choices=("auto", *_OBJECTIVES, "lambdarank", "pairwise"),
     )
+    quantile_probabilities: list[float] = _setting(
+        kinds.to_levels, [0.5], "The levels that 'quantile' fits.", takes="ascending numbers between 0 and 1"
+    )
+    variance_power: float = _setting(float, 1.5, "Of 'tweedie'. 1 is Poisson, and 2 gamma.", least=1, most=2)
+    huber_delta: float | None = _setting(
+        float,
+        None,
+        "The residual at which 'huber' turns linear. By default the labels' interquartile range.",
+        least=1e-30,
+        most=1e18,
+    )
+    truncation_level: int = _setting(
+        int, 30, "'lambdarank' weighs the pairs with a row among this many best.", least=1, most=2**31
+    )
+    class_weights: Any = _setting(
+        kinds.to_class_weights,
+        None,
+        "A factor on the weights of each class's training rows.",
+        takes="'balanced', or positive numbers in a list or by label",
+    )
+    positive_label: Any = _setting(
+        kinds.to_label,
+        None,
+        "The one of two classes that is predicted. By default the last.",
+        takes="a string, boolean or whole number",
+    )
+    custom_objective: Callable[..., Any] | None = _setting(
+        kinds.to_function,
+        None,
+        "Gradients and Hessians from labels and margins, in place of the objective's own.",
+        takes="a function",
+    )
+    vector_leaves: bool = _flag("Whether one tree serves all classes or targets, instead of one tree for each.")
     max_iter: int = _setting(int, 100, "Boosting rounds. Softmax grows one tree per class in each.", least=1)
     step_size: float = _setting(float, 0.1, "The learning rate.", least=0, excludes_least=True, most=1)
     boosting_type: str = _setting(
@@ -140,6 +142,48 @@ class Settings:
     max_combination_entries: int = _setting(
         int, 4_000_000, "The most values that the model keeps for all combinations together.", least=1, most=2**30
     )
+    monotone_constraints: dict[str, int] | None = _setting(
+        kinds.to_directions,
+        None,
+        "The features with which predictions may only rise, or only fall.",
+        takes="a mapping from features' names to 1 or -1",
+    )
+    interaction_constraints: list[list[str]] | None = _setting(
+        kinds.to_groups,
+        None,
+        "The groups of features that may share a path. The unlisted ones are one more group.",
+        takes="a list of lists of features' names",
+    )
+    bin_borders: dict[str, list[float]] | None = _setting(
+        kinds.to_borders,
+        None,
+        "The only thresholds at which some features are split.",
+        takes=f"a mapping from features' names to lists of 1 to {kinds.MOST_BORDERS} finite numbers",
+    )
+    metrics: list[str] | None = _setting(
+        kinds.to_metrics,
+        None,
+        "What is measured in each round: on the validation rows, or if there are none on the others.",
+        takes=f"a list of {', '.join(kinds.METRICS)} or ndcg@k",
+    )
+    custom_metric: Callable[..., Any] | None = _setting(
+        kinds.to_function,
+        None,
+        "One more metric, from labels, predictions and weights. Lower is better.",
+        takes="a function",
+    )
+    early_stopping_rounds: int = _setting(
+        int, 0, "The rounds without improvement that end a fit, which then keeps its best. 0 is off.", least=0
+    )
+    early_stopping_metric: str | None = _setting(
+        kinds.to_stopping_metric,
+        None,
+        "The metric that must improve. By default the first.",
+        takes="a metric's name, or 'custom'",
+    )
+    validation_tol: float = _setting(float, 0.0, "The share of its value by which it must improve.", least=0)
+    refit: bool = _flag("Whether the initial model's leaves are fitted anew, instead of trees being added to it.")
+    refit_decay: float = _setting(float, 0.0, "The share of its old value that a refitted leaf keeps.", least=0, most=1)
     device: str = _setting(
         str, "auto", "Where to compute. 'auto' takes a GPU if one is usable.", choices=("auto", "cpu", "cuda")
     )

@@ -123,9 +123,12 @@ class BinnedRows:
     selected: Array  # uint8: room for one tree's columns by row, if trees draw theirs
     entry_starts: Array  # (rows + 1,) int64: where each row's entries begin. Empty if no column is sparse
     entries: Array  # uint32, ascending in a row: 256 x a sparse column + its bin
-    labels: Array
-    weights: Array | None
+    labels: Array  # (rows,), or (rows, targets) by column
     keys: Array  # uint64, or empty if no rows are drawn
+    weights: Array | None = None
+    offsets: Array | None = None  # added to the margins wherever a loss is computed, and never stored in them
+    queries: Array | None = None  # uint64
+    margins: Array | None = None  # (rows, outputs) by column, from a model that is continued
 
     @property
     def rows(self) -> int:
@@ -152,7 +155,7 @@ class RowState:
 
     bins: BinnedRows
     margins: Array  # (outputs, rows) float32
-    gradients: Array  # (outputs, rows, 2) float32, with the Hessians
+    gradients: Array  # (outputs, rows, 2) float32, with the Hessians. With vector leaves, one more holds their sketch
     leaves: Array  # int32 by row, if leaves are fitted after growth
     order: Array  # (2, rows in the range) int32: row numbers grouped by node, for even and for odd depths
     ranges: Array  # (nodes, 2) int32: where each node's rows begin and end in `order`
@@ -164,6 +167,12 @@ class RowState:
     def owns_gradients(self) -> bool:
         """A fold's tail shares those of its body."""
         return not self.key_range[0]
+
+    def of_output(self, output: int) -> "RowState":
+        """A view for a loss that takes each output by itself."""
+        own, labels = slice(output, output + 1), self.bins.labels
+        bins = self.bins if labels.ndim == 1 else replace(self.bins, labels=labels[:, output])
+        return replace(self, bins=bins, margins=self.margins[own], gradients=self.gradients[own])
 
 
 class RowDraw(NamedTuple):
@@ -186,6 +195,18 @@ class Magnitudes:
     totals: Array  # (outputs, 2, 2) int64: the sum of the exponents that are not 0, and their number
     largest: Array  # (outputs, 2) int64
 
+    def __getitem__(self, outputs: slice) -> "Magnitudes":
+        return Magnitudes(self.totals[outputs], self.largest[outputs])
+
+
+class RankedRows(NamedTuple):
+    """A worker's rows by query, and within each by falling score. The arrays are by place in that order."""
+
+    firsts: Array  # int64: where its query begins
+    ends: Array
+    scores: Array  # float32
+    gains: Array  # float32: over the query's best DCG, or for plain pairs the label
+
 
 @dataclass
 class Growth:
@@ -194,8 +215,11 @@ class Growth:
     layout: BinLayout
     selection: Selection
     blocks: list[RowState]
+    watched: list[RowState]  # rows that only get the trees added to their margins, for metrics
     counts_rows: bool
     lists_root: bool  # whether sampling lists the root's rows; otherwise it has all, in order
+    # int64, by column: its monotone direction, and then words with a bit for each group that it is in. Or no rows.
+    constraints: Array
     rules: Array  # one RULES
     tree: Array  # one TREE
     nodes: Array  # NODE

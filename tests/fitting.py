@@ -5,7 +5,7 @@ import numpy as np
 from spark_gbdt.backend import open_backend
 from spark_gbdt.boosting.fit import fit_rows
 from spark_gbdt.data.raw import rows_of_batches
-from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.roles import TARGETS, Roles
 from spark_gbdt.settings import Settings, parse
 from tests.collective.workers import run_in_threads
 from tests.tables import PARITY_CASES
@@ -14,7 +14,8 @@ from tests.tables import PARITY_CASES
 def fit_shard(collective, shard, arguments, device="cpu"):
     """`arguments` are those of `train`."""
     settings = dict(arguments)
-    columns = {role: settings.pop(role, None) for role in ("label", "weight", "time")}
+    columns = {role: settings.pop(role, None) for role in TARGETS}
+    initial = settings.pop("initial_model", None)
     encodings = settings.pop("column_encodings", {})
     categorical = (*settings.pop("categorical", ()), *encodings)
     roles = Roles(features=tuple(settings.pop("features")), categorical=categorical, encodings=encodings, **columns)
@@ -25,6 +26,7 @@ def fit_shard(collective, shard, arguments, device="cpu"):
             parse(Settings, settings),
             backend,
             collective,
+            initial=initial and initial._contents,
         )[0]
 
 

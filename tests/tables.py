@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from spark_gbdt import train
+
 
 def mixed_table(rows=3000, seed=0):
     """Every kind of feature, with missing values that carry signal, and a label for each objective."""
@@ -83,6 +85,28 @@ def id_table(rows=4000, seed=4):
     )
 
 
+def modelling_table(rows=3000, seed=5):
+    """`mixed_table` with a label for each further objective, and the columns that have other roles."""
+    table, random = mixed_table(rows, seed), np.random.default_rng(seed + 1)
+    signal, exposure = table["amount"].to_numpy(), np.log(random.uniform(0.1, 2, rows))
+    counts = random.poisson(np.exp(0.4 * signal + exposure))
+    targets = np.column_stack([signal, table["level"].to_numpy() / 3 - signal, random.normal(size=rows)])
+    queries = random.zipf(1.4, rows) % 150
+    columns = {
+        "exposure": exposure,
+        "claims": counts,
+        "cost": counts * random.gamma(2, 50, rows),
+        "size": random.gamma(2, np.exp(0.4 * signal)),
+        "targets": pa.array(list(targets)),
+        "tags": pa.array(list(targets > 1)),
+        "relevance": np.digitize(signal, [1.5, 2.5, 3.5]),
+        "query": [f"query {number}" for number in queries],
+        "held": random.random(rows) < 0.2,
+        "held_query": queries % 4 == 2,
+    }
+    return pa.table({name: table[name] for name in table.column_names} | columns)
+
+
 def vectors(matrix, is_sparse):
     """Spark's Vector, as it arrives in Arrow."""
     kind = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32()))]
@@ -128,7 +152,125 @@ IDS = {"features": ["user", "item", "store", "kind", "hour", "noise"], "categori
 _AMOUNT_BY_IDS = IDS | {"label": "amount", "objective": "squared", "max_iter": 4}
 _ORDERED = {"boosting_type": "ordered", "grow_policy": "oblivious", "max_depth": 4}
 
+_modelling = modelling_table()
+_MODEL = MIXED | {"max_iter": 4, "max_depth": 4}
+_RANK = _MODEL | {"label": "relevance", "query": "query", "validation": "held_query"}
+_CONSTRAINED = {
+    "monotone_constraints": {"normal": 1, "level": -1, "slots[0]": 1},
+    "interaction_constraints": [["normal", "level", "shop"], ["level", "slots", "city"]],
+}
+
 PARITY_CASES = {
+    "quantiles": (
+        _modelling,
+        _MODEL
+        | {"label": "amount", "objective": "quantile", "quantile_probabilities": [0.1, 0.5, 0.8], "weight": "weight"}
+        | {"validation": "held", "metrics": ["pinball", "mae", "wape"], "offset": "exposure", "max_iter": 2},
+    ),
+    "absolute, ordered": (_modelling, _MODEL | _ORDERED | {"label": "amount", "objective": "absolute", "max_iter": 2}),
+    "huber": (
+        _modelling,
+        _MODEL | {"label": "targets", "objective": "huber", "metrics": ["huber", "rmse"], "max_iter": 2},
+    ),
+    "poisson": (
+        _modelling,
+        _MODEL
+        | {
+            "label": "claims",
+            "objective": "poisson",
+            "offset": "exposure",
+            "validation": "held",
+            "min_child_weight": 5,
+        },
+    ),
+    "gamma": (
+        _modelling,
+        _MODEL
+        | _CONSTRAINED
+        | {
+            "label": "size",
+            "objective": "gamma",
+            "grow_policy": "leafwise",
+            "max_leaves": 12,
+            "metrics": ["gamma_deviance"],
+        },
+    ),
+    "tweedie": (
+        _modelling,
+        _MODEL
+        | _CONSTRAINED
+        | {
+            "label": "cost",
+            "objective": "tweedie",
+            "grow_policy": "oblivious",
+            "weight": "weight",
+            "validation": "held",
+        },
+    ),
+    "early stopping": (
+        _modelling,
+        _MODEL
+        | {
+            "label": "late",
+            "objective": "logistic",
+            "offset": "exposure",
+            "validation": "held",
+            "class_weights": "balanced",
+            "positive_label": 0,
+        }
+        | {
+            "metrics": ["auc", "pr_auc", "logloss", "error"],
+            "early_stopping_rounds": 2,
+            "step_size": 1,
+            "max_iter": 50,
+            "leaf_estimation_iterations": 2,
+        },
+    ),
+    "lambdarank": (
+        _modelling,
+        _RANK | {"objective": "lambdarank", "metrics": ["ndcg@5", "map"], "weight": "weight", "min_child_weight": 0.1},
+    ),
+    "pairwise": (_modelling, _RANK | _ORDERED | {"objective": "pairwise", "offset": "exposure", "max_iter": 3}),
+    "vector leaves": (
+        _modelling,
+        _GRADE
+        | {
+            "vector_leaves": True,
+            "validation": "held",
+            "metrics": ["logloss", "auc", "error"],
+            "sampling_method": "mvs",
+        },
+    ),
+    "many labels": (
+        _modelling,
+        _MODEL
+        | _ORDERED
+        | {"label": "tags", "objective": "logistic", "vector_leaves": True, "metrics": ["logloss"], "max_iter": 2},
+    ),
+    "constrained forest": (
+        _modelling,
+        _MODEL
+        | _CONSTRAINED
+        | {
+            "label": "targets",
+            "objective": "squared",
+            "boosting_type": "forest",
+            "vector_leaves": True,
+            "metrics": ["mse"],
+            "bin_borders": {"skewed": [0.5, 1, 8]},
+        },
+    ),
+    "sparse and validated": (
+        _sparse.append_column("held", [np.arange(1500) % 5 == 0]).append_column("query", [np.arange(1500) % 70]),
+        _SPARSE
+        | {
+            "objective": "pairwise",
+            "query": "query",
+            "validation": "held",
+            "metrics": ["map"],
+            "monotone_constraints": {"terms[1]": 1},
+        },
+    ),
     "logistic": (_mixed, MIXED | {"label": "late", "objective": "logistic", "max_iter": 8}),
     "softmax": (_mixed, MIXED | {"label": "grade", "objective": "softmax", "weight": "weight", "max_iter": 4}),
     "regularised": (
@@ -191,4 +333,19 @@ PARITY_CASES = {
         _EXTREME | {"label": "grade", "objective": "softmax", "weight": "weight", "step_size": 1, "max_iter": 20},
     ),
     "subnormal gradients": (_extreme, _EXTREME | {"label": "tiny", "objective": "squared", "max_iter": 10}),
+}
+
+
+def _from_model(case, **changes):
+    """Starts from a model of other rows, which knows some values that these lack, and lacks some that they have."""
+    table, arguments = PARITY_CASES[case]
+    initial = train(table.slice(0, table.num_rows // 2), **arguments, device="cpu")
+    return table.slice(table.num_rows // 3), arguments | {"initial_model": initial} | changes
+
+
+PARITY_CASES |= {
+    "continued": _from_model("combinations"),
+    "continued, ordered": _from_model("many labels"),
+    "refitted": _from_model("tweedie", refit=True, refit_decay=0.3),
+    "refitted quantiles": _from_model("quantiles", refit=True),
 }

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize("name", specs(Settings))
 def test_every_setting_is_documented_with_its_default(name):
     default = specs(Settings)[name].default
-    shown = "by objective" if default is None else f"`{default}`" if isinstance(default, str) else f"{default:,.9g}"
+    shown = "none" if default is None else f"{default:,.9g}" if type(default) in (int, float) else f"`{default}`"
     assert f"| `{name}` | `{camel_case(name)}` | {shown} |" in (ROOT / "docs/settings.md").read_text("utf-8")
 
 

@@ -4,10 +4,11 @@ import logging
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from spark_gbdt import train
-from spark_gbdt.boosting import fit
+from spark_gbdt.boosting import preparing
 from spark_gbdt.cpu import threads as cpu_threads
 from spark_gbdt.data import binning, shelf, sources
 from tests.collective.workers import run_nccl_ranks
@@ -63,18 +64,18 @@ def test_short_of_memory(case, room, device, monkeypatch, caplog):
     row_bytes = 4 + 16  # a label and the shortest row of bins
     monkeypatch.setattr(sources, "_RUN_BYTES", 40_000)
     monkeypatch.setattr(shelf, "free_host_bytes", lambda: 40_000)
-    monkeypatch.setattr(fit, "boosting_bytes", lambda *_: 0)
+    monkeypatch.setattr(preparing, "boosting_bytes", lambda *_: 0)
     monkeypatch.setattr(backend_class(device), "free_bytes", lambda _: int(room * table.num_rows * row_bytes))
     with caplog.at_level(logging.INFO):
         assert_same(train(table.to_reader(), **arguments, device=device), case)
-    assert "spill to" in caplog.text and "bins are kept once" in caplog.text
+    assert "spill to" in caplog.text and ("bins are kept once" in caplog.text or arguments["refit"])
 
 
 @each_case
 @pytest.mark.parametrize("shares", [(0.5, 0.5), (0.1, 0.7, 0.2), (0, 0.4, 0.6)], ids=["two", "three", "one empty"])
 def test_workers_with_rows_sorted_by_label(case, shares):
     table, arguments = PARITY_CASES[case]
-    table = table.sort_by(arguments["label"])
+    table = table.sort_by("amount" if pa.types.is_list(table[arguments["label"]].type) else arguments["label"])
     bounds = np.rint(np.cumsum([0, *shares]) * table.num_rows).astype(int)
     shards = [table.slice(begin, length) for begin, length in zip(bounds, np.diff(bounds), strict=False)]
     for booster in fit_shards(shards, arguments):

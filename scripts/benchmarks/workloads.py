@@ -66,19 +66,24 @@ def log_loss(labels: np.ndarray, predictions: np.ndarray) -> float:
     return float(-np.log(np.maximum(predictions[np.arange(len(labels)), labels.astype(int)], 1e-12)).mean())
 
 
-def make(name: str, xp: Any, scale: float) -> Problem:
-    """The label is a noisy random two-layer network of the features. NumPy and CuPy draw different tables."""
-    shape = WORKLOADS[name]
-    rows, random = int(shape.rows * scale), xp.random.default_rng(0)
-    features = random.standard_normal((rows, shape.features), dtype=xp.float32)
-    hidden, outputs = 16, CLASSES if shape.objective == "softmax" else 1
-    first = random.standard_normal((shape.features, hidden), dtype=xp.float32)
-    first *= random.random((shape.features, hidden), dtype=xp.float32) < max(4 / shape.features, 0.01)
+def network_signal(features: Any, outputs: int, random: Any, xp: Any) -> Any:
+    """A noisy random two-layer network of the features."""
+    hidden, width = 16, features.shape[1]
+    first = random.standard_normal((width, hidden), dtype=xp.float32)
+    first *= random.random((width, hidden), dtype=xp.float32) < max(4 / width, 0.01)
     first /= xp.sqrt((first**2).sum(axis=0)) + 1e-6
     second = random.standard_normal((hidden, outputs), dtype=xp.float32)
     signal = xp.abs(features @ first + 0.5) @ second
     signal = 2 * (signal - signal.mean(axis=0)) / signal.std(axis=0)
-    signal += random.standard_normal(signal.shape, dtype=xp.float32) * 1.5
+    return signal + random.standard_normal(signal.shape, dtype=xp.float32) * 1.5
+
+
+def make(name: str, xp: Any, scale: float) -> Problem:
+    """NumPy and CuPy draw different tables."""
+    shape = WORKLOADS[name]
+    rows, random = int(shape.rows * scale), xp.random.default_rng(0)
+    features = random.standard_normal((rows, shape.features), dtype=xp.float32)
+    signal = network_signal(features, CLASSES if shape.objective == "softmax" else 1, random, xp)
     for column, count in enumerate(shape.levels):
         features[:, column] = xp.clip(xp.floor((features[:, column] / 5 + 0.5) * count), 0, count - 1)
     if shape.objective == "softmax":

@@ -3,36 +3,59 @@
 import json
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
-from spark_gbdt.backend import Backend, open_backend
-from spark_gbdt.boosting.column_sampling import selected_row_bytes
-from spark_gbdt.boosting.loop import boost, boosting_bytes
-from spark_gbdt.boosting.objectives import OBJECTIVES, base_margins, choose_objective
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.constraints import Constraints
+from spark_gbdt.boosting.evaluation import metric_names
+from spark_gbdt.boosting.initial import check_outputs, following
+from spark_gbdt.boosting.intercepts import Intercepts
+from spark_gbdt.boosting.labels import check_domain, with_class_weights
+from spark_gbdt.boosting.loop import Loop
+from spark_gbdt.boosting.objectives import OBJECTIVES, Objective, objective_name, objective_of, with_task
 from spark_gbdt.boosting.phases import Phases
+from spark_gbdt.boosting.preparing import Prepared, prepare
+from spark_gbdt.boosting.refitting import refit
 from spark_gbdt.boosting.summary import FitSummary
-from spark_gbdt.boosting.unbinning import to_forest
+from spark_gbdt.boosting.sums import Sums
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.binning import Room, bin_dataset, bin_sparse_dataset
-from spark_gbdt.data.dataset import Dataset, read_dataset
-from spark_gbdt.data.keys import add_keys
-from spark_gbdt.data.layout import lay_out
-from spark_gbdt.data.rare import count_values
+from spark_gbdt.combinations import check_combination
+from spark_gbdt.data.dataset import read_dataset
+from spark_gbdt.data.known import Known
 from spark_gbdt.data.raw import RawRows
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
-from spark_gbdt.data.sketch import find_cuts
-from spark_gbdt.data.statistics.training import may_have_statistics, with_statistics
 from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.extending import appended
 from spark_gbdt.model.trimming import trimmed
 from spark_gbdt.settings import Settings
 
 _log = logging.getLogger("spark_gbdt")
+
+
+def settled(
+    roles: Roles, settings: Settings, initial: ModelContents | None, spell: Callable[[str], str] = str
+) -> tuple[Roles, Settings]:
+    """All that can be decided and checked before a row is read. `spell` turns a setting's name into the user's."""
+    if initial is not None:
+        settings = following(initial, roles, settings)
+    elif settings.refit:
+        raise SettingError(f"refit needs the model whose leaves it fits, in {spell('initial_model')}.")
+    roles = with_task(roles, settings, initial)
+    settings = replace(settings, objective=roles.objective)
+    check_combination(settings, spell)
+    if settings.early_stopping_rounds and roles.validation is None:
+        raise SettingError(f"{spell('early_stopping_rounds')} needs validation rows, but no column marks any.")
+    if settings.boosting_type == "forest" and roles.offset is not None:
+        raise SettingError("A forest estimates plain means, and takes no offset.")
+    if settings.objective != "auto":
+        metric_names(OBJECTIVES[settings.objective], settings, False, roles.query is not None)
+    return roles, settings
 
 
 def fit_rows(
@@ -43,43 +66,46 @@ def fit_rows(
     collective: Collective,
     on_round: Callable[[int], None] | None = None,
     spill_folder: str | None = None,
+    initial: ModelContents | None = None,
 ) -> tuple[Booster, FitSummary]:
     """`on_round` is told now and then how many rounds are done. Rows that do not fit in memory go to `spill_folder`."""
-    phases = Phases(backend)
-    with Shelf(spill_folder) as shelf:
+    phases, (roles, settings) = Phases(backend), settled(roles, settings, initial)
+    with ExitStack() as raw_rows:
         with phases.timing("read"):
-            dataset = read_dataset(source, _with_task(roles, settings.objective), settings, shelf, backend, collective)
-            objective = choose_objective(settings.objective, roles.label, dataset.classes)
-            own_rows, total_rows = dataset.rows[collective.rank], sum(dataset.rows)
-        with open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend) as reader:
-            with phases.timing("statistics"):
-                dataset = _with_keys_and_statistics(dataset, settings, spill_folder, reader, collective)
-            with phases.timing("sketch"):
-                value_counts = count_values(dataset, collective)
-                cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
-                layout = lay_out(dataset, cuts, value_counts, own_rows if backend.name == "cuda" else None)
-            with phases.timing("bin"):
-                outputs = len(dataset.classes) if dataset.classes and objective.name == "softmax" else 1
-                reserved = boosting_bytes(own_rows, outputs, layout, settings)
-                room = Room(reserved, selected_row_bytes(layout.facts, layout.stored, settings), spill_folder)
-                placed_layout = layout.moved(backend.to_device)
-                if dataset.is_sparse:
-                    blocks = bin_sparse_dataset(dataset, layout, room, backend)
-                else:
-                    blocks = bin_dataset(dataset, placed_layout, room, backend)
-    with phases.timing("boost"):
-        is_forest = settings.boosting_type == "forest"
-        start = base_margins(objective, dataset.classes, is_forest, blocks, total_rows, collective)
-        trees = boost(blocks, placed_layout, start, total_rows, objective, settings, backend, collective, on_round)
-        forest = to_forest(trees, layout, start)
-        contents = ModelContents(objective.name, dataset.classes, dataset.schema, forest, is_forest, dataset.statistics)
-        unsplit = [feature for feature, own in dataset.categories.items() if own.encoding == "statistics"]
-        booster = Booster(trimmed(contents, unsplit))
+            known = Known(initial.schema, initial.classes, not settings.refit) if initial else None
+            dataset = read_dataset(
+                source, roles, settings, raw_rows.enter_context(Shelf(spill_folder)), backend, collective, known
+            )
+            settings = replace(settings, objective=objective_name(roles, dataset))
+            check_combination(settings, str)
+            objective, constraints = objective_of(settings, dataset), Constraints(dataset, settings)
+            if initial is not None:
+                check_outputs(initial, objective, dataset, roles.label)
+            metrics = metric_names(objective, settings, roles.validation is not None, roles.query is not None)
+            check_domain(dataset, roles.label, objective.name, settings.variance_power, metrics, collective)
+            if settings.class_weights is not None:
+                dataset = with_class_weights(dataset, settings.class_weights, collective)
+        if initial is not None and settings.refit:
+            with phases.timing("boost"):
+                contents = refit(
+                    initial, dataset, objective, constraints, metrics, settings, backend, collective, on_round
+                )
+            contents = replace(contents, schema=dataset.schema)
+        else:
+            prepared = prepare(
+                dataset, initial, objective, constraints, settings, phases, spill_folder, backend, collective
+            )
+            if not prepared.replayed:
+                raw_rows.close()
+            with phases.timing("boost"):
+                contents = _boost(prepared, objective, constraints, metrics, settings, backend, collective, on_round)
 
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
-    positive_class = dataset.classes[1] if dataset.classes and objective.name == "logistic" else None
-    return booster, FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)
+    is_binary = objective.name == "logistic" and objective.outputs == 1
+    positive_class = dataset.classes[1] if dataset.classes and is_binary else None
+    summary = FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)
+    return Booster(replace(contents, offset=roles.offset)), summary
 
 
 def warn_if_constant(booster: Booster) -> None:
@@ -93,23 +119,37 @@ def warn_if_constant(booster: Booster) -> None:
         )
 
 
-def _with_keys_and_statistics(
-    dataset: Dataset, settings: Settings, spill_folder: str | None, backend: Backend, collective: Collective
-) -> Dataset:
-    needs_order = may_have_statistics(dataset, settings)
-    if needs_order or settings.draws_rows:
-        add_keys(dataset, settings.seed, backend, collective)
-    if needs_order:
-        dataset = with_statistics(dataset, settings, spill_folder, backend, collective)
-    if not settings.draws_rows:
-        dataset.runs[:] = [replace(run, keys=None) for run in dataset.runs]
-    return dataset
-
-
-def _with_task(roles: Roles, objective: str) -> Roles:
-    if objective == "auto":
-        return roles
-    task = OBJECTIVES[objective].task
-    if roles.task not in (None, task):
-        raise SettingError(f"Objective {objective!r} is for {task}, not for {roles.task}.")
-    return replace(roles, task=task)
+def _boost(
+    prepared: Prepared,
+    objective: Objective,
+    constraints: Constraints,
+    metrics: list[str],
+    settings: Settings,
+    backend: Backend,
+    collective: Collective,
+    on_round: Callable[[int], None] | None,
+) -> ModelContents:
+    dataset, initial = prepared.dataset, prepared.initial
+    intercepts = Intercepts(
+        prepared.blocks, sum(dataset.rows), dataset.nothing.offsets is not None, Sums(backend, collective)
+    )
+    objective = intercepts.completed(objective)
+    base_margins = initial.forest.base_margins if initial else intercepts.base_margins(objective)
+    forest, history = Loop(prepared, base_margins, objective, constraints, metrics, settings, backend, collective).run(
+        on_round
+    )
+    if initial is not None:
+        forest = initial.forest if forest is None else appended(initial.forest, forest)
+    assert forest is not None
+    statistics = initial.statistics if initial else dataset.statistics
+    contents = ModelContents(
+        objective.name,
+        dataset.classes,
+        dataset.schema,
+        forest,
+        objective.is_average,
+        statistics,
+        objective.parameters,
+        history=history,
+    )
+    return trimmed(contents, [feature for feature, own in dataset.categories.items() if own.encoding == "statistics"])

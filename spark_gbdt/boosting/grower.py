@@ -12,7 +12,7 @@ from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.pool import Pool
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import Batch, Growth, Magnitudes, Window
+from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
 # To this depth the GPU works on whole levels, so that the host need not wait to learn how many nodes exist.
 _BLIND_DEPTH = 8
@@ -32,12 +32,12 @@ class Grower:
         settings: Settings,
         backend: Backend,
         collective: Collective,
-        adds_to_margins: bool,
+        added_to: list[RowState],
     ) -> None:
         self._growth, self._magnitudes, self._backend, self._collective = growth, magnitudes, backend, collective
         self._kernels, self._is_oblivious = backend.growing, settings.grow_policy == "oblivious"
         self._max_depth, self._most_splits = settings.max_depth, most_splits(settings)
-        self._adds_to_margins = adds_to_margins
+        self._added_to = added_to
         self._pool = Pool(growth, settings, backend)
         # The same on every worker, as the sizes of their reductions must be: only TCP joins CPUs to GPUs.
         never_waits = backend.name == "cuda" and not collective.waits_for_device
@@ -51,7 +51,7 @@ class Grower:
         self._plans: dict[tuple[int, int], list[Batch]] = {}
 
     def grow(self, output: int) -> None:
-        """Fit a tree to one output's gradients, and perhaps add it to the margins. It stays in `growth`."""
+        """Fit a tree to one output's gradients, and add it to the margins of `added_to`. It stays in `growth`."""
         self._pool.start_tree()
         plan = (output, self._pool.most_slots)
         if plan not in self._plans:
@@ -69,6 +69,12 @@ class Grower:
             self._reserve(batch)
             self._split(batch)
         self._finish(output)
+
+    def set_scales(self, output: int) -> None:
+        """Only begin a tree."""
+        self._pool.start_tree()
+        self._reserve(Batch(output, 0, 1, 0, is_last=True))
+        self._kernels.start_tree(self._growth, self._magnitudes, output)
 
     def _blind_batches(self, output: int) -> list[Batch]:
         batches = [Batch(output, 0, 1, 0, is_last=self._max_depth == 1)]
@@ -97,7 +103,7 @@ class Grower:
     def _finish(self, output: int) -> None:
         if self._most_splits:
             self._kernels.drop_pruned(self._growth)
-        for block in self._growth.blocks if self._adds_to_margins else ():
+        for block in self._added_to:
             self._kernels.add_tree(self._growth, block, output)
 
     def _split(self, batch: Batch) -> None:

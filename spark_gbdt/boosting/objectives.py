@@ -1,114 +1,104 @@
-"""The losses: their outputs, their defaults, and the margins that a fit starts from."""
+"""The objectives, and which of them a fit has."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from decimal import Context, Decimal
-from typing import Literal
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from spark_gbdt import records
-from spark_gbdt.arrays import Array, namespace, to_host
-from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.fixed_point import integer_weights, shared_scale, to_integers
-from spark_gbdt.data.targets import Classes
-from spark_gbdt.errors import DataError
-from spark_gbdt.state import BinnedRows
+from spark_gbdt.data.dataset import Dataset
+from spark_gbdt.data.roles import Roles, Task
+from spark_gbdt.errors import DataError, SettingError
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.settings import Settings
 
-_LEAST_SHARE = 1e-12  # stands for the share of a class that has no rows
-_ROWS_AT_ONCE = 1 << 22
-_SUMS_PER_CLASS = 64
+_FIXED_PARAMETERS = {"absolute": 0.5, "poisson": 1.0, "gamma": 2.0}
 
 
 @dataclass(frozen=True)
 class Objective:
     name: str
-    task: Literal["classification", "regression"]
-    loss: int  # the number by which the kernels know it
-    min_child_weight: float
-    max_delta_step: float
+    task: Task
+    loss: int | None  # the number by which the kernels know it. Ranking has kernels of its own
+    metric: str
+    min_child_weight: float = 1.0
+    max_delta_step: float = 0.0
+    # Of one fit, from here on.
+    outputs: int = 1
+    leaf_width: int = 1
+    parameters: tuple[float, ...] = ()  # as the model stores them. Huber's may be left for the labels to settle
+    is_average: bool = False
 
     @property
-    def forest_loss(self) -> int:
-        """A forest's trees each estimate the mean label, or a class's share."""
-        return records.INDICATORS if self.name == "softmax" else records.SQUARED
+    def trees_per_round(self) -> int:
+        return self.outputs // self.leaf_width
+
+    def parameter(self, output: int) -> float:
+        """A quantile's level, Huber's delta or the variance power."""
+        if not self.parameters:
+            return _FIXED_PARAMETERS.get(self.name, 0.0)
+        return self.parameters[output if self.name == "quantile" else 0]
 
 
 OBJECTIVES = {
     objective.name: objective
     for objective in (
-        Objective("squared", "regression", records.SQUARED, min_child_weight=1.0, max_delta_step=0.0),
-        Objective("logistic", "classification", records.LOGISTIC, min_child_weight=1.0, max_delta_step=0.0),
-        Objective("softmax", "classification", records.SOFTMAX, min_child_weight=1.0, max_delta_step=0.0),
+        Objective("logistic", "classification", records.LOGISTIC, "logloss"),
+        Objective("softmax", "classification", records.SOFTMAX, "logloss"),
+        Objective("squared", "regression", records.SQUARED, "rmse"),
+        Objective("absolute", "regression", records.QUANTILE, "mae"),
+        Objective("huber", "regression", records.HUBER, "huber"),
+        Objective("quantile", "regression", records.QUANTILE, "pinball"),
+        Objective("poisson", "regression", records.TWEEDIE, "poisson_deviance", max_delta_step=0.7),
+        Objective("gamma", "regression", records.TWEEDIE, "gamma_deviance", max_delta_step=0.7),
+        Objective("tweedie", "regression", records.TWEEDIE, "tweedie_deviance", max_delta_step=0.7),
+        Objective("lambdarank", "ranking", None, "ndcg@10", min_child_weight=0.3),
+        Objective("pairwise", "ranking", None, "ndcg@10"),
     )
 }
 
 
-def choose_objective(name: str, label: str, classes: Classes | None) -> Objective:
+def with_task(roles: Roles, settings: Settings, initial: ModelContents | None) -> Roles:
+    """With what is known of the objective before any row is read."""
+    name = initial.objective if initial else settings.objective
+    if name == "auto" and roles.query is not None and roles.task in (None, "ranking"):
+        name = "lambdarank"
+    if name == "auto" and roles.task == "regression":
+        name = "squared"
     if name == "auto":
-        name = "squared" if classes is None else "logistic" if len(classes) == 2 else "softmax"
-    if name == "logistic" and classes is not None and len(classes) > 2:
+        classifies = settings.class_weights is not None or settings.positive_label is not None
+        return replace(roles, task="classification") if classifies else roles
+    task = OBJECTIVES[name].task
+    if roles.task not in (None, task):
+        raise SettingError(f"Objective {name!r} is for {task}, not for {roles.task}.")
+    if task == "ranking" and roles.query is None:
+        raise SettingError(f"Objective {name!r} needs a query column.")
+    return replace(roles, task=task, objective=name)
+
+
+def objective_name(roles: Roles, dataset: Dataset) -> str:
+    """`roles` come from `with_task`."""
+    name, classes, labels = roles.objective, dataset.classes, dataset.label_count
+    if name == "auto":
+        name = "squared" if classes is None else "logistic" if len(classes) == 2 or labels > 1 else "softmax"
+    if labels > 1 and name in ("softmax", "quantile", "lambdarank", "pairwise"):
+        raise DataError(f"Objective {name!r} takes one label for each row, but {roles.label!r} holds {labels}.")
+    if name == "logistic" and labels == 1 and classes is not None and len(classes) > 2:
         raise DataError(
-            f"Objective 'logistic' takes two classes, but label column {label!r} has {len(classes)}, "
+            f"Objective 'logistic' takes two classes, but label column {roles.label!r} has {len(classes)}, "
             f"up to {classes[-1]!r}. Use objective 'softmax'."
         )
-    return OBJECTIVES[name]
+    if name == "softmax" and roles.offset is not None:
+        raise SettingError("Objective 'softmax' takes no offset: one that is added to every class changes nothing.")
+    return name
 
 
-def base_margins(
-    objective: Objective,
-    classes: Classes | None,
-    is_forest: bool,
-    blocks: list[BinnedRows],
-    total_rows: int,
-    collective: Collective,
-) -> np.ndarray:
-    """The best constant for each output, as float32."""
-    if classes is None:
-        return np.array([_mean_label(blocks, total_rows, collective)], np.float32)
-    weights = _class_weights(len(classes), blocks, total_rows, collective)
-    if is_forest:
-        return np.array([weight / sum(weights) for weight in weights][objective.name == "logistic" :], np.float32)
-    logs = [_log(max(weight / sum(weights), _LEAST_SHARE)) for weight in weights]
-    return np.array([logs[1] - logs[0]] if objective.name == "logistic" else logs, np.float32)
-
-
-def _slices(blocks: list[BinnedRows]) -> Iterator[tuple[Array, Array | None]]:
-    """Labels and weights, few enough at a time that their 64-bit forms take little memory."""
-    for block in blocks:
-        for first in range(0, block.rows, _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            yield block.labels[rows], None if block.weights is None else block.weights[rows]
-
-
-def _mean_label(blocks: list[BinnedRows], total_rows: int, collective: Collective) -> float:
-    def weighted_total(of_labels: Callable[[Array], Array]) -> float:
-        def terms() -> Iterator[Array]:
-            for labels, weights in _slices(blocks):
-                yield of_labels(labels).astype(np.float64) * (1 if weights is None else weights)
-
-        scale = shared_scale(terms(), total_rows, collective)
-        summed = np.array([sum(int(to_integers(part, scale).sum()) for part in terms())], np.int64)
-        collective.sum(summed)
-        return int(summed[0]) / scale
-
-    return weighted_total(lambda labels: labels) / weighted_total(lambda labels: namespace(labels).ones_like(labels))
-
-
-def _class_weights(classes: int, blocks: list[BinnedRows], total_rows: int, collective: Collective) -> list[int]:
-    scale = shared_scale([block.weights for block in blocks if block.weights is not None], total_rows, collective)
-    totals = np.zeros(classes, np.int64)
-    for labels, weights in _slices(blocks):
-        # Several sums for each class spread a GPU's atomics. CuPy would take seconds to compile `bincount`.
-        xp = namespace(labels)
-        sums = xp.zeros(classes * _SUMS_PER_CLASS, np.uint64)
-        indexes = labels.astype(np.int32) * _SUMS_PER_CLASS + xp.arange(len(labels), dtype=np.int32) % _SUMS_PER_CLASS
-        xp.add.at(sums, indexes, np.uint64(1) if weights is None else integer_weights(weights, scale).view(np.uint64))
-        totals += to_host(sums).view(np.int64).reshape(classes, -1).sum(axis=1)
-    collective.sum(totals)
-    return totals.tolist()
-
-
-def _log(value: float) -> float:
-    """Correctly rounded, and so the same on every machine, which the C library's is not."""
-    return float(Decimal(value).ln(Context(prec=30)))
+def objective_of(settings: Settings, dataset: Dataset) -> Objective:
+    """`settings` name it."""
+    name, levels = settings.objective, settings.quantile_probabilities
+    outputs = {"softmax": len(dataset.classes or ()), "quantile": len(levels)}.get(name, dataset.label_count)
+    delta = [] if settings.huber_delta is None else [settings.huber_delta]
+    return replace(
+        OBJECTIVES[name],
+        outputs=outputs,
+        leaf_width=outputs if settings.vector_leaves else 1,
+        parameters=tuple({"quantile": levels, "huber": delta, "tweedie": [settings.variance_power]}.get(name, ())),
+        is_average=settings.boosting_type == "forest",
+    )

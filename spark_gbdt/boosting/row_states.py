@@ -9,43 +9,71 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.backend import Backend
-from spark_gbdt.records import FOLDS, KEY_RANGE
+from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.pool import slot_bytes, slots_for_a_tree
+from spark_gbdt.hashing import mixed, seed_of
+from spark_gbdt.records import FOLDS, KEY_RANGE, QUANTILE
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinnedRows, RowState
+from spark_gbdt.state import BinLayout, BinnedRows, RowState
+
+_RANKING_BYTES, _QUANTILE_BYTES = 150, 50  # of a row's working arrays
+
+
+def margin_state(bins: BinnedRows, base_margins: np.ndarray, backend: Backend, has_leaves: bool = True) -> RowState:
+    """For rows on which no tree grows."""
+    xp = backend.xp
+    if bins.margins is None:
+        margins = xp.empty((len(base_margins), bins.rows), np.float32)
+        margins[:] = backend.to_device(base_margins)[:, None]
+    else:
+        margins = bins.margins.T
+    leaves = xp.empty(bins.rows * has_leaves, np.int32)
+    return RowState(bins, margins, xp.empty((0, bins.rows, 2), np.float32), leaves, **_lists(0, backend))
 
 
 def row_states(
-    blocks: list[BinnedRows], base_margins: np.ndarray, settings: Settings, backend: Backend
+    blocks: list[BinnedRows], base_margins: np.ndarray, objective: Objective, settings: Settings, backend: Backend
 ) -> list[RowState]:
     """Plane 0 has the model's, and then each fold has a plane for its body and one for its tail."""
-    xp, states = backend.xp, []
-    needs_leaves = settings.boosting_type == "ordered" or settings.leaf_estimation_iterations > 1
+    xp, states, folds = backend.xp, [], FOLDS if settings.boosting_type == "ordered" else 0
     for bins in blocks:
-        margins = xp.empty((len(base_margins), bins.rows), np.float32)
-        margins[:] = backend.to_device(base_margins)[:, None]
-        whole = RowState(
-            bins=bins,
-            margins=margins,
-            gradients=xp.empty((*margins.shape, 2), np.float32),
-            leaves=xp.empty(bins.rows * needs_leaves, np.int32),
+        if folds and bins.queries is not None:  # a query lies in one fold's body or tail, since its rows see each other
+            leading = mixed(bins.queries + np.uint64(seed_of(settings.seed))) >> np.uint64(32) << np.uint64(32)
+            bins = replace(bins, keys=leading | bins.keys & np.uint64(KEY_RANGE - 1))
+        whole = replace(
+            margin_state(bins, base_margins, backend, fits_leaves(objective, settings)),
+            gradients=xp.empty((objective.outputs + (objective.leaf_width > 1), bins.rows, 2), np.float32),
             **_lists(bins.rows, backend),
         )
         states.append(whole)
-        for fold in range(FOLDS if settings.boosting_type == "ordered" else 0):
-            own, end = (
-                replace(whole, margins=margins.copy(), gradients=xp.empty_like(whole.gradients)),
-                KEY_RANGE >> fold,
-            )
+        for fold in range(folds):
+            own = replace(whole, margins=whole.margins.copy(), gradients=xp.empty_like(whole.gradients))
+            end, places = KEY_RANGE >> fold, bins.keys >> np.uint64(32)
             for plane, (low, high) in enumerate([(0, end // 2), (end // 2, end)], 1 + 2 * fold):
-                places = bins.keys >> np.uint64(32)
                 rows = int(xp.count_nonzero((places >= low) & (places < high)))
                 states.append(replace(own, plane=plane, key_range=(low, high), **_lists(rows, backend)))
     return states
 
 
-def bytes_per_row(outputs: int, settings: Settings) -> int:
-    own = 8 + 12 * outputs + 8 * settings.draws_rows + 4 * (settings.leaf_estimation_iterations > 1)
-    return own + (20 + 12 * outputs * FOLDS if settings.boosting_type == "ordered" else 0)
+def fits_leaves(objective: Objective, settings: Settings) -> bool:
+    """Whether a tree's leaves need more than its own sums."""
+    return (
+        settings.boosting_type == "ordered"
+        or (settings.leaf_estimation_iterations > 1 and objective.task == "classification")
+        or objective.leaf_width > 1
+        or objective.loss == QUANTILE
+        or any((settings.monotone_constraints or {}).values())
+    )
+
+
+def boosting_bytes(rows: int, objective: Objective, layout: BinLayout, settings: Settings) -> int:
+    """About what boosting takes of the device's memory."""
+    by_output = 12 * (objective.outputs + (objective.leaf_width > 1))
+    by_row = 8 + by_output + 8 * settings.draws_rows + 4 * fits_leaves(objective, settings)
+    by_row += _RANKING_BYTES * (objective.task == "ranking") + _QUANTILE_BYTES * (objective.loss == QUANTILE)
+    by_row += 20 + by_output * FOLDS if settings.boosting_type == "ordered" else 0
+    slots = slots_for_a_tree(layout.stored, settings)
+    return rows * by_row + min(slots, max(rows, 128)) * slot_bytes(layout.stored, settings)
 
 
 def _lists(rows: int, backend: Backend) -> dict:

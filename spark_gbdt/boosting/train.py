@@ -12,6 +12,7 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Backend, open_backend_for
 from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.collective.base import SingleProcess
+from spark_gbdt.data.known import ordered_like
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.raw import RawRows, rows_of_batches
 from spark_gbdt.data.roles import Roles
@@ -30,7 +31,11 @@ def train(
     categorical: Sequence[str | int] | None = None,
     column_encodings: Mapping[str, str] | None = None,
     weight: Any = None,
+    offset: Any = None,
+    query: Any = None,
     time: Any = None,
+    validation: Any = None,
+    initial_model: Booster | None = None,
     num_threads: int | None = None,
     **settings: Any,
 ) -> Booster:
@@ -38,13 +43,17 @@ def train(
 
     Args:
         data: an Arrow table or stream, a pandas, Polars or cuDF frame, or a NumPy, CuPy or SciPy matrix.
-        label: a column's name, or an array with one value for each row.
-        features: a table's feature columns; by default all but the label, weight and time. For a matrix, the names
+        label: a column's name, or an array with one value for each row, or with several.
+        features: a table's feature columns; by default all that have no other role. For a matrix, the names
             to give its columns; by default f0, f1, ...
         categorical: the features to treat as categories besides strings, by name or by position in `features`.
         column_encodings: a `category_encoding` for some features, by name. They are then categorical.
         weight: a column's name, or an array with one value for each row.
+        offset: likewise. It is added to the margin, and the model then needs one to score.
+        query: likewise. The rows that share its value are ranked against each other.
         time: likewise. A row's statistics then come from the rows of earlier times, not from a random order.
+        validation: likewise. Rows where it is true are only measured.
+        initial_model: a model to add trees to, or with `refit=True` to fit the leaves of anew.
         num_threads: CPU threads; by default one for each core. It does not change the model.
         **settings: `objective`, `max_iter`, `step_size`, `max_depth`, `device` and the others in docs/settings.md.
     """
@@ -55,35 +64,59 @@ def train(
     declared = [] if categorical is None else _listed("categorical", categorical)
     encodings = checked_encodings("column_encodings", {} if column_encodings is None else column_encodings)
     declared += encodings
-    given = {"label": label, "weight": weight, "time": time}
+    if initial_model is not None and not isinstance(initial_model, Booster):
+        raise SettingError(
+            f"initial_model must be a Booster, but is a {type(initial_model).__name__}. Use Booster.load."
+        )
+    initial = None if initial_model is None else initial_model._contents
+    given = {"label": label, "weight": weight, "offset": offset, "query": query, "time": time, "validation": validation}
     targets = {role: target for role, target in given.items() if target is not None}
     with open_backend_for([data, *targets.values()], checked.device, num_threads) as backend:
         if not is_matrix(data):
-            roles, source = _table_source(data, names, declared, targets)
+            roles, source = _table_source(
+                data, names, declared, targets, initial_model.input_columns if initial_model else None
+            )
         else:
-            if not declared:  # else the host's threads encode the rows
-                targets = {role: own if role == "time" else _placed(own, backend) for role, own in targets.items()}
+            if not (declared or (initial and initial.schema.categories)):  # else the host's threads encode the rows
+                targets = {
+                    role: own if role in ("time", "query") else _placed(own, backend) for role, own in targets.items()
+                }
+            names = names or (
+                initial_model.feature_names
+                if initial_model and data.shape[1:] == (len(initial_model.feature_names),)
+                else names
+            )
             roles, source = _matrix_source(data, names, declared, targets)
-        booster, _ = fit_rows(source, replace(roles, encodings=encodings), checked, backend, SingleProcess())
+        booster, _ = fit_rows(
+            source, replace(roles, encodings=encodings), checked, backend, SingleProcess(), initial=initial
+        )
     warn_if_constant(booster)
     return booster
 
 
 def _table_source(
-    data: Any, features: list[str] | None, categorical: list[str | int], targets: dict[str, Any]
+    data: Any,
+    features: list[str] | None,
+    categorical: list[str | int],
+    targets: dict[str, Any],
+    known: list[str] | None,
 ) -> tuple[Roles, Iterator[RawRows]]:
+    """`known` are the columns of an initial model."""
     names: dict[str, Any] = {role: target for role, target in targets.items() if isinstance(target, str)}
     reader = open_table(data, None if features is None else [*features, *names.values()])
     if features is None:
         # A label given as `frame["y"]` is still column y, which must not leak into the features.
         series = [str(target.name) for target in targets.values() if getattr(target, "name", None) is not None]
         features = [name for name in reader.schema.names if name not in (*names.values(), *series)]
+        features = known if known and set(known) <= set(features) else features
     for role, target in targets.items():
         if role not in names:
             table = reader.read_all()
             names[role] = f"<{role}>"
             reader = table.append_column(names[role], as_target(role, to_host(target), table.num_rows)).to_reader()
-    roles = Roles(features=tuple(features), categorical=_by_name(categorical, features), **names)
+    roles = Roles(
+        features=tuple(ordered_like(known or (), features)), categorical=_by_name(categorical, features), **names
+    )
     return roles, rows_of_batches(reader, roles, is_stream=isinstance(data, pa.RecordBatchReader))
 
 
@@ -91,7 +124,7 @@ def _matrix_source(
     data: Any, features: list[str] | None, categorical: list[str | int], targets: dict[str, Any]
 ) -> tuple[Roles, Iterator[RawRows]]:
     if any(isinstance(target, str) for target in targets.values()):
-        raise DataError("A matrix has no column names. Pass its label, and any weight or time, as arrays.")
+        raise DataError("A matrix has no column names. Pass its label, and any weight or the like, as arrays.")
     runs = list(matrix_runs(data, is_cut=bool(categorical)))
     rows, width = data.shape
     features = [f"f{column}" for column in range(width)] if features is None else features

@@ -8,14 +8,19 @@ from spark_gbdt import records
 from spark_gbdt.arrays import Array, copy_into, write_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.column_sampling import draw_selection, feature_counts
+from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.grower import Grower, most_splits
+from spark_gbdt.boosting.leaf_values import LeafValues
 from spark_gbdt.boosting.leaves import LeafFitter
 from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.preparing import Prepared
 from spark_gbdt.boosting.row_sampling import CELL_SIZES, EXACT, RowSampler, count_sizes
+from spark_gbdt.boosting.row_states import fits_leaves
+from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.hashing import seed_of
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinLayout, Growth, Magnitudes, RowState
+from spark_gbdt.state import Growth, Magnitudes, RowState
 
 _ROWS, _TREE_COLUMNS, _SPLITS = range(3)  # each has its own stream of draws
 # Statistics are noisy, and a node has many to pick from. Chance alone gains this at two standard deviations.
@@ -26,18 +31,23 @@ class TreeFitter:
     def __init__(
         self,
         blocks: list[RowState],
-        layout: BinLayout,
+        watched: list[RowState],
+        prepared: Prepared,
         magnitudes: Magnitudes,
-        total_rows: int,
         objective: Objective,
+        constraints: Constraints,
         settings: Settings,
         backend: Backend,
         collective: Collective,
     ) -> None:
+        layout, total_rows = prepared.placed_layout, sum(prepared.dataset.rows)
         self._magnitudes, self._total_rows, self._settings = magnitudes, total_rows, settings
+        self._sketch_slot = objective.outputs if objective.leaf_width > 1 else None
+        table = constraints.table(prepared.dataset, prepared.layout.features, steers=objective.leaf_width == 1)
         self._backend, self._collective, xp = backend, collective, backend.xp
         self._rules = _rules(settings, objective, layout.facts.feature_count, total_rows)
         self._rules["first_derived"] = first_derived = layout.facts.first_derived
+        self._rules["group_words"] = table.shape[1] - 1
         # A forest averages its noise away, and an oblivious split must suit a whole level.
         is_guarded = settings.boosting_type == "forest" or settings.grow_policy == "oblivious"
         self._charges_derived = first_derived < len(layout.facts.positions) and not is_guarded
@@ -45,8 +55,10 @@ class TreeFitter:
             layout=layout,
             selection=layout.stored,
             blocks=blocks,
+            watched=watched,
             counts_rows=settings.min_instances_per_node > 1,
             lists_root=settings.draws_rows,
+            constraints=backend.to_device(table),
             rules=backend.to_device(self._rules.copy()),
             tree=backend.records(records.TREE, 1),
             nodes=backend.records(records.NODE, 0),
@@ -57,20 +69,32 @@ class TreeFitter:
         )
         self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)
         self._sampler = RowSampler(growth, settings, backend, collective) if settings.draws_rows else None
-        # One step already reaches the least squared loss.
-        steps = settings.leaf_estimation_iterations if objective.task == "classification" else 1
-        self._leaves = None
-        if steps > 1 or settings.boosting_type == "ordered":
-            self._leaves = LeafFitter(growth, self._rules[0], steps, total_rows, backend, collective)
-        adds_to_margins = self._leaves is None and settings.boosting_type != "forest"
-        self._grower = Grower(growth, magnitudes, settings, backend, collective, adds_to_margins)
+        self._leaves, added_to = None, watched + ([] if objective.is_average else blocks)
+        if fits_leaves(objective, settings):
 
-    def fit(self, finished_rounds: int, output: int) -> None:
-        """The tree stays in `growth` until the next."""
-        self._draw(finished_rounds, output)
-        self._grower.grow(output)
-        if self._leaves is not None:
-            self._leaves.add_tree(output)
+            def projection(nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+                return constraints.projected(to_forest([nodes], prepared.layout, np.empty(0)), values)
+
+            values = LeafValues(prepared.blocks, total_rows, objective, settings, backend, collective)
+            step_size, monotone = float(self._rules["step_size"][0]), projection if constraints.is_monotone else None
+            self._leaves, added_to = LeafFitter(growth, values, monotone, step_size, magnitudes, objective, backend), []
+        self._grower = Grower(growth, magnitudes, settings, backend, collective, added_to)
+
+    def fit(self, finished_rounds: int, output: int) -> np.ndarray | None:
+        """The tree stays in `growth` until the next. Returns its values, unless they are those of its nodes."""
+        slot = self._sketch_slot or output
+        self._draw(finished_rounds, slot)
+        self._grower.grow(slot)
+        return None if self._leaves is None else self._leaves.add_tree(slot)
+
+    def replay(self, finished_rounds: int, output: int, values: np.ndarray) -> None:
+        """Add a stored tree, whose leaves the rows hold, as `fit` did: with the same draws, on the same scales."""
+        assert self._leaves is not None
+        slot = self._sketch_slot or output
+        self._draw(finished_rounds, slot)
+        self._grower.set_scales(slot)
+        self._leaves.add(values, self.growth.in_plane(0), slot)
+        self._leaves.add_folds(values.shape[1], slot)
 
     def _draw(self, finished_rounds: int, output: int) -> None:
         settings, growth, rules = self._settings, self.growth, self._rules

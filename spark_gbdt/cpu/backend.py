@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from spark_gbdt.cpu import binning, objectives, sparse
+from spark_gbdt.cpu import binning, sparse
 from spark_gbdt.cpu.growing import CpuGrowing
 from spark_gbdt.cpu.leaves import CpuLeaves
+from spark_gbdt.cpu.losses import CpuLosses
 from spark_gbdt.cpu.oblivious import CpuOblivious
 from spark_gbdt.cpu.predictor import CpuPredictor
+from spark_gbdt.cpu.ranking import CpuRanking
 from spark_gbdt.cpu.sampling import CpuSampling
-from spark_gbdt.cpu.threads import Threads, compressed, or_empty, read_only
+from spark_gbdt.cpu.threads import Threads, compressed, read_only
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.sparse import SparseMatrix, starts_of
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, Magnitudes, PackedForest, RowState
+from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
 
 
 class CpuBackend:
@@ -27,6 +29,7 @@ class CpuBackend:
         self.threads = threads
         self._threads = own = Threads(threads)
         self._run, self._tasks = own.run, own.tasks
+        self.losses, self.ranking = CpuLosses(own), CpuRanking(own)
         self.growing, self.oblivious = CpuGrowing(own), CpuOblivious(own)
         self.sampling, self.leaves = CpuSampling(own), CpuLeaves(own)
 
@@ -101,14 +104,6 @@ class CpuBackend:
             *(*compressed(matrix), first_columns, *_edges(layout), layout.locations, by_row, entry_starts, entries),
         )
         return by_row, entry_starts, entries
-
-    def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
-        tasks = self._tasks(4 * block.margins.size)
-        totals, largest = (np.zeros((tasks, *array.shape), np.int64) for array in vars(magnitudes).values())
-        arguments = (block.margins, block.bins.labels, or_empty(block.bins.weights), block.gradients, totals, largest)
-        self._run(objectives.compute_gradients, tasks, loss, *arguments)
-        magnitudes.totals[:] += totals.sum(axis=0)
-        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
     def predict_margins(self, forest: PackedForest, matrix: ndarray) -> ndarray:
         return CpuPredictor(self._threads).predict_margins(forest, matrix)

@@ -77,7 +77,7 @@ class CpuGrowing:
             splits.search,
             self._tasks(10 * window.items * selection.total_bins),
             *(growth.tree, growth.nodes, window.first_slot, growth.histograms, selection.columns, selection.positions),
-            *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.candidates),
+            *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.constraints, growth.candidates),
         )
         splits.choose(growth.tree, growth.nodes, growth.candidates, selection.columns)
 

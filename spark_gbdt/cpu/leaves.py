@@ -20,8 +20,13 @@ class CpuLeaves:
         rows = (block.bins.keys, block.key_range[1], block.leaves, block.gradients[output].view(int32))
         self._threads.summed(_sum_gradients, 2 * block.bins.rows, sums, *rows)
 
+    def sum_outputs(self, block: RowState, outputs: slice, scales: ndarray, sums: ndarray) -> None:
+        rows = (block.bins.keys, block.key_range[1], block.leaves, block.gradients[outputs])
+        self._threads.summed(_sum_outputs, 4 * len(scales) * block.bins.rows, sums, *rows, scales)
+
     def write_logits(self, block: RowState, output: int) -> None:
-        arrays = (block.margins, block.bins.labels, or_empty(block.bins.weights), block.gradients[output])
+        bins = block.bins
+        arrays = (block.margins, bins.labels, or_empty(bins.weights), or_empty(bins.offsets), block.gradients[output])
         self._threads.run(_write_logits, self._threads.tasks(4 * block.margins.size), output, *arrays)
 
     def sum_trials(self, block: RowState, output: int, trials: ndarray, scale: float, sums: ndarray) -> None:
@@ -29,7 +34,16 @@ class CpuLeaves:
         self._threads.summed(_sum_trials, 30 * block.bins.rows, sums, *rows, trials, scale)
 
     def add_values(self, block: RowState, output: int, values: ndarray) -> None:
-        block.margins[output] += values[block.leaves]
+        margins = block.margins[output : output + len(values)]
+        self._threads.run(_add_values, self._threads.tasks(margins.size), block.leaves, values, margins)
+
+
+@kernel
+def _add_values(task: int, tasks: int, leaves: ndarray, values: ndarray, margins: ndarray) -> None:
+    begin, end = share(task, tasks, len(leaves))
+    for output in range(len(values)):
+        for row in range(begin, end):
+            margins[output, row] += values[output, leaves[row]]
 
 
 @kernel
@@ -44,8 +58,40 @@ def _sum_gradients(
 
 
 @kernel
+def _sum_outputs(
+    task: int,
+    tasks: int,
+    keys: ndarray,
+    end_key: int,
+    leaves: ndarray,
+    gradients: ndarray,
+    scales: ndarray,
+    sums: ndarray,
+) -> None:
+    begin, end = share(task, tasks, len(leaves))
+    for output in range(len(scales)):
+        own, totals, gradient_scale, hessian_scale = (
+            gradients[output],
+            sums[task, output],
+            scales[output, 0],
+            scales[output, 1],
+        )
+        for row in range(begin, end):
+            if end_key == KEY_RANGE or int64(keys[row] >> uint64(32)) < end_key:
+                totals[leaves[row], 0] += int64(np.rint(float64(own[row, 0]) * gradient_scale))
+                totals[leaves[row], 1] += int64(np.rint(float64(own[row, 1]) * hessian_scale))
+
+
+@kernel
 def _write_logits(
-    task: int, tasks: int, output: int, margins: ndarray, labels: ndarray, weights: ndarray, logits: ndarray
+    task: int,
+    tasks: int,
+    output: int,
+    margins: ndarray,
+    labels: ndarray,
+    weights: ndarray,
+    offsets: ndarray,
+    logits: ndarray,
 ) -> None:
     begin, end = share(task, tasks, len(labels))
     for row in range(begin, end):
@@ -57,6 +103,8 @@ def _write_logits(
             for other in range(len(margins)):
                 total += float32(0) if other == output else exponential(margins[other, row] - largest)
             logit = (logit - largest) - logarithm(total)
+        elif len(offsets):
+            logit += offsets[row]
         weight = weights[row] if len(weights) else float32(1)
         logits[row, 0], logits[row, 1] = logit, weight if has_class else -weight
 

@@ -4,7 +4,18 @@ import numpy as np
 from numpy import float32, int32, ndarray
 
 from spark_gbdt.cpu.intrinsics import bits_of, float_of, inlined, kernel, share
-from spark_gbdt.records import INDICATORS, LEAST_EXPONENT, LEAST_HESSIAN, LOGISTIC, SQUARED
+from spark_gbdt.records import (
+    HUBER,
+    INDICATORS,
+    LARGEST_TERM,
+    LEAST_EXPONENT,
+    LEAST_HESSIAN,
+    LEAST_TERM,
+    LOGISTIC,
+    QUANTILE,
+    SQUARED,
+    TWEEDIE,
+)
 
 _TILE = 1024
 _ONE = float32(1)
@@ -12,7 +23,7 @@ _ONE = float32(1)
 
 @inlined
 def exponential(x: float32) -> float32:
-    """exp(x) for x <= 0, to two units in the last place, from additions and multiplications alone."""
+    """exp(x) for x <= 60, to two units in the last place, from additions and multiplications alone."""
     x = max(x, float32(LEAST_EXPONENT))
     twos = (x * float32(1.44269504) + float32(12582912)) - float32(12582912)  # rounds to a whole number
     rest = (x - twos * float32(0.693359375)) + twos * float32(2.12194440e-4)
@@ -49,6 +60,15 @@ def both_probabilities(margin: float32) -> tuple[float32, float32]:
     return (larger if margin >= 0 else smaller), (smaller if margin >= 0 else larger)
 
 
+@inlined
+def _tweedie(margin: float32, label: float32, power: float32) -> tuple[float32, float32]:
+    margin = min(max(margin, float32(LEAST_EXPONENT)), float32(-LEAST_EXPONENT))
+    fitted = min(exponential((float32(2) - power) * margin), float32(LARGEST_TERM))
+    seen = min(label * exponential((_ONE - power) * margin), float32(LARGEST_TERM))
+    seen = seen if seen >= float32(LEAST_TERM) else float32(0)
+    return fitted - seen, max((float32(2) - power) * fitted + (power - _ONE) * seen, float32(LEAST_TERM))
+
+
 @kernel
 def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, begin: int, end: int) -> None:
     largest, total = np.full(end - begin, -np.inf, float32), np.zeros(end - begin, float32)
@@ -70,7 +90,7 @@ def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, be
 
 
 @kernel
-def _add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
+def add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
     words = pairs.reshape(-1).view(np.int64)
     for channel in range(2):
         total = count = most = 0
@@ -87,18 +107,22 @@ def compute_gradients(
     task: int,
     tasks: int,
     loss: int,
+    parameter: float32,
     margins: ndarray,
     labels: ndarray,
     weights: ndarray,
+    offsets: ndarray,
     gradients: ndarray,
     totals: ndarray,
     largest: ndarray,
 ) -> None:
-    """`weights` is empty if every row weighs 1. `totals` and `largest` are those of `Magnitudes`, by task."""
+    """`totals` and `largest` are those of `Magnitudes`, by task."""
     first, stop = share(task, tasks, len(labels))
     for begin in range(first, stop, _TILE):
         end = min(begin + _TILE, stop)
         own_margins, own_labels, flat = margins[0, begin:end], labels[begin:end], gradients[0, begin:end].reshape(-1)
+        if len(offsets):
+            own_margins = own_margins + offsets[begin:end]
         if loss == SQUARED:
             for row in range(len(own_labels)):
                 flat[2 * row], flat[2 * row + 1] = own_margins[row] - own_labels[row], _ONE
@@ -107,6 +131,18 @@ def compute_gradients(
                 positive, negative = both_probabilities(own_margins[row])
                 flat[2 * row] = -negative if own_labels[row] > 0 else positive
                 flat[2 * row + 1] = max(positive * negative, float32(LEAST_HESSIAN))
+        elif loss == QUANTILE:
+            for row in range(len(own_labels)):
+                excess = own_margins[row] - own_labels[row]
+                flat[2 * row] = _ONE - parameter if excess > 0 else -parameter if excess < 0 else float32(0)
+                flat[2 * row + 1] = _ONE
+        elif loss == HUBER:
+            for row in range(len(own_labels)):
+                excess = own_margins[row] - own_labels[row]
+                flat[2 * row], flat[2 * row + 1] = min(max(excess, -parameter), parameter), _ONE
+        elif loss == TWEEDIE:
+            for row in range(len(own_labels)):
+                flat[2 * row], flat[2 * row + 1] = _tweedie(own_margins[row], own_labels[row], parameter)
         elif loss == INDICATORS:
             for output in range(len(margins)):
                 for row in range(begin, end):
@@ -120,4 +156,4 @@ def compute_gradients(
             for row in range(len(own_weights)):
                 out[row, 0] *= own_weights[row]
                 out[row, 1] *= own_weights[row]
-            _add_exponents(out, totals[task, output], largest[task, output])
+            add_exponents(out, totals[task, output], largest[task, output])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
+from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn, normal
 from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
 from spark_gbdt.cpu.splits import node_score, ranking_step, shrunk, subtract_sibling
@@ -29,7 +30,7 @@ class CpuOblivious:
             _score_level,
             self._threads.tasks(20 * window.items * pool[0].size),
             *(growth.tree, growth.nodes, window.first_slot, pool, selection.columns, selection.positions),
-            *(selection.bin_offsets, layout.bin_counts, layout.is_categorical),
+            *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.constraints),
             *(growth.ranked_bins, growth.level_scores, growth.candidates),
         )
 
@@ -65,7 +66,7 @@ def _score(sums: ndarray, tree: Any) -> float:
 
 
 @kernel
-def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, scores: ndarray) -> None:
+def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, direction: int, scores: ndarray) -> None:
     """`body` and `tail` are one column's histograms, and are the same unless boosting is ordered."""
     every = (body[:, 0].sum(), body[:, 1].sum(), tail[:, 0].sum(), tail[:, 1].sum())
     missing = (body[0, 0], body[0, 1], tail[0, 0], tail[0, 1])
@@ -78,6 +79,8 @@ def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, scores: 
                 left = (left[0] + body[own, 0], left[1] + body[own, 1], left[2] + tail[own, 0], left[3] + tail[own, 1])
             one = _terms(left[0], left[1], left[2], left[3], tree)
             other = _terms(every[0] - left[0], every[1] - left[1], every[2] - left[2], every[3] - left[3], tree)
+            if direction and last and goes_wrong_way(direction, left[0], left[1], every[0], every[1], tree):
+                one, other = _terms(every[0], every[1], every[2], every[3], tree), (0.0, 0.0)  # its leaves get pooled
             for target in range(side, side + 1 if has_missing else 2):
                 scores[last, target, 0] += one[0] + other[0]
                 scores[last, target, 1] += one[1] + other[1]
@@ -131,6 +134,7 @@ def _score_level(
     bin_offsets: ndarray,
     bin_counts: ndarray,
     is_categorical: ndarray,
+    constraints: ndarray,
     ranked_bins: ndarray,
     level_scores: ndarray,
     candidates: ndarray,
@@ -148,13 +152,17 @@ def _score_level(
         if tree.window_first == tree.batch_first:
             scores[:] = 0
         is_open = is_drawn(tree, nodes[tree.window_first], positions[index])
+        is_open, direction = (
+            is_open and shares_group(constraints, nodes, tree.window_first, column),
+            direction_of(constraints, column),
+        )
         for member in range(tree.window_size):
             own = histograms[nodes[tree.window_first + member].slot]
             subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)
             adds_nothing = not (tree.folds or nodes[tree.window_first + member].sum_hessians)
             for fold in range(max(tree.folds, 1) if is_open and not adds_nothing else 0):
                 body, tail = (2 * fold + 1, 2 * fold + 2) if tree.folds else (0, 0)
-                _add_node(own[body, begin:end], own[tail, begin:end], ranked, tree, scores)
+                _add_node(own[body, begin:end], own[tail, begin:end], ranked, tree, direction, scores)
         candidates[index].score = NO_SCORE
         if is_open:
             _best(scores, ranked, is_categorical[column] > 0, tree, candidates[index])

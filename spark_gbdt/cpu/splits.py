@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
+from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn
 from spark_gbdt.cpu.histograms import built_node, window_items
 from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
@@ -38,7 +39,7 @@ def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: An
 
 
 @kernel
-def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any) -> None:
+def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direction: int, best: Any) -> None:
     """Ties go to the lowest bin, then to missing values on the right. `counts` is empty if rows are not counted."""
     rows = counts[:, 0].sum()
     best_score, best_bin, best_side, best_gradients, best_hessians = 0.0, 0, 0, 0, 0
@@ -55,6 +56,8 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, best: 
                 continue
             score = _children_score(gradients, hessians, node, tree)
             if score >= best_score and (score > best_score or last < best_bin):
+                if last and goes_wrong_way(direction, gradients, hessians, node.sum_gradients, node.sum_hessians, tree):
+                    continue
                 best_score, best_bin, best_side = score, last, missing_goes_left
                 best_gradients, best_hessians = gradients, hessians
     best.score, best.left_gradients, best.left_hessians = best_score, best_gradients, best_hessians
@@ -152,10 +155,12 @@ def search(
     bin_offsets: ndarray,
     bin_counts: ndarray,
     is_categorical: ndarray,
+    constraints: ndarray,
     candidates: ndarray,
 ) -> None:
     """Tasks take equal parts of all items and columns."""
     trees, nodes, histograms = borrowed(trees), borrowed(nodes), borrowed(histograms)
+    constraints = borrowed(constraints)
     tree, ranked, steps = trees[0], np.empty(BINS, np.int64), np.empty(BINS, float64)
     first_part, end_part = share(task, tasks, window_items(trees) * len(columns))
     for part in range(first_part, end_part):
@@ -167,12 +172,13 @@ def search(
             subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)
             own = histograms[node.slot]
             sums, counts = own[0, begin:end], own[-1, begin : end if len(own) > 1 else begin]
-            if node.sum_hessians < 1.99 * tree.min_hessian or not is_drawn(tree, node, positions[index]):
+            is_open = node.sum_hessians >= 1.99 * tree.min_hessian and is_drawn(tree, node, positions[index])
+            if not (is_open and shares_group(constraints, nodes, tree.window_first + member, column)):
                 best.score = 0.0
             elif is_categorical[column]:
                 _search_categorical(sums, counts, node, tree, best, ranked, steps)
             else:
-                _search_numeric(sums, counts, node, tree, best)
+                _search_numeric(sums, counts, node, tree, direction_of(constraints, column), best)
 
 
 @kernel

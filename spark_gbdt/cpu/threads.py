@@ -50,6 +50,6 @@ def compressed(matrix: SparseMatrix) -> Iterator[ndarray]:
     return map(read_only, (matrix.starts, matrix.features, matrix.values))
 
 
-def or_empty(weights: ndarray | None) -> ndarray:
-    """Kernels take no weights as weights of 1."""
-    return np.empty(0, np.float32) if weights is None else weights
+def or_empty(by_row: ndarray | None) -> ndarray:
+    """Kernels take no weights as weights of 1, and no offsets as offsets of 0."""
+    return np.empty(0, np.float32) if by_row is None else by_row

@@ -9,17 +9,17 @@ import numpy as np
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.cuda.growing import CudaGrowing
-from spark_gbdt.cuda.launcher import THREADS, Launcher, blocks, properties, strided
+from spark_gbdt.cuda.launcher import Launcher, blocks, properties, strided
 from spark_gbdt.cuda.leaves import CudaLeaves
+from spark_gbdt.cuda.losses import CudaLosses
 from spark_gbdt.cuda.oblivious import CudaOblivious
+from spark_gbdt.cuda.ranking import CudaRanking
 from spark_gbdt.cuda.sampling import CudaSampling
 from spark_gbdt.cuda.transfers import mapped_host_bytes, upload
-from spark_gbdt.records import INDICATORS, SOFTMAX
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, Magnitudes, PackedForest, RowState
+from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
 
 _SKETCH_ROWS_PER_BLOCK = 4096
 _MAX_GRID_Y = 65_535
-_BY_CLASS = {SOFTMAX: "softmax_gradients", INDICATORS: "indicator_gradients"}
 
 
 def _identity(device: int) -> str:
@@ -37,6 +37,7 @@ class CudaBackend:
         self._stream, self._pool = stream, pool
         self.gpu_identity: str | None = _identity(device.id)
         self._launch = launch = Launcher(device.id)
+        self.losses, self.ranking = CudaLosses(launch), CudaRanking(launch)
         self.growing, self.oblivious = CudaGrowing(launch), CudaOblivious(launch)
         self.sampling, self.leaves = CudaSampling(launch), CudaLeaves(launch)
 
@@ -79,16 +80,6 @@ class CudaBackend:
             *(layout.bin_counts, stored.place_columns, stored.place_bits, stored.places),
             *(block.by_row, by_column, *block.by_row.shape[1:], first_row),
         )
-
-    def compute_gradients(self, loss: int, block: RowState, magnitudes: Magnitudes) -> None:
-        outputs, rows = block.margins.shape
-        arrays = (block.margins, block.bins.labels, block.bins.weights, block.gradients)
-        resident = min(self._launch.resident("compute_gradients"), blocks(rows, 4 * THREADS))
-        if loss in _BY_CLASS:
-            self._launch(_BY_CLASS[loss], (blocks(rows),), rows, outputs, *arrays)
-            self._launch("add_exponents", (resident, outputs), rows, block.gradients, *vars(magnitudes).values())
-        else:
-            self._launch("compute_gradients", (resident,), loss, rows, *arrays, *vars(magnitudes).values())
 
     def predict_margins(self, forest: PackedForest, matrix: Array) -> Array:
         margins = cupy.empty((len(matrix), len(forest.base_margins)), np.float32)

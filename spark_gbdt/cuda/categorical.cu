@@ -20,7 +20,7 @@ extern "C" __global__ void search_categorical(SEARCH_PARAMETERS, const int* inde
   if (member >= tree.window_size) return;
   const Node& node = nodes[tree.window_first + member];
   Candidate& out = candidates[member * column_count + index];
-  if (!is_drawn(tree, node, positions[index])) {
+  if (!is_drawn(tree, node, positions[index]) || !shares_group(constraints, tree, nodes, &node - nodes, column)) {
     if (!threadIdx.x) out.score = 0;
     return;
   }

@@ -67,6 +67,28 @@ __device__ inline i64 block_exclusive_sum(i64 value, i64& total) {
   return before;
 }
 
+// A block's 64-bit sums, in two halves, since shared memory adds only 32 bits at once.
+template <int CELLS>
+struct SharedSums {
+  u32 lows[CELLS], highs[CELLS];
+
+  __device__ void clear(int used) {
+    for (int cell = threadIdx.x; cell < used; cell += blockDim.x) lows[cell] = highs[cell] = 0;
+    __syncthreads();
+  }
+
+  __device__ void add(int cell, u64 amount) {
+    u32 low = amount, high = (amount >> 32) + (atomicAdd(lows + cell, low) > ~low);
+    if (high) atomicAdd(highs + cell, high);
+  }
+
+  __device__ void publish(int used, u64* sums) {
+    __syncthreads();
+    for (int cell = threadIdx.x; cell < used; cell += blockDim.x)
+      if (lows[cell] || highs[cell]) atomicAdd(sums + cell, (u64)highs[cell] << 32 | lows[cell]);
+  }
+};
+
 // The sum of a column's bins, for a block of BINS threads.
 __device__ inline Sums block_total(const Sums* column, int bins) {
   Sums own = threadIdx.x < bins ? column[threadIdx.x] : Sums{0, 0}, all = {0, 0};

@@ -167,7 +167,8 @@ def search_arguments(growth: Growth, window: Window) -> tuple[Any, ...]:
             selection.columns,
             len(selection.columns),
         ),
-        *(selection.positions, selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.candidates),
+        *(selection.positions, selection.bin_offsets, layout.bin_counts, layout.is_categorical),
+        *(growth.constraints if len(growth.constraints) else None, growth.candidates),
     )
 
 

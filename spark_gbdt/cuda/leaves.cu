@@ -6,11 +6,9 @@ constexpr int SHARED_SUMS = 3 * 1023;
 template <class Amounts>
 __device__ inline void sum_by_leaf(i64 rows, const u64* keys, i64 end_key, const int* leaves, u64* sums, i64 nodes,
                                    Amounts amounts_of) {
-  // In two halves, since shared memory adds only 32 bits at once.
-  __shared__ u32 lows[SHARED_SUMS], highs[SHARED_SUMS];
+  __shared__ SharedSums<SHARED_SUMS> own;
   int shared = 3 * nodes <= SHARED_SUMS ? 3 * nodes : 0;
-  for (int cell = threadIdx.x; cell < shared; cell += blockDim.x) lows[cell] = highs[cell] = 0;
-  __syncthreads();
+  own.clear(shared);
   for (i64 row = first_thread_item(); row < rows; row += grid_threads()) {
     if (end_key < KEY_RANGE && (i64)(keys[row] >> 32) >= end_key) continue;
     int leaf = leaves[row];
@@ -19,17 +17,11 @@ __device__ inline void sum_by_leaf(i64 rows, const u64* keys, i64 end_key, const
 #pragma unroll
     for (int part = 0; part < 3; part++) {
       if (!parts[part]) continue;
-      if (!shared) {
-        atomicAdd(sums + 3ll * leaf + part, parts[part]);
-        continue;
-      }
-      u32 low = parts[part], high = (parts[part] >> 32) + (atomicAdd(lows + 3 * leaf + part, low) > ~low);
-      if (high) atomicAdd(highs + 3 * leaf + part, high);
+      if (shared) own.add(3 * leaf + part, parts[part]);
+      else atomicAdd(sums + 3ll * leaf + part, parts[part]);
     }
   }
-  __syncthreads();
-  for (int cell = threadIdx.x; cell < shared; cell += blockDim.x)
-    if (lows[cell] || highs[cell]) atomicAdd(sums + cell, (u64)highs[cell] << 32 | lows[cell]);
+  own.publish(shared, sums);
 }
 
 extern "C" __global__ void sum_gradients(i64 rows, const u64* keys, i64 end_key, const int* leaves,
@@ -41,8 +33,18 @@ extern "C" __global__ void sum_gradients(i64 rows, const u64* keys, i64 end_key,
   });
 }
 
+// Blocks of one y serve one output.
+extern "C" __global__ void sum_outputs(i64 rows, const u64* keys, i64 end_key, const int* leaves,
+                                       const float2* gradients, u64* sums, i64 nodes, const double2* scales) {
+  double2 scale = scales[blockIdx.y];
+  sum_by_leaf(rows, keys, end_key, leaves, sums + 3 * nodes * blockIdx.y, nodes, [&](i64 row, int) {
+    float2 own = gradients[blockIdx.y * rows + row];
+    return longlong3{__double2ll_rn(exact_widen(own.x) * scale.x), __double2ll_rn(exact_widen(own.y) * scale.y), 0};
+  });
+}
+
 extern "C" __global__ void write_logits(i64 outputs, i64 rows, i64 output, const float* margins, const float* labels,
-                                        const float* weights, float2* logits) {
+                                        const float* weights, const float* offsets, float2* logits) {
   i64 row = first_thread_item();
   if (row >= rows) return;
   float logit = margins[output * rows + row];
@@ -53,6 +55,8 @@ extern "C" __global__ void write_logits(i64 outputs, i64 rows, i64 output, const
     for (int other = 0; other < outputs; other++)
       if (other != output) total += exponential(margins[other * rows + row] - largest);
     logit = (logit - largest) - logarithm(total);
+  } else if (offsets) {
+    logit = exact_add(logit, offsets[row]);
   }
   bool has_class = labels[row] == (outputs > 1 ? output : 1);
   logits[row] = make_float2(logit, exact_multiply(weights ? weights[row] : 1.0f, has_class ? 1.0f : -1.0f));
@@ -75,7 +79,12 @@ extern "C" __global__ void sum_trials(i64 rows, const u64* keys, i64 end_key, co
   });
 }
 
-extern "C" __global__ void add_values(i64 rows, const int* leaves, const float* values, float* margins) {
+extern "C" __global__ void add_values(i64 rows, const int* __restrict__ leaves, const float* __restrict__ values,
+                                      i64 width, i64 nodes, float* __restrict__ margins) {
   i64 row = first_thread_item();
-  if (row < rows) margins[row] = exact_add(margins[row], values[leaves[row]]);
+  if (row >= rows) return;
+  values += leaves[row], margins += row;
+#pragma unroll 4
+  for (i64 output = 0; output < width; output++)
+    margins[output * rows] = exact_add(margins[output * rows], values[output * nodes]);
 }

@@ -1,6 +1,6 @@
 // Gradients and probabilities, in float32 and in the order of operations of cpu/objectives.py.
 
-// exp(x) for x <= 0, to two units in the last place, from additions and multiplications alone.
+// exp(x) for x <= 60, to two units in the last place, from additions and multiplications alone.
 __device__ inline float exponential(float x) {
   x = fmaxf(x, (float)LEAST_EXPONENT);
   float twos = (x * (float)1.44269504 + 12582912.0f) - 12582912.0f;  // rounds to a whole number
@@ -88,10 +88,33 @@ __device__ inline float2 weighted(float gradient, float hessian, float weight) {
   return make_float2(exact_multiply(gradient, weight), exact_multiply(hessian, weight));
 }
 
-// For the losses with one output. `weights` is null if every row weighs 1.
-extern "C" __global__ void compute_gradients(i64 loss, i64 rows, const float* __restrict__ margins,
-                                             const float* __restrict__ labels, const float* __restrict__ weights,
-                                             float2* __restrict__ gradients, u64* totals, u64* largest) {
+__device__ inline float2 tweedie(float margin, float label, float power) {
+  margin = fminf(fmaxf(margin, (float)LEAST_EXPONENT), (float)-LEAST_EXPONENT);
+  float fitted = fminf(exponential((2.0f - power) * margin), (float)LARGEST_TERM);
+  float seen = fminf(label * exponential((1.0f - power) * margin), (float)LARGEST_TERM);
+  seen = seen >= (float)LEAST_TERM ? seen : 0.0f;
+  return make_float2(fitted - seen, fmaxf((2.0f - power) * fitted + (power - 1.0f) * seen, (float)LEAST_TERM));
+}
+
+// The gradient and the Hessian. Comparisons go by bits, since a subnormal excess would count as 0.
+__device__ inline float2 derivatives(int loss, float parameter, float margin, float label) {
+  if (loss == LOGISTIC) {
+    float2 both = both_probabilities(margin);
+    return make_float2(label > 0 ? -both.y : both.x, fmaxf(both.x * both.y, (float)LEAST_HESSIAN));
+  }
+  if (loss == TWEEDIE) return tweedie(margin, label, parameter);
+  float excess = exact_subtract(margin, label);
+  int bits = __float_as_int(excess);
+  if (loss == QUANTILE) excess = bits > 0 ? 1.0f - parameter : bits << 1 ? -parameter : 0.0f;
+  if (loss == HUBER && fabsf(excess) > parameter) excess = bits > 0 ? parameter : -parameter;
+  return make_float2(excess, 1.0f);
+}
+
+// For the losses with one output. `offsets` and `weights` may be null.
+extern "C" __global__ void compute_gradients(i64 loss, float parameter, i64 rows, const float* __restrict__ offsets,
+                                             const float* __restrict__ margins, const float* __restrict__ labels,
+                                             const float* __restrict__ weights, float2* __restrict__ gradients,
+                                             u64* totals, u64* largest) {
   constexpr int AT_ONCE = 4;  // loads in flight
   ExponentTally tally;
   for (i64 first = first_thread_item(); first < rows; first += AT_ONCE * grid_threads()) {
@@ -100,18 +123,14 @@ extern "C" __global__ void compute_gradients(i64 loss, i64 rows, const float* __
     for (int turn = 0; turn < AT_ONCE; turn++) {
       i64 row = min(first + turn * grid_threads(), rows - 1);
       margin[turn] = margins[row], label[turn] = labels[row], weight[turn] = weights ? weights[row] : 1.0f;
+      if (offsets) margin[turn] = exact_add(margin[turn], offsets[row]);
     }
 #pragma unroll
     for (int turn = 0; turn < AT_ONCE; turn++) {
       i64 row = first + turn * grid_threads();
       if (row >= rows) break;
-      float gradient = exact_subtract(margin[turn], label[turn]), hessian = 1.0f;
-      if (loss == LOGISTIC) {
-        float2 both = both_probabilities(margin[turn]);
-        gradient = label[turn] > 0 ? -both.y : both.x;
-        hessian = fmaxf(both.x * both.y, (float)LEAST_HESSIAN);
-      }
-      tally.add(gradients[row] = weighted(gradient, hessian, weight[turn]));
+      float2 own = derivatives(loss, parameter, margin[turn], label[turn]);
+      tally.add(gradients[row] = weighted(own.x, own.y, weight[turn]));
     }
   }
   tally.publish(totals, largest);
@@ -144,6 +163,19 @@ extern "C" __global__ void add_exponents(i64 rows, const float2* gradients, u64*
   ExponentTally tally;
   for (i64 row = first_thread_item(); row < rows; row += grid_threads()) tally.add(gradients[blockIdx.y * rows + row]);
   tally.publish(totals + 4 * blockIdx.y, largest + 2 * blockIdx.y);
+}
+
+extern "C" __global__ void sketch_gradients(i64 outputs, i64 rows, u64 seed, float2* gradients) {
+  i64 row = first_thread_item();
+  if (row >= rows) return;
+  float2 sketch = {0, 0};
+#pragma unroll 4
+  for (int output = 0; output < outputs; output++) {
+    float2 own = gradients[output * rows + row];
+    sketch.x = mixed(seed + output) & 1 ? exact_add(sketch.x, own.x) : exact_subtract(sketch.x, own.x);
+    sketch.y = exact_add(sketch.y, own.y);
+  }
+  gradients[outputs * rows + row] = sketch;
 }
 
 // Both arrays have shape (rows, outputs).

@@ -78,11 +78,13 @@ extern "C" __global__ void __launch_bounds__(BINS)
   i64 offset = bin_offsets[column];
   if (!tree.batch_first) rank_bins(histograms + offset, bins, is_categorical[column], tree, ranked_bins + offset);
   Candidate& out = candidates[index];
-  if (!is_drawn(tree, nodes[tree.window_first], positions[index])) {
+  if (!is_drawn(tree, nodes[tree.window_first], positions[index]) ||
+      !shares_group(constraints, tree, nodes, tree.window_first, column)) {
     if (!last) out.score = NO_SCORE;
     return;
   }
   int own_bin = last < bins ? ranked_bins[offset + last] : -1;
+  int direction = last ? direction_of(constraints, tree, column) : 0;
   LevelSums sums[2] = {}, *kept = level_scores + 2 * (offset + last);
   if (own_bin >= 0 && tree.window_first != tree.batch_first) sums[0] = kept[0], sums[1] = kept[1];
   for (int member = 0; member < tree.window_size; member++) {
@@ -96,6 +98,8 @@ extern "C" __global__ void __launch_bounds__(BINS)
         if (!side || body.has_missing() || tail.has_missing()) {
           one = level_terms(body.left(side), tail.left(side), tree);
           other = level_terms(body.all - body.left(side), tail.all - tail.left(side), tree);
+          if (goes_wrong_way(direction, body.left(side), body.all, tree))  // its leaves get pooled
+            one = level_terms(body.all, tail.all, tree), other = {0.0, 0.0};
         }
         sums[side].pulled += one.x + other.x, sums[side].squared += one.y + other.y;
         sums[side].left_mass += (double)tail.left(side).hessians;

@@ -27,8 +27,10 @@ EARLY, ON_USE = "when a back end opens", "when one of its kernels is first neede
 FILES = {
     "common.cuh": ON_USE,
     "draws.cu": ON_USE,
+    "constraints.cu": ON_USE,
     "binning.cu": EARLY,
     "objectives.cu": EARLY,
+    "terms.cu": EARLY,
     "histograms.cu": EARLY,
     "sparse.cu": ON_USE,
     "splits.cu": EARLY,
@@ -38,6 +40,7 @@ FILES = {
     "nodes.cu": EARLY,
     "sampling.cu": ON_USE,
     "leaves.cu": ON_USE,
+    "ranking.cu": ON_USE,
     "predict.cu": ON_USE,
 }
 _KERNEL = 'extern "C" __global__'
@@ -58,7 +61,7 @@ def program(file: str) -> str:
     """It has the kernels of that file alone."""
     lines = [f"using {alias} = {name};" for alias, name in _ALIASES.items()]
     lines += [
-        f"[[maybe_unused]] constexpr auto {name} = {value!r}{'ull' * (value >= 2**63)};"
+        f"[[maybe_unused]] constexpr auto {name} = {value!r}{'ull' * (isinstance(value, int) and value >= 2**63)};"
         for name, value in (records.CONSTANTS | SHAPES).items()
     ]
     lines += [_struct(name, record) for name, record in records.STRUCTS.items()]

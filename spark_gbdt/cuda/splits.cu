@@ -3,7 +3,7 @@
 #define SEARCH_PARAMETERS                                                                                   \
   const Tree *shared_tree, Node *nodes, i64 first_slot, Sums *histograms, i64 planes, i64 total_bins,       \
       const int *columns, i64 column_count, const int *positions, const int *bin_offsets,                   \
-      const int *bin_counts, const u8 *is_categorical, Candidate *candidates
+      const int *bin_counts, const u8 *is_categorical, const i64 *constraints, Candidate *candidates
 
 // The magnitude of a gradient sum after the L1 penalty.
 __device__ inline double shrunk(i64 gradients, double l1) { return fmax(fabs((double)gradients) - l1, 0.0); }
@@ -87,7 +87,7 @@ __device__ inline u32 splits_with_enough_rows(StagedColumn<BINS_PER_LANE>& count
 // Ties go to the lowest bin, then to missing values on the right.
 template <int BINS_PER_LANE>
 __device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins, u32 allowed, const Tree& tree,
-                                     Candidate& out) {
+                                     int direction, Candidate& out) {
   int first_bin = (threadIdx.x & 31) * BINS_PER_LANE;
   Sums all, values = sums.before_lane(all), missing = sums[0], best_left = {0, 0};
   Best own = {0.0, 2 * first_bin};
@@ -99,7 +99,8 @@ __device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins
       if (first_bin + each >= bins - 1 || (side && !missing.hessians) || !(allowed >> (2 * each + side) & 1)) continue;
       Sums left = side ? values + missing : values;
       double score = children_score(left, all, tree);
-      if (score > own.score) own = {score, 2 * (first_bin + each) + side}, best_left = left;
+      if (score > own.score && !(first_bin + each && goes_wrong_way(direction, left, all, tree)))
+        own = {score, 2 * (first_bin + each) + side}, best_left = left;
     }
   }
   if (warp_best(own).key != own.key) return;
@@ -124,6 +125,8 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
   u32 drawn = 0;
   for (int member = 0; member < members; member++)
     drawn |= is_drawn(tree, nodes[tree.window_first + (built ^ member)], positions[index]) << member;
+  if (!shares_group(constraints, tree, nodes, tree.window_first + built, column)) drawn = 0;
+  int direction = direction_of(constraints, tree, column);
 
   u32 allowed = ALL_LANES;  // the built node's 16 bits, then its sibling's
   for (int plane = planes - 1; plane >= 0; plane--) {
@@ -152,7 +155,7 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
 #pragma unroll 1
   for (int member = 0; member < members && is_numeric; member++) {
     Candidate& out = candidates[(built ^ member) * column_count + index];
-    if (drawn >> member & 1) search_staged(staged[member], bins, allowed >> 16 * member, tree, out);
+    if (drawn >> member & 1) search_staged(staged[member], bins, allowed >> 16 * member, tree, direction, out);
     else if (!lane) out.score = 0;
   }
 }
@@ -161,8 +164,8 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
   extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)                                          \
       name(SEARCH_PARAMETERS, const int* indexes, i64 count, i64 is_last) {                                   \
     search_broad<bins / 32>(shared_tree, nodes, first_slot, histograms, planes, total_bins, columns,          \
-                            column_count, positions, bin_offsets, bin_counts, is_categorical, candidates,     \
-                            indexes, count, is_last);                                                         \
+                            column_count, positions, bin_offsets, bin_counts, is_categorical, constraints,    \
+                            candidates, indexes, count, is_last);                                             \
   }
 
 SEARCH_KERNEL(search_64_bins, 64)
@@ -170,7 +173,7 @@ SEARCH_KERNEL(search_256_bins, 256)
 
 // As `search_staged`, for one thread. `counts` is null if rows are not counted.
 __device__ inline void search_alone(const Sums* sums, const Sums* counts, int bins, Sums all, const Tree& tree,
-                                    Candidate& out) {
+                                    int direction, Candidate& out) {
   Sums missing = sums[0], values = {0, 0}, best_left = {0, 0};
   i64 rows = 0, value_rows = 0;
   for (int bin = 0; counts && bin < bins; bin++) rows += counts[bin].gradients;
@@ -182,7 +185,8 @@ __device__ inline void search_alone(const Sums* sums, const Sums* counts, int bi
       if (counts && min(left_rows, rows - left_rows) < tree.min_rows) continue;
       Sums left = side ? values + missing : values;
       double score = children_score(left, all, tree);
-      if (score > best.score) best = {score, 2 * last + side}, best_left = left;
+      if (score > best.score && !(last && goes_wrong_way(direction, left, all, tree)))
+        best = {score, 2 * last + side}, best_left = left;
     }
   }
   out.score = best.score, out.left_gradients = best_left.gradients, out.left_hessians = best_left.hessians;
@@ -215,8 +219,9 @@ extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)
     }
     Candidate& out = candidates[member * column_count + index];
     out.score = 0;
-    if (is_drawn(tree, node, positions[index]))
-      search_alone(own, planes > 1 ? own + total_bins : nullptr, bins, {node.sum_gradients, node.sum_hessians}, tree, out);
+    if (is_drawn(tree, node, positions[index]) && shares_group(constraints, tree, nodes, &node - nodes, column))
+      search_alone(own, planes > 1 ? own + total_bins : nullptr, bins, {node.sum_gradients, node.sum_hessians}, tree,
+                   direction_of(constraints, tree, column), out);
   }
 }
 

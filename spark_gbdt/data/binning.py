@@ -1,14 +1,14 @@
 """Bins a worker's rows into blocks, and finds room for them."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from spark_gbdt.arrays import Array, copy_into
 from spark_gbdt.backend import Backend
-from spark_gbdt.data.dataset import Dataset, EncodedRows
+from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.state import BinLayout, BinnedRows, row_bytes
 
 BLOCK_ROWS = 2**30  # kernels number a block's rows with an int32
@@ -26,40 +26,37 @@ class Room:
     spill_folder: str | None
 
     def for_bins(self, runs: list[EncodedRows], backend: Backend) -> int:
-        targets = sum(run.labels.nbytes * (1 if run.weights is None else 2) for run in runs)
+        targets = sum(array.nbytes for run in runs for array in _kept(run).values())
         return int(_SHARE_OF_FREE_MEMORY * backend.free_bytes()) - self.reserved_bytes - targets
 
 
-def bin_dataset(dataset: Dataset, layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
-    """Takes the runs out of `dataset`, so that only bins stay in memory. `layout` is on the back end's device."""
-    if not dataset.runs:
+def bin_runs(runs: list[EncodedRows], layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
+    """Empties `runs` from the last, so that only bins stay in memory. `layout` is on the back end's device."""
+    if not runs:
         return []
-    blocks = _empty_blocks(dataset.runs, layout, room, backend)
+    blocks = _empty_blocks(runs, layout, room, backend)
     unfilled, filled = blocks[::-1], 0
-    while dataset.runs:
-        run, first = dataset.runs.pop(), 0
+    while runs:
+        run, first = runs.pop(), 0
         matrix = run.load_matrix()
         while first < len(matrix):
             block = unfilled[-1]
             count = min(len(matrix) - first, block.rows - filled)
             source, target = slice(first, first + count), slice(filled, filled + count)
             backend.bin_rows(matrix[source], layout, block, filled)
-            block.labels[target] = run.labels[source]
-            if block.weights is not None and run.weights is not None:
-                block.weights[target] = run.weights[source]
-            if run.keys is not None:
-                block.keys[target] = run.keys[source]
+            for name, array in _kept(run).items():
+                copy_into(getattr(block, name)[target], array[source])
             first, filled = first + count, (filled + count) % block.rows
             if not filled:
                 unfilled.pop()
     return blocks
 
 
-def bin_sparse_dataset(dataset: Dataset, layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
-    """As `bin_dataset`, but with `layout` on the host, which bins each run into a block of its own."""
+def bin_sparse_runs(runs: list[EncodedRows], layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
+    """As `bin_runs`, but with `layout` on the host, which bins each run into a block of its own."""
     from spark_gbdt.cpu.backend import CpuBackend  # a GPU needs no Numba for dense rows
 
-    free_bytes, xp = room.for_bins(dataset.runs, backend), backend.xp
+    free_bytes = room.for_bins(runs, backend)
 
     def placed(array: np.ndarray) -> Array:
         nonlocal free_bytes
@@ -72,24 +69,38 @@ def bin_sparse_dataset(dataset: Dataset, layout: BinLayout, room: Room, backend:
 
     blocks = []
     with CpuBackend(backend.threads) as host:
-        while dataset.runs:
-            run = dataset.runs.pop()
+        while runs:
+            run = runs.pop()
             by_row, entry_starts, entries = map(placed, host.bin_sparse_rows(run.load_matrix(), layout))
             blocks.append(
-                BinnedRows(
+                replace(
+                    without_bins(run, backend),
                     by_row=by_row,
-                    by_column=xp.empty((0, len(run.labels)), np.uint8),
-                    selected=placed(np.zeros(room.selected_row_bytes * len(run.labels), np.uint8)),
+                    selected=placed(np.zeros(room.selected_row_bytes * run.rows, np.uint8)),
                     entry_starts=entry_starts,
                     entries=entries,
-                    labels=backend.to_device(run.labels),
-                    weights=None if run.weights is None else backend.to_device(run.weights),
-                    keys=xp.empty(0, np.uint64) if run.keys is None else backend.to_device(run.keys),
                 )
             )
     if free_bytes < 0:
         _log.info("Memory is short: bins are kept once, and about %d bytes of them do not fit the device.", -free_bytes)
     return blocks
+
+
+def without_bins(run: EncodedRows, backend: Backend) -> BinnedRows:
+    xp = backend.xp
+    return BinnedRows(
+        by_row=xp.empty((0, run.rows, 0), np.uint8),
+        by_column=xp.empty((0, run.rows), np.uint8),
+        selected=xp.empty(0, np.uint8),
+        entry_starts=xp.empty(0, np.int64),
+        entries=xp.empty(0, np.uint32),
+        **{"keys": xp.empty(0, np.uint64)}
+        | {name: backend.to_device(array).astype(array.dtype, "F", copy=False) for name, array in _kept(run).items()},
+    )
+
+
+def _kept(run: EncodedRows) -> dict[str, Array]:
+    return {name: array for name, array in run.by_row.items() if name not in ("times", "contents")}
 
 
 def _empty_blocks(runs: list[EncodedRows], layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
@@ -112,9 +123,8 @@ def _empty_blocks(runs: list[EncodedRows], layout: BinLayout, room: Room, backen
             selected=bins((room.selected_row_bytes * (end - first),), first < resident_rows),
             entry_starts=xp.empty(0, np.int64),
             entries=xp.empty(0, np.uint32),
-            labels=xp.empty(end - first, np.float32),
-            weights=None if runs[0].weights is None else xp.empty(end - first, np.float32),
-            keys=xp.empty(0 if runs[0].keys is None else end - first, np.uint64),
+            **{"keys": xp.empty(0, np.uint64)}
+            | {name: xp.empty((end - first, *own.shape[1:]), own.dtype, "F") for name, own in _kept(runs[0]).items()},
         )
         for first, end in pairwise(sorted({*range(0, rows, BLOCK_ROWS), resident_rows, rows}))
     ]

@@ -83,7 +83,7 @@ def categories(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     elif pa.types.is_timestamp(column.type):
         raise DataError(f"Column {name!r} holds timestamps, which cannot be categories. Cast it to date or string.")
     try:
-        return column.cast(pa.int64())
+        return column.cast(pa.int64(), safe=column.type != pa.uint64())  # hashed ids keep their 64 bits
     except pa.ArrowInvalid as error:
         raise DataError(f"Categorical column {name!r} must hold 64-bit integers or strings: {error}") from None
 

@@ -87,13 +87,13 @@ def keys_of(values: np.ndarray) -> np.ndarray:
     return np.where(bits >= 0, bits + 2**31, -1 - bits)
 
 
-def _values(keys: np.ndarray) -> np.ndarray:
+def values_of(keys: np.ndarray) -> np.ndarray:
     return np.where(keys >= 2**31, keys - 2**31, 2**32 - 1 - keys).astype(np.uint32).view(np.float32)
 
 
 def between(keys_below: np.ndarray, keys_above: np.ndarray) -> np.ndarray:
     """The midpoints, or the value above where there is none that is finite, above the one below and not subnormal."""
-    below, above = _values(keys_below), _values(keys_above)
+    below, above = values_of(keys_below), values_of(keys_above)
     with np.errstate(invalid="ignore", under="ignore"):
         middle = ((below.astype(np.float64) + above) / 2).astype(np.float32)
     middle[np.abs(middle) < np.finfo(np.float32).tiny] = 0

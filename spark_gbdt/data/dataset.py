@@ -3,21 +3,25 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from spark_gbdt.arrays import Array, is_on_device, namespace, to_host
+from spark_gbdt.arrays import is_on_device
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data import targets
 from spark_gbdt.data.categories import agree_on_categories
-from spark_gbdt.data.encodings import Categories
+from spark_gbdt.data.classes import agreed_labels
+from spark_gbdt.data.dealing import gathered
+from spark_gbdt.data.encodings import Categories, with_values_of
 from spark_gbdt.data.features import CategoryCounts
+from spark_gbdt.data.known import Known
+from spark_gbdt.data.queries import dealt_by_query
 from spark_gbdt.data.raw import RawRows
 from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.runs import EncodedRows, Placer
 from spark_gbdt.data.schema import FeatureSchema
 from spark_gbdt.data.shelf import Shelf
 from spark_gbdt.data.statistics.tables import Statistic, derived_features
@@ -28,74 +32,82 @@ from spark_gbdt.sparse import SPARSE_SHARE, SparseMatrix
 
 Result = TypeVar("Result")
 
-_SHARE_OF_GPU = 0.4  # of its free memory that raw values may take, since their bins must fit beside them
 _MOST_RUNS_AT_ONCE = 16
-_VALUES_MADE_DENSE_AT_ONCE = 1 << 24
-
-
-@dataclass(frozen=True)
-class EncodedRows:
-    """Float32 arrays on the back end's device, or in a sparse dataset on the host."""
-
-    load_matrix: Callable[[], Array]  # (rows, features); it may come from the host or from disk
-    labels: Array
-    weights: Array | None
-    times: np.ndarray | None  # uint64, on the host
-    keys: Array | None = None  # uint64, if rows are to be drawn or ordered
 
 
 @dataclass(frozen=True)
 class Dataset:
-    runs: list[EncodedRows]  # this worker's rows; binning empties the list to free them
-    rows: list[int]  # by worker
+    runs: list[EncodedRows]  # this worker's training rows; binning empties the list to free them
+    held_out: list[EncodedRows]  # its validation rows
+    rows: list[int]  # for training, by worker
+    total_held_out: int
     schema: FeatureSchema
     classes: targets.Classes | None
     categories: dict[int, Categories]  # by feature
     is_sparse: bool  # whether every matrix is a SparseMatrix, on all workers; otherwise none is
-    has_weights: bool
-    has_times: bool
+    nothing: EncodedRows  # no rows, on the host. It shows which arrays the runs have, also to a worker with none
     statistics: tuple[Statistic, ...] = ()  # their features follow the schema's in every matrix
 
     @property
     def width(self) -> int:
         return len(self.schema.feature_names) + derived_features(self.statistics)
 
+    @property
+    def label_count(self) -> int:
+        """Of a row."""
+        return 1 if self.nothing.labels.ndim == 1 else self.nothing.labels.shape[1]
+
 
 def read_dataset(
-    source: Iterable[RawRows], roles: Roles, settings: Settings, shelf: Shelf, backend: Backend, collective: Collective
+    source: Iterable[RawRows],
+    roles: Roles,
+    settings: Settings,
+    shelf: Shelf,
+    backend: Backend,
+    collective: Collective,
+    known: Known | None = None,
 ) -> Dataset:
-    """Rows of zero weight are checked and then dropped, so that they leave no trace in the model."""
+    """Rows of zero weight are checked and then dropped. Like validation rows, they leave no trace in the model."""
     check_roles(roles)
-    runs, own_facts = _together(collective, lambda: survey(source, roles, shelf))
-    facts_by_worker = [json.loads(payload) for payload in collective.all_gather(json.dumps(own_facts).encode())]
-    facts = [run for worker in facts_by_worker for run in worker]
-    rows = [sum(run["rows"] for run in worker) for worker in facts_by_worker]
-    if not sum(rows):
-        raise DataError(f"Every weight in column {roles.weight!r} is 0." if facts else "The input has no rows.")
-    labels = [targets.LabelFacts(**run["labels"]) for run in facts]
-    classes = targets.classes_of(roles.label, labels, roles.task, roles.min_classes)
+    runs, own_facts = together(collective, lambda: survey(source, roles, shelf))
+    facts = [run for payload in collective.all_gather(json.dumps(own_facts).encode()) for run in json.loads(payload)]
+    total_rows, total_held_out = _total_rows(facts, roles)
+    classes, label_count = agreed_labels(facts, roles, settings.positive_label, known)
 
     schema = agreed_columns(roles, facts)
     declared = [*roles.categorical, *facts[0]["categorical"]]
     requested = requested_encodings(schema, declared, roles.encodings, settings.category_encoding)
+    if known:
+        known.check(schema, requested)
+        schema.categories.update(known.schema.categories)
+        requested = dict.fromkeys(schema.categories, settings.category_encoding) | requested
     categories = {}
-    if requested:
+    if requested and (known is None or known.takes_new_values):
         threads = 1 if shelf.has_spilled else backend.threads
-        counted = _together(collective, lambda: _count_categories(runs, schema, list(requested), threads))
-        categories = agree_on_categories(counted, requested, settings.max_categories, sum(rows), threads, collective)
+        counted = together(collective, lambda: _count_categories(runs, schema, sorted(requested), threads))
+        categories = agree_on_categories(counted, requested, settings.max_categories, total_rows, threads, collective)
+        for feature, table in schema.categories.items():
+            categories[feature] = with_values_of(table, categories[feature], schema.feature_names[feature])
         schema.categories.update({feature: own.table for feature, own in categories.items()})
 
-    is_sparse = sum(run["absent"] for run in facts) > (1 - SPARSE_SHARE) * sum(rows) * len(schema.feature_names)
-    place = partial(_sparse_runs, shelf) if is_sparse else _dense_placer(runs, schema, shelf, backend)
-    encoded = _together(
-        collective,
-        lambda: [run for arrays in _encode(runs, roles, schema, classes, shelf, backend) for run in place(*arrays)],
-    )
-    has_weights, has_times = roles.weight is not None, roles.time is not None
-    return Dataset(encoded, rows, schema, classes, categories, is_sparse, has_weights, has_times)
+    width = len(schema.feature_names)
+    is_sparse = sum(run["absent"] for run in facts) > (1 - SPARSE_SHARE) * total_rows * width
+    is_the_users = all(run.needs_no_copy for run in runs) and not schema.categories
+
+    def encoded() -> tuple[list[EncodedRows], list[EncodedRows]]:
+        placer = Placer(width * sum(run.rows for run in runs), is_sparse, is_the_users, shelf, backend)
+        return _encode(runs, roles, schema, classes, placer, 1 if shelf.has_spilled else backend.threads)
+
+    parts, nothing = together(collective, encoded), _no_rows(roles, label_count, width, is_sparse)
+    if roles.query is not None and collective.size > 1:
+        placer = Placer(width * (total_rows + total_held_out) // collective.size, is_sparse, False, shelf, backend)
+        for own in parts:
+            own[:] = [run for dealt in dealt_by_query(own, nothing, collective) for run in placer.placed(dealt)]
+    rows = gathered(np.array([sum(run.rows for run in parts[0])]), collective).tolist()
+    return Dataset(*parts, rows, total_held_out, schema, classes, categories, is_sparse, nothing)
 
 
-def _together(collective: Collective, step: Callable[[], Result]) -> Result:
+def together(collective: Collective, step: Callable[[], Result]) -> Result:
     """Run a step that makes no collective call, so that a fault in one worker's rows stops all with its cause."""
     fault = ""
     try:
@@ -106,6 +118,30 @@ def _together(collective: Collective, step: Callable[[], Result]) -> Result:
         if message:
             raise DataError(message.decode())
     return result
+
+
+def _total_rows(facts: list[dict[str, Any]], roles: Roles) -> tuple[int, int]:
+    training, held_out = (sum(run[kind] for run in facts) for kind in ("rows", "held_out"))
+    if not training + held_out:
+        raise DataError(f"Every weight in column {roles.weight!r} is 0." if facts else "The input has no rows.")
+    if roles.validation is not None and not (training and held_out):
+        raise DataError(f"Validation column {roles.validation!r} is {'false' if training else 'true'} in every row.")
+    return training, held_out
+
+
+def _no_rows(roles: Roles, label_count: int, width: int, is_sparse: bool) -> EncodedRows:
+    def empty(column: str | None, kind: type) -> np.ndarray | None:
+        return None if column is None else np.empty(0, kind)
+
+    matrix = np.empty((0, width), np.float32)
+    return EncodedRows(
+        load_matrix=lambda: SparseMatrix.of_dense(matrix) if is_sparse else matrix,
+        labels=np.empty(0 if label_count == 1 else (0, label_count), np.float32),
+        weights=empty(roles.weight, np.float32),
+        offsets=empty(roles.offset, np.float32),
+        times=empty(roles.time, np.uint64),
+        queries=empty(roles.query, np.uint64),
+    )
 
 
 def _count_categories(
@@ -128,64 +164,36 @@ def _encode(
     roles: Roles,
     schema: FeatureSchema,
     classes: targets.Classes | None,
-    shelf: Shelf,
-    backend: Backend,
-) -> Iterator[list[Array]]:
-    """Each run's matrix, labels, weights and times. Empties `runs`, to free raw rows as soon as they are encoded."""
+    placer: Placer,
+    threads: int,
+) -> tuple[list[EncodedRows], list[EncodedRows]]:
+    """The training and the validation rows. Empties `runs`, to free raw rows as soon as they are encoded."""
 
-    def encoded(run: CheckedRows) -> list[Array]:
+    def whole(run: CheckedRows) -> EncodedRows:
         raw = run.load()
         matrix = raw.features.encode(schema)
-        arrays: list[Array] = [matrix, targets.encode_labels(roles.label, raw.label, classes), run.weights, run.times]
-        return arrays if run.kept is None else [_kept(array, run.kept) for array in arrays]
+        return EncodedRows(lambda: matrix, targets.encode_labels(roles.label, raw.label, classes), **run.by_row)
 
-    # Rows that have spilled leave no memory for several runs at once.
-    is_parallel = all(run.encodes_on_host for run in runs) and not shelf.has_spilled
-    width = min(backend.threads, _MOST_RUNS_AT_ONCE) if is_parallel else 1
-    with ThreadPoolExecutor(width) as pool:
+    def parted(run: CheckedRows, rows: EncodedRows) -> list[EncodedRows | None]:
+        if placer.uses_gpu and run.kept is not None and not isinstance(rows.load_matrix(), SparseMatrix):
+            (rows,) = placer.placed(rows)  # which picks rows far faster than the host does
+        return [rows if run.kept is None else rows.taken(run.kept), None if run.held is None else rows.taken(run.held)]
+
+    def encoded(chosen: list[CheckedRows]) -> Iterator[list[EncodedRows | None]]:
+        each: Callable[..., Iterator] = pool.map if at_once > 1 else map
+        return (map if placer.uses_gpu else each)(parted, chosen, each(whole, chosen))
+
+    at_once = min(threads, _MOST_RUNS_AT_ONCE) if all(run.encodes_on_host for run in runs) else 1
+    placed: tuple[list[EncodedRows], list[EncodedRows]] = ([], [])
+    with ThreadPoolExecutor(at_once) as pool:
         while runs:
-            together = (runs.pop() for _ in range(min(width, len(runs))))
-            yield from (pool.map if width > 1 else map)(encoded, together)
+            for parts in encoded([runs.pop() for _ in range(min(at_once, len(runs)))]):
+                for own, part in zip(placed, parts, strict=True):
+                    own.extend(placer.placed(part) if part is not None and part.rows else ())
+    return placed
 
 
-def _kept(array: Array | None, kept: Array) -> Array | None:
-    return None if array is None else array[namespace(array).asarray(kept) if is_on_device(array) else to_host(kept)]
-
-
-def _sparse_runs(
-    shelf: Shelf, matrix: Array, labels: Array, weights: Array | None, times: np.ndarray | None
-) -> Iterator[EncodedRows]:
-    sparse = matrix if isinstance(matrix, SparseMatrix) else SparseMatrix.of_dense(matrix)
-    width, (starts, features, values) = sparse.width, map(shelf.keep, (sparse.starts, sparse.features, sparse.values))
-    yield EncodedRows(
-        lambda: SparseMatrix(starts.load(), features.load(), values.load(), width),
-        to_host(labels),
-        None if weights is None else to_host(weights),
-        times,
-    )
-
-
-def _dense_placer(
-    runs: list[CheckedRows], schema: FeatureSchema, shelf: Shelf, backend: Backend
-) -> Callable[..., Iterator[EncodedRows]]:
-    matrix_bytes = 4 * len(schema.feature_names) * sum(run.rows for run in runs)
-    fits_on_gpu = backend.name == "cuda" and matrix_bytes <= _SHARE_OF_GPU * backend.free_bytes()
-    is_the_users = all(run.needs_no_copy for run in runs) and not schema.categories
-    if not fits_on_gpu and not is_the_users:
-        shelf.check_room(matrix_bytes)
-
-    def place(matrix: Array, labels: Array, weights: Array | None, times: np.ndarray | None) -> Iterator[EncodedRows]:
-        if isinstance(matrix, SparseMatrix):
-            step = max(1, _VALUES_MADE_DENSE_AT_ONCE // matrix.width)
-            for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
-                yield from place(
-                    matrix[rows].dense(), *(None if own is None else own[rows] for own in (labels, weights, times))
-                )
-            return
-        if fits_on_gpu:
-            matrix = backend.to_device(matrix)
-        load = (lambda: matrix) if is_the_users or is_on_device(matrix) else shelf.keep(matrix).load
-        weights = None if weights is None else backend.to_device(weights)
-        yield EncodedRows(lambda: backend.to_device(load()), backend.to_device(labels), weights, times)
-
-    return place
+def with_runs(dataset: Dataset, change: Callable[[EncodedRows], EncodedRows]) -> Dataset:
+    """With each run of training rows changed."""
+    dataset.runs[:] = map(change, dataset.runs)
+    return replace(dataset, nothing=change(dataset.nothing))

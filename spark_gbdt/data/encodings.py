@@ -1,13 +1,14 @@
 """How trees get to see a categorical feature: one value at a time, as sets of values, or through statistics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_gbdt.data.census import Census
-from spark_gbdt.data.lookup import CategoryTable
+from spark_gbdt.data.lookup import MAX_VALUES, CategoryTable
+from spark_gbdt.errors import DataError
 from spark_gbdt.records import BINS, MAX_LISTED_CATEGORIES
 
 MOST_FOR_SETS = 2 * MAX_LISTED_CATEGORIES  # with more values, one split cannot part them in every way
@@ -56,3 +57,16 @@ def categories_of(counted: pa.Table, encoding: str, is_automatic: bool, total_ro
     width = 1 if encoding == "one_hot" else _PER_COLUMN
     column_codes = [np.sort(codes[first : first + width]) for first in range(0, len(codes), width)]
     return Categories(encoding, CategoryTable(table), column_codes, may_combine)
+
+
+def with_values_of(known: CategoryTable, own: Categories, name: str) -> Categories:
+    """With a table that also holds the values of an earlier model."""
+    if not len(known) or not len(own.table):
+        return replace(own, table=known) if len(known) else own
+    if known.is_text != own.table.is_text:
+        raise DataError(f"The model's categories of {name!r} are {'strings' if known.is_text else 'integers'}.")
+    table = CategoryTable(pa.concat_arrays([known.values, own.table.values]).unique().sort())
+    if len(table) > MAX_VALUES:
+        raise DataError(f"With the model's, {name!r} would have {len(table):,} values. The limit is {MAX_VALUES:,}.")
+    codes = table.codes(pa.chunked_array([own.table.values])).astype(np.int32)
+    return replace(own, table=table, column_codes=[codes[column] for column in own.column_codes])

@@ -164,7 +164,7 @@ def _slot_codes(
 def _codes(name: str, column: pa.ChunkedArray, table: CategoryTable) -> np.ndarray:
     values = columns.categories(name, column)
     if not len(table) or values.null_count == len(values):
-        return np.full(len(values), np.nan)
+        return np.where(values.is_null().to_numpy(), np.nan, 0)
     if values.type != table.values.type:
         expected = "strings" if table.is_text else "integers"
         raise DataError(f"Column {name!r} has type {column.type}, but its categories are {expected}.")

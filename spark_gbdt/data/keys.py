@@ -4,24 +4,26 @@ Identical rows can swap their numbers without changing the model, so it does not
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from spark_gbdt.arrays import Array, namespace, to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.dataset import Dataset, EncodedRows
 from spark_gbdt.data.dealing import Dealing
 from spark_gbdt.data.grouping import changes, running_sums, runs_of, unsorted
+from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.hashing import mixed, seed_of
 from spark_gbdt.sparse import starts_of
 
 
-def add_keys(dataset: Dataset, seed: int, backend: Backend, collective: Collective) -> None:
-    """Gives every run its keys. `backend` is one that reads the dataset's matrices."""
-    xp, runs = backend.xp, dataset.runs
-    parts = [_hashes(run, backend) for run in runs]
-    hashes = xp.concatenate([xp.empty((0, 2), np.uint64), *parts])
+def add_keys(runs: list[EncodedRows], seed: int, backend: Backend, collective: Collective) -> None:
+    """Gives every run its keys. `backend` is one that reads their matrices."""
+    xp = backend.xp
+    parts = [backend.sampling.hash_rows(run.load_matrix()) for run in runs]
+    runs[:] = [replace(run, contents=own[:, 0].copy()) for run, own in zip(runs, parts, strict=True)]
+    hashes = xp.concatenate([xp.empty((0, 2), np.uint64), *map(partial(_with_targets, backend=backend), runs, parts)])
     del parts
     copies = _copy_numbers(hashes, collective).astype(np.uint64)
     keys = mixed(hashes[:, 0] + mixed(hashes[:, 1] + copies + np.uint64(seed_of(seed))))
@@ -29,15 +31,18 @@ def add_keys(dataset: Dataset, seed: int, backend: Backend, collective: Collecti
     runs[:] = [replace(run, keys=keys[first:end]) for run, first, end in zip(runs, starts, starts[1:], strict=False)]
 
 
-def _hashes(run: EncodedRows, backend: Backend) -> Array:
-    hashes, xp = backend.sampling.hash_rows(run.load_matrix()), backend.xp
-    labels, weights = (
-        xp.ascontiguousarray(array).view(np.uint32).astype(np.uint64)
-        for array in (run.labels, xp.ones_like(run.labels) if run.weights is None else run.weights)
-    )
-    targets = mixed(labels << np.uint64(32) | weights)  # mixed twice in all, so that it is no feature's item
-    if run.times is not None:
-        targets = mixed(targets + backend.to_device(run.times))
+def _with_targets(run: EncodedRows, hashes: Array, backend: Backend) -> Array:
+    xp = backend.xp
+
+    def bits(values: Array) -> Array:
+        return xp.ascontiguousarray(values).view(np.uint32).astype(np.uint64)
+
+    labels = run.labels.reshape(run.rows, -1).T
+    weights = xp.ones(run.rows, np.float32) if run.weights is None else run.weights
+    targets = mixed(bits(labels[0]) << np.uint64(32) | bits(weights))  # mixed twice in all, so it is no feature's item
+    for own in (*labels[1:], run.offsets, run.times, run.queries):
+        if own is not None:
+            targets = mixed(targets + (bits(own) if own.dtype == np.float32 else backend.to_device(own)))
     hashes[:, 0] += mixed(targets)
     hashes[:, 1] += mixed(~targets)
     return hashes

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from spark_gbdt.arrays import Array, is_on_device, namespace
 from spark_gbdt.hashing import mixed
 
+MAX_VALUES = 2**24 - 2  # of a table, so that every code is exact as a float32
 _SMALL_TABLE = 4096  # Arrow hashes a table anew for each call, which costs little up to here
 _NEIGHBOURS = 2  # that are tried before a binary search
 _HASHED_BYTES = 128  # of a text, so that a few long ones do not hold up the rest
@@ -94,15 +95,15 @@ class _ValueIndex:
         return codes
 
 
-def hashes_of(values: pa.Array) -> np.ndarray:
-    """uint64, of int64 or text values that are not null."""
+def hashes_of(values: pa.Array, is_whole: bool = False) -> np.ndarray:
+    """uint64, of int64 or text values that are not null. `is_whole` reads all of a long text."""
     if values.type == pa.int64():
         return mixed(values.to_numpy().view(np.uint64))
     offsets, text = _text_arrays(values)
     padded = np.append(text, np.zeros(8, np.uint8))
     words: np.ndarray = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
     # The end of a long text, as of an address, tells more than its start.
-    starts, ends = np.maximum(offsets[:-1], offsets[1:] - _HASHED_BYTES), offsets[1:]
+    starts, ends = offsets[:-1] if is_whole else np.maximum(offsets[:-1], offsets[1:] - _HASHED_BYTES), offsets[1:]
     hashes, unfinished = mixed(np.diff(offsets).view(np.uint64)), np.arange(len(values))
     while len(unfinished):
         hashes[unfinished] = mixed(hashes[unfinished] + (words[starts] & _LOW_BYTES[np.minimum(ends - starts, 8)]))

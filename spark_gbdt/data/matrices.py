@@ -65,13 +65,13 @@ class MatrixFeatures:
     def _codes(self, schema: FeatureSchema) -> Iterator[tuple[int, Array]]:
         xp, tables = self._xp, schema.categories
         for feature, table in tables.items():
-            if not len(table):
-                yield feature, xp.full(self.rows, np.nan)
-            elif table.is_text:
+            if len(table) and table.is_text:
                 name = schema.feature_names[feature]
                 raise DataError(f"Feature {name!r} has string categories, which a matrix cannot hold. Pass a table.")
-        for feature, values, present in self._integers(schema, [feature for feature in tables if len(tables[feature])]):
-            if xp is np:
+        for feature, values, present in self._integers(schema, list(tables)):
+            if not len(tables[feature]):
+                codes = xp.zeros(self.rows)
+            elif xp is np:
                 codes = tables[feature].codes(pa.chunked_array([values]))
             else:
                 known = xp.asarray(tables[feature].values.to_numpy())

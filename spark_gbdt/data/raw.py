@@ -1,4 +1,4 @@
-"""A run of rows as they arrive: features, label, weight and time."""
+"""A run of rows as they arrive: features, label and the other columns that have a role."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ class RawRows:
     features: Features
     label: targets.Target
     weight: targets.Target | None = None
+    offset: targets.Target | None = None
     time: targets.Target | None = None
+    query: targets.Target | None = None
+    validation: targets.Target | None = None
     spillable: pa.Table | None = None  # all of these columns, if spilling them would free their memory
 
 
@@ -27,10 +30,10 @@ def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: 
 
 
 def rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> RawRows:
-    features, label = TableFeatures(table, roles.features), column_of(table, roles.label)
-    weight, time = (None if name is None else column_of(table, name) for name in (roles.weight, roles.time))
+    features = TableFeatures(table, roles.features)
+    by_role = {role: column_of(table, name) for role, name in roles.by_role.items()}
     used = dict.fromkeys([*roles.features, *roles.targets])
-    return RawRows(features, label, weight, time, table.select(list(used)) if is_spillable else None)
+    return RawRows(features, **by_role, spillable=table.select(list(used)) if is_spillable else None)
 
 
 def shelved(raw: RawRows, roles: Roles, shelf: Shelf) -> Callable[[], RawRows]:

@@ -1,11 +1,15 @@
 """The features of a model: the columns that they come from, and the tables of categorical ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from spark_gbdt.data.lookup import CategoryTable
 from spark_gbdt.data.roles import slot_name
+from spark_gbdt.errors import DataError, suggestion
+
+Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,24 @@ class FeatureSchema:
             stop = first + (1 if column.slots is None else column.slots)
             yield column, range(first, stop)
             first = stop
+
+    def named(self, name: str, what: str) -> range:
+        """The features of a column, or one slot. `what` begins the error."""
+        if name not in self._by_name:
+            raise DataError(f"{what} {name!r} is not a feature.{suggestion(name, self._by_name)}")
+        return self._by_name[name]
+
+    def by_feature(self, choices: Mapping[str, Choice], what: str) -> dict[int, Choice]:
+        """A choice for one slot overrides that for its column."""
+        names = sorted(choices, key=lambda name: -len(self.named(name, what)))
+        return {feature: choices[name] for name in names for feature in self._by_name[name]}
+
+    @cached_property
+    def _by_name(self) -> dict[str, range]:
+        slots = {
+            slot_name(column.name, slot): span[slot : slot + 1]
+            for column, span in self.spans()
+            for slot in range(column.slots or 0)
+        }
+        slots |= {name: range(number, number + 1) for number, name in enumerate(self.feature_names)}
+        return slots | {column.name: span for column, span in self.spans()}

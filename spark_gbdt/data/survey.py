@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from spark_gbdt.arrays import Array, is_on_device
+from spark_gbdt.arrays import Array, is_on_device, to_host
 from spark_gbdt.data import columns, targets
 from spark_gbdt.data.device_features import DeviceFeatures
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.raw import RawRows, shelved
-from spark_gbdt.data.roles import Roles, slot_name
+from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.schema import FeatureSchema, InputColumn
 from spark_gbdt.data.shelf import Shelf
-from spark_gbdt.errors import DataError, suggestion
+from spark_gbdt.errors import DataError
+
+_CHECKS: dict[str, tuple[str, Callable[[str, targets.Target], Array]]] = {
+    "weight": ("weights", targets.checked_weights),
+    "offset": ("offsets", targets.checked_offsets),
+    "time": ("times", targets.checked_times),
+    "query": ("queries", targets.checked_queries),
+    "validation": ("flags", targets.checked_flags),
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +31,10 @@ class CheckedRows:
     encodes_on_host: bool  # with no call to CuPy, whose stream belongs to the worker's thread
     counts_on_host: bool
     needs_no_copy: bool  # unless it has categories
-    rows: int  # that are kept
-    weights: Array | None
-    times: np.ndarray | None
-    kept: Array | None  # the rows of positive weight, if there are others
+    rows: int  # of positive weight
+    by_row: dict[str, Array]  # as `EncodedRows` names them
+    kept: Array | None  # the training rows of positive weight, if there are others
+    held: Array | None  # the validation rows of positive weight, if any are marked
 
 
 def check_roles(roles: Roles) -> None:
@@ -34,8 +42,9 @@ def check_roles(roles: Roles) -> None:
         raise DataError("There are no feature columns.")
     if roles.label in roles.features:
         raise DataError(f"The label column {roles.label!r} is also among the features.")
-    if roles.time == roles.label:
-        raise DataError(f"The label column {roles.label!r} is also the time column.")
+    for role in ("offset", "time", "query", "validation"):
+        if getattr(roles, role) == roles.label:
+            raise DataError(f"The label column {roles.label!r} is also the {role} column.")
     if len(set(roles.features)) < len(roles.features):
         repeated = next(name for name in roles.features if roles.features.count(name) > 1)
         raise DataError(f"Column {repeated!r} is among the features more than once.")
@@ -47,36 +56,58 @@ def survey(source: Iterable[RawRows], roles: Roles, shelf: Shelf) -> tuple[list[
     for raw in source:
         if not raw.features.rows:
             continue
-        weights = None if raw.weight is None else targets.checked_weights(str(roles.weight), raw.weight)
-        times = None if raw.time is None else targets.checked_times(str(roles.time), raw.time)
-        kept = None if weights is None or not (weights == 0).sum() else weights > 0
-        rows = raw.features.rows if kept is None else int(kept.sum())
-        if rows:
+        by_row = {
+            array: check(roles.by_role[role], getattr(raw, role))
+            for role, (array, check) in _CHECKS.items()
+            if role in roles.by_role
+        }
+        kept, held = _masks(by_row.get("weights"), by_row.pop("flags", None))
+        rows, held_out = raw.features.rows if kept is None else _count(kept), 0 if held is None else _count(held)
+        if rows or held_out:
             counts_on_host = not (isinstance(raw.features, MatrixFeatures) and raw.features.is_on_device)
-            uses_gpu = isinstance(raw.features, DeviceFeatures) or is_on_device(raw.label) or is_on_device(weights)
+            uses_gpu = isinstance(raw.features, DeviceFeatures) or any(
+                map(is_on_device, [raw.label, kept, *by_row.values()])
+            )
             runs.append(
                 CheckedRows(
                     load=shelved(raw, roles, shelf),
                     encodes_on_host=counts_on_host and not uses_gpu,
                     counts_on_host=counts_on_host,
                     needs_no_copy=raw.features.needs_no_copy and kept is None,
-                    rows=rows,
-                    weights=weights,
-                    times=times,
+                    rows=rows + held_out,
+                    by_row=by_row,
                     kept=kept,
+                    held=held,
                 )
             )
+        labels = targets.survey_labels(roles, raw.label, [kept, held] if held_out else [kept])
         facts.append(
             {
                 "rows": rows,
+                "held_out": held_out,
                 "absent": raw.features.absent_values() * rows // raw.features.rows,
                 "slots": raw.features.slot_counts(),
                 "categorical": raw.features.categorical_by_type(),
                 "times": raw.features.time_kinds(),
-                "labels": asdict(targets.survey_labels(roles.label, raw.label, kept, roles.task)),
+                "labels": asdict(labels[0]),
+                "held_out_labels": asdict(labels[-1]),
             }
         )
     return runs, facts
+
+
+def _masks(weights: Array | None, flags: Array | None) -> tuple[Array | None, Array | None]:
+    """`kept` and `held` of `CheckedRows`."""
+    has_weight = None if weights is None or not _count(weights == 0) else weights > 0
+    if flags is None or has_weight is None:
+        return (has_weight, None) if flags is None else (~flags, flags)
+    if is_on_device(flags) != is_on_device(has_weight):
+        flags, has_weight = to_host(flags), to_host(has_weight)
+    return has_weight & ~flags, has_weight & flags
+
+
+def _count(mask: Array) -> int:
+    return int(mask.astype(np.int64).sum()) if is_on_device(mask) else int(np.count_nonzero(mask))
 
 
 def agreed_columns(roles: Roles, facts: list[dict[str, Any]]) -> FeatureSchema:
@@ -99,17 +130,5 @@ def requested_encodings(
     schema: FeatureSchema, names: list[str], chosen: dict[str, str], default: str
 ) -> dict[int, str]:
     """By categorical feature. A choice for one slot overrides that for its column."""
-    features_by_name = {
-        slot_name(column.name, slot): span[slot : slot + 1]
-        for column, span in schema.spans()
-        for slot in range(column.slots or 0)
-    }
-    features_by_name |= {name: range(number, number + 1) for number, name in enumerate(schema.feature_names)}
-    features_by_name |= {column.name: span for column, span in schema.spans()}
-    for name in names:
-        if name not in features_by_name:
-            raise DataError(f"Categorical column {name!r} is not a feature.{suggestion(name, features_by_name)}")
-    requested = {feature: default for name in names for feature in features_by_name[name]}
-    for name in sorted(chosen, key=lambda name: -len(features_by_name[name])):
-        requested |= dict.fromkeys(features_by_name[name], chosen[name])
-    return requested
+    requested = {feature: default for name in names for feature in schema.named(name, "Categorical column")}
+    return requested | schema.by_feature(chosen, "Categorical column")

@@ -1,5 +1,7 @@
-"""Labels, weights and times: their checks, the classes, and their encoding."""
+"""Labels and the other columns that have a role: their checks and their encoding."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -9,6 +11,8 @@ import pyarrow.compute as pc
 
 from spark_gbdt.arrays import Array, is_on_device, namespace, normal_float32, to_host
 from spark_gbdt.data import columns
+from spark_gbdt.data.lookup import hashes_of
+from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.sources import CONVERSION_ERRORS
 from spark_gbdt.errors import DataError
 
@@ -26,11 +30,12 @@ class LabelFacts:
     kind: Literal["text", "boolean", "number"]
     names: list[str]  # the distinct labels, if they are text
     largest: int  # the largest label, if they are class indexes
+    count: int  # in a row
 
 
 def checked_weights(name: str, weight: Target) -> Array:
     values = _checked_numbers("Weight", name, weight)
-    _refuse("Weight", name, values, values < 0, "A weight must not be negative.")
+    refuse("Weight", name, values, values < 0, "A weight must not be negative.")
     return normal_float32(values)
 
 
@@ -48,70 +53,119 @@ def checked_times(name: str, time: Target) -> np.ndarray:
     return (bits ^ (bits >> 63 | -(2**63))).view(np.uint64)
 
 
-def survey_labels(name: str, label: Target, kept: Array | None, task: str | None) -> LabelFacts:
-    """Check every label, and describe those of the `kept` rows."""
+def checked_offsets(name: str, offset: Target) -> Array:
+    return normal_float32(_checked_numbers("Offset", name, offset))
+
+
+def checked_queries(name: str, query: Target) -> np.ndarray:
+    """As uint64 hashes."""
+    query = pa.chunked_array([to_host(query)]) if is_on_device(query) else query
+    if not (
+        columns.is_number(columns.plain(query).type)
+        or columns.is_categorical(query.type)
+        or pa.types.is_date(query.type)
+    ):
+        raise DataError(f"Query column {name!r} must hold integers or strings, but has type {query.type}.")
+    ids = columns.categories(name, query)
+    if ids.null_count:
+        raise DataError(f"Query column {name!r} holds a null. Every row needs a query.")
+    return hashes_of(ids.combine_chunks(), is_whole=True)
+
+
+def checked_flags(name: str, validation: Target) -> Array:
+    if is_on_device(validation) and validation.dtype == bool:
+        return validation
+    values = _checked_numbers("Validation flag", name, validation)
+    refuse("Validation flag", name, values, (values != 0) & (values != 1), "It must be true or false, or 1 or 0.")
+    return values == 1
+
+
+def survey_labels(roles: Roles, label: Target, masks: Sequence[Array | None]) -> list[LabelFacts]:
+    """Check every label, and describe those of the rows of each mask."""
+    name, task = roles.label, roles.task
+    demander = "A fit" if roles.objective == "auto" else f"Objective {roles.objective!r}"
     if not is_on_device(label):
         label = columns.plain(label)
-        if columns.is_text(label.type) and task != "regression":
+        if columns.is_text(label.type) and task in (None, "classification"):
             if label.null_count:
-                raise DataError(f"Label column {name!r} holds a null. Every row needs a label.")
-            distinct = (label if kept is None else label.filter(to_host(kept))).unique()
-            return LabelFacts("text", columns.check_text(name, distinct).to_pylist(), 0)
-    values = _checked_numbers("Label", name, label)
-    if (label.dtype.kind == "b") if is_on_device(label) else pa.types.is_boolean(label.type):
-        return LabelFacts("boolean", [], 1)
+                raise DataError(f"Label column {name!r} holds a null. {demander} needs a label in every row.")
+            distinct = ((label if mask is None else label.filter(to_host(mask))).unique() for mask in masks)
+            return [LabelFacts("text", columns.check_text(name, own).to_pylist(), 0, 1) for own in distinct]
+    values = _label_numbers(name, label, demander)
+    count, xp = math.prod(values.shape[1:]), namespace(values)
+    kind = label.dtype if is_on_device(label) else getattr(label.type, "value_type", label.type)
+    if (kind.kind == "b") if is_on_device(label) else pa.types.is_boolean(kind):
+        return [LabelFacts("boolean", [], 1, count) for _ in masks]
     if task != "classification":
-        return LabelFacts("number", [], 0)
-    xp = namespace(values)
-    rule = f"Class labels are whole numbers from 0 to {MAX_CLASSES - 1}, strings or booleans."
-    _refuse("Label", name, values, (values < 0) | (values >= MAX_CLASSES) | (xp.floor(values) < values), rule)
-    values = values if kept is None else values[xp.asarray(kept)]
-    return LabelFacts("number", [], int(values.max()) if len(values) else 0)
-
-
-def classes_of(name: str, facts: list[LabelFacts], task: str | None, min_classes: int) -> Classes | None:
-    """The classes in index order, or None for regression."""
-    kind = facts[0].kind
-    if task == "regression" or (task is None and kind == "number"):
-        return None
-    if kind == "boolean":
-        return [False, True]
-    if kind == "number":
-        return list(range(max(2, min_classes, *(part.largest + 1 for part in facts))))
-    names = sorted({label for part in facts for label in part.names})  # code point order is UTF-8 byte order
-    if len(names) == 1:
-        raise DataError(f"Label column {name!r} holds only {names[0]!r}. Classification needs two classes.")
-    if len(names) > MAX_CLASSES:
-        raise DataError(f"Label column {name!r} holds {len(names)} classes, and the limit is {MAX_CLASSES}.")
-    return names
+        return [LabelFacts("number", [], 0, count) for _ in masks]
+    classes = MAX_CLASSES if count == 1 else 2
+    rule = f"{demander} takes class labels that are whole numbers from 0 to {classes - 1}, strings or booleans."
+    refuse("Label", name, values, (values < 0) | (values >= classes) | (xp.floor(values) < values), rule)
+    chosen = (
+        values if mask is None or count > 1 else values * xp.asarray(to_host(mask) if xp is np else mask)
+        for mask in masks
+    )
+    return [LabelFacts("number", [], int(own.max()), count) for own in chosen]
 
 
 def encode_labels(name: str, label: Target, classes: Classes | None) -> Array:
-    if is_on_device(label):
-        return normal_float32(label)
     if classes and isinstance(classes[0], str):
-        return normal_float32(
-            pc.index_in(columns.plain(label), value_set=pa.array(classes, pa.large_string())).to_numpy()
-        )
-    return normal_float32(columns.numbers(name, label))
+        indexes = pc.index_in(columns.plain(label), value_set=pa.array(classes, pa.large_string()))
+        return normal_float32(indexes.to_numpy())
+    values = normal_float32(
+        _by_row(name, label, lambda flat: flat if is_on_device(flat) else columns.numbers(name, flat))
+    )
+    return 1 - values if is_reversed(classes) else values
+
+
+def is_reversed(classes: Classes | None) -> bool:
+    """Whether 0 or False is the positive class, so that a label is not its class's index."""
+    return classes is not None and classes[0] == 1
 
 
 def as_target(name: str, values: Any, rows: int) -> Target:
-    """A label, weight or time that was given as an array, not as a column's name."""
-    shape = getattr(values, "shape", None) or np.shape(values)
-    if tuple(shape) != (rows,):
-        raise DataError(f"{name} must have one value for each of the {rows} rows, but has shape {tuple(shape)}.")
+    """A label or the like that was given as an array, not as a column's name."""
+    is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+    shape = (len(values),) if is_arrow else tuple(getattr(values, "shape", None) or np.shape(values))
+    if shape[:1] != (rows,) or len(shape) > 1 + (name == "label") or 0 in shape[1:]:
+        raise DataError(f"{name} must have one value for each of the {rows} rows, but has shape {shape}.")
     if is_on_device(values) or isinstance(values, pa.ChunkedArray):
         return values
     if type(values).__module__.startswith("cudf."):  # it allows no implicit copy to the host
-        values = values.to_arrow()
+        values = values.to_arrow() if len(shape) == 1 else values.to_numpy()
     try:
+        if len(shape) > 1:
+            values = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(values).ravel()), shape[1])
         return pa.chunked_array([values if isinstance(values, pa.Array) else pa.array(values)])
     except CONVERSION_ERRORS as error:
         raise DataError(f"{name} cannot be read: {error}") from None
 
 
-def _checked_numbers(role: str, name: str, target: Target) -> Array:
+def refuse(role: str, name: str, values: Array, wrong: Array, rule: str) -> None:
+    if wrong.size and wrong.view(np.uint8).max():  # on a GPU, `any` would run in one block
+        value = float(values[wrong][0])
+        raise DataError(f"{role} column {name!r} holds {'NaN' if np.isnan(value) else f'{value:.9g}'}. {rule}")
+
+
+def _label_numbers(name: str, label: Target, demander: str) -> Array:
+    return _by_row(name, label, lambda flat: _checked_numbers("Label", name, flat, demander))
+
+
+def _by_row(name: str, label: Target, convert: Callable[[Target], Array]) -> Array:
+    """Of shape (rows,), or (rows, labels) if a row has several."""
+    if is_on_device(label):
+        count, flat = math.prod(label.shape[1:]), label.ravel()
+    elif columns.has_slots(label.type):
+        count = columns.slot_count(name, label) or 0
+        if not 0 < count <= MAX_CLASSES:
+            raise DataError(f"Label column {name!r} must hold from 1 to {MAX_CLASSES} values in every row.")
+        flat = columns.flat_slots(name, label, count)
+    else:
+        count, flat = 1, label
+    return convert(flat).reshape(-1, count) if count > 1 else convert(flat)
+
+
+def _checked_numbers(role: str, name: str, target: Target, demander: str = "This library") -> Array:
     if is_on_device(target):
         values = target if target.dtype == np.float32 else target.astype(np.float64)
     else:
@@ -119,14 +173,8 @@ def _checked_numbers(role: str, name: str, target: Target) -> Array:
         if not columns.is_number(target.type):
             raise DataError(f"{role} column {name!r} must hold numbers, but has type {target.type}.")
         if target.null_count:
-            raise DataError(f"{role} column {name!r} holds a null. Every row needs a {role.lower()}.")
+            raise DataError(f"{role} column {name!r} holds a null. Every row needs its {role.lower()}.")
         values = columns.numbers(name, target)
-    rule = f"A {role.lower()} must be a number within +-{MAX_MAGNITUDE:g}."
-    _refuse(role, name, values, ~(namespace(values).abs(values) <= MAX_MAGNITUDE), rule)
+    rule = f"{demander} takes only {role.lower()}s within +-{MAX_MAGNITUDE:g}."
+    refuse(role, name, values, ~(namespace(values).abs(values) <= MAX_MAGNITUDE), rule)
     return values
-
-
-def _refuse(role: str, name: str, values: Array, wrong: Array, rule: str) -> None:
-    if wrong.size and wrong.view(np.uint8).max():  # on a GPU, `any` would run in one block
-        value = float(values[int(wrong.argmax())])
-        raise DataError(f"{role} column {name!r} holds {'NaN' if np.isnan(value) else f'{value:.9g}'}. {rule}")

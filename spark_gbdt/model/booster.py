@@ -15,11 +15,16 @@ from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.packing import pack
 from spark_gbdt.model.scorer import Scorer
 from spark_gbdt.model.storage import read_model_bytes, write_atomically
-from spark_gbdt.settings import Settings, Spec, specs
+from spark_gbdt.settings import Settings, specs
+from spark_gbdt.specs import Spec
 from spark_gbdt.state import PackedForest
 
 _OUTPUT = Spec(str, "response", "What `predict` returns.", choices=("response", "margin"))
 _IMPORTANCE = Spec(str, "gain", "What `feature_importance` sums.", choices=("gain", "count", "cover"))
+
+
+def rounds_spec(most: float) -> Spec:
+    return Spec(int, None, "The first rounds, to score with.", least=0, most=most)
 
 
 class Booster:
@@ -54,11 +59,17 @@ class Booster:
         forest = self._contents.forest
         return len(forest.tree_sizes) // forest.trees_per_round
 
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """By metric, its value after each round of the last fit, also those that early stopping dropped."""
+        return {name: values.copy() for name, values in self._contents.history.items()}
+
     def predict(
         self,
         data: Any,
         *,
         output: str = "response",
+        offset: Any = None,
         num_trees: int | None = None,
         device: str = "auto",
         num_threads: int | None = None,
@@ -68,24 +79,25 @@ class Booster:
         Args:
             data: anything that `train` takes. A table's columns are found by name, a matrix's by position.
             output: "response" for the value or the probability, "margin" for the sum of the trees, or a forest's mean.
+            offset: an array or a column's name. By default the column that the model was trained with, if any.
             num_trees: use only the first rounds.
             device: "cpu", "cuda", or "auto" for where the data is.
             num_threads: CPU threads; by default one for each core.
 
         Returns:
-            float32, of shape (rows,), or (rows, classes) for softmax. Logistic gives the probability of
+            float32, of shape (rows,), or (rows, outputs) if there are several. Logistic gives the probability of
             `classes[1]`. A CuPy input gives a CuPy array.
         """
         _OUTPUT.checked("output", output)
-        rounds = Spec(int, None, "Rounds to use.", least=0, most=self.num_trees).checked("num_trees", num_trees)
-        if specs(Settings)["device"].checked("device", device) == "auto" and not is_on_device(data):
+        rounds = rounds_spec(self.num_trees).checked("num_trees", num_trees)
+        if specs(Settings)["device"].checked("device", device) == "auto" and not any(map(is_on_device, (data, offset))):
             device = "cpu"
-        with open_backend_for([data], device, num_threads) as backend:
+        with open_backend_for([data, offset], device, num_threads) as backend:
             scorer = Scorer(self, backend, rounds)
-            scores = scorer.margins(data)
+            scores = scorer.margins(data, offset)
             if output == "response":
                 scores = scorer.responses(scores)
-            scores = scores if self.objective == "softmax" else scores[:, 0]
+            scores = scores if scores.shape[1] > 1 else scores[:, 0]
             return scores if is_on_device(data) else to_host(scores)
 
     def feature_importance(self, kind: str = "gain") -> dict[str, float]:

@@ -3,18 +3,18 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from spark_gbdt.data.lookup import CategoryTable
+from spark_gbdt.data.lookup import MAX_VALUES, CategoryTable
 from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.forest import Forest
+from spark_gbdt.model.links import LINKS
 
 _MAX_FEATURES = 2**24
-_MAX_CATEGORIES = 2**24 - 2
 
 
 def check_contents(contents: ModelContents) -> None:
     """Raises ValueError with the first rule that is broken."""
-    schema, classes, forest = contents.schema, contents.classes, contents.forest
+    schema, forest = contents.schema, contents.forest
     for column in schema.columns:
         _require(isinstance(column.name, str), "column names are text")
         _require(column.slots is None or (type(column.slots) is int and column.slots > 0), "arrays have slots")
@@ -24,21 +24,11 @@ def check_contents(contents: ModelContents) -> None:
     feature_count = sum(column.slots or 1 for column in schema.columns)
     _require(0 < feature_count <= _MAX_FEATURES, "the number of features is in range")
 
-    _require(isinstance(contents.is_average, bool), "a model is an average or is not")
-    if contents.objective == "squared":
-        _require(classes is None, "a regression has no classes")
-    else:
-        kinds = {type(label) for label in classes} if isinstance(classes, list) else set()
-        _require(kinds in ({str}, {int}, {bool}), "classes are of one type")
-    outputs = {("squared", 0): 1, ("logistic", 2): 1}.get((contents.objective, len(classes or [])))
-    if contents.objective == "softmax" and classes is not None and len(classes) > 1:
-        outputs = len(classes)
-    _require(len(forest.base_margins) == outputs, "the objective is known, and fits the classes and the outputs")
-
+    _check_outputs(contents)
     table_sizes = np.zeros(contents.width, np.int64)
     for feature, table in schema.categories.items():
         _require(type(feature) is int and 0 <= feature < feature_count, "category tables belong to features")
-        _require(len(table) <= _MAX_CATEGORIES, "codes are exact as float32")
+        _require(len(table) <= MAX_VALUES, "codes are exact as float32")
         table.values.validate(full=True)
         _require(not pc.less_equal(table.values[1:], table.values[:-1]).true_count, "category tables ascend")
         table_sizes[feature] = len(table)
@@ -46,6 +36,24 @@ def check_contents(contents: ModelContents) -> None:
         _check_statistic(statistic, schema.categories)
     _check_trees(forest, contents.width)
     _check_category_lists(forest, table_sizes, list(schema.categories))
+
+
+def _check_outputs(contents: ModelContents) -> None:
+    objective, classes, outputs = contents.objective, contents.classes, len(contents.forest.base_margins)
+    _require(objective in LINKS and outputs > 0, "the objective is known, and has outputs")
+    _require(isinstance(contents.is_average, bool), "a model is an average or is not")
+    if LINKS[objective] in ("logistic", "softmax"):
+        kinds = {type(label) for label in classes} if isinstance(classes, list) else set()
+        _require(kinds in ({str}, {int}, {bool}), "classes are of one type")
+        is_binary = objective == "logistic" and outputs == 1
+        _require(1 < len(classes or ()) == outputs + is_binary, "the classes fit the outputs")
+    else:
+        _require(classes is None, "a regression has no classes")
+    _require(set(map(type, contents.parameters)) <= {float}, "the objective's parameters are numbers")
+    _require(objective != "quantile" or len(contents.parameters) == outputs, "each quantile has its level")
+    _require(contents.offset is None or isinstance(contents.offset, str), "the offset has a name")
+    curves = contents.history.values() if isinstance(contents.history, dict) else [None]
+    _require(all(isinstance(own, list) and set(map(type, own)) <= {float} for own in curves), "the history is numbers")
 
 
 def _check_statistic(statistic: Statistic, tables: dict[int, CategoryTable]) -> None:
@@ -56,6 +64,8 @@ def _check_statistic(statistic: Statistic, tables: dict[int, CategoryTable]) -> 
     entries = len(keys) + 1 if len(features) > 1 else len(tables[features[0]]) + 2
     _require(len(statistic.values) > 0 and statistic.values.shape[1] == entries, "statistics have all their entries")
     _require(np.isfinite(statistic.values).all(), "statistics are finite")
+    for feature, recodes in zip(features, statistic.recodes, strict=False):
+        _require(len(features) > 1 and len(recodes) == len(tables[feature]) + 2, "a member's codes are all recoded")
 
 
 def _check_trees(forest: Forest, feature_count: int) -> None:

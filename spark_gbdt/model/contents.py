@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class ModelContents:
     forest: Forest
     is_average: bool = False  # a random forest: margins are means, or classes' shares, with no link
     statistics: tuple[Statistic, ...] = ()  # trees number their features after those of the schema
+    parameters: tuple[float, ...] = ()  # of the objective: the quantiles' levels, Huber's delta or the variance power
+    offset: str | None = None  # the column that it was trained with
+    history: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -39,9 +42,13 @@ class ModelContents:
             forest.categories,
             forest.values[forest.features < 0],
             *(array for feature in sorted(tables) for array in tables[feature].arrays),
-            *(array for statistic in self.statistics for array in (statistic.keys, statistic.values)),
+            *(
+                array
+                for statistic in self.statistics
+                for array in (statistic.keys, statistic.values, *statistic.recodes)
+            ),
         ]
-        described = [
+        described: list[object] = [
             self.objective,
             self.classes,
             len(self.schema.feature_names),
@@ -49,7 +56,8 @@ class ModelContents:
             [statistic.features for statistic in self.statistics],
             [array.shape for array in arrays],
         ]
-        described += ["average"] * self.is_average
+        described += ["average"] * self.is_average + ["offset"] * (self.offset is not None)
+        described += self.parameters if self.objective == "quantile" else ()
         digest = hashlib.sha256(json.dumps(described).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).reshape(-1).data)

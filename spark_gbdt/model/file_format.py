@@ -32,6 +32,7 @@ _ARRAYS |= {
     "text": ("u1", 1),
     "keys": ("<u8", 1),
     "statistics": ("<f4", 2),
+    "recodes": ("<i4", 1),
 }
 
 
@@ -42,15 +43,19 @@ def encode(contents: ModelContents) -> bytes:
         named += zip(_TEXT_ARRAYS if table.is_text else ["integers"], table.arrays, strict=True)
     for statistic in contents.statistics:
         named += [("keys", statistic.keys), ("statistics", statistic.values)]
+        named += [("recodes", own) for own in statistic.recodes]
     header = {
         "objective": contents.objective,
         "classes": contents.classes,
         "average": contents.is_average,
+        "parameters": contents.parameters,
+        "offset": contents.offset,
+        "history": contents.history,
         "columns": [asdict(column) for column in contents.schema.columns],
         "categories": [
             {"feature": feature, "type": "string" if table.is_text else "integer"} for feature, table in tables
         ],
-        "statistics": [{"features": statistic.features} for statistic in contents.statistics],
+        "statistics": [{"features": own.features, "recoded": bool(own.recodes)} for own in contents.statistics],
         "arrays": [{"name": name, "shape": array.shape} for name, array in named],
     }
     text = json.dumps(header, separators=(",", ":")).encode()
@@ -107,13 +112,25 @@ class _Arrays:
 def _contents(header: dict[str, Any], arrays: _Arrays) -> ModelContents:
     forest = Forest(*(arrays.take(array.name) for array in fields(Forest)))
     tables = {table["feature"]: _table(table["type"], arrays) for table in header["categories"]}
-    statistics = tuple(
-        Statistic(tuple(own["features"]), arrays.take("keys"), arrays.take("statistics"))
-        for own in header["statistics"]
-    )
+    statistics = tuple(_statistic(tuple(own["features"]), own["recoded"], arrays) for own in header["statistics"])
     arrays.finish()
     schema = FeatureSchema(tuple(InputColumn(**column) for column in header["columns"]), tables)
-    return ModelContents(header["objective"], header["classes"], schema, forest, header["average"], statistics)
+    return ModelContents(
+        header["objective"],
+        header["classes"],
+        schema,
+        forest,
+        header["average"],
+        statistics,
+        tuple(header["parameters"]),
+        header["offset"],
+        header["history"],
+    )
+
+
+def _statistic(features: tuple[int, ...], is_recoded: bool, arrays: _Arrays) -> Statistic:
+    keys, values = arrays.take("keys"), arrays.take("statistics")
+    return Statistic(features, keys, values, tuple(arrays.take("recodes") for _ in features if is_recoded))
 
 
 def _table(kind: str, arrays: _Arrays) -> CategoryTable:

@@ -1,9 +1,14 @@
 """The trees of a model, as flat arrays."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+
+from spark_gbdt.errors import SettingError
+
+_LARGEST_VALUE = 1e30  # far above any label, and far enough below float32's end for a sum of trees
 
 
 def _array(dtype: str, dimensions: int = 1) -> Any:
@@ -38,3 +43,19 @@ class Forest:
     @property
     def trees_per_round(self) -> int:
         return len(self.base_margins) // int(self.values.shape[1])
+
+    def trees(self) -> Iterator["Forest"]:
+        by_node = [own.name for own in fields(self) if own.name not in ("base_margins", "tree_sizes", "categories")]
+        first_codes = np.append(0, self.category_counts.cumsum())
+        for number, (root, size) in enumerate(zip(self.roots.tolist(), self.tree_sizes.tolist(), strict=True)):
+            arrays = {name: getattr(self, name)[root : root + size] for name in by_node}
+            categories = self.categories[first_codes[root] : first_codes[root + size]]
+            yield replace(self, tree_sizes=self.tree_sizes[number : number + 1], categories=categories, **arrays)
+
+
+def check_bounded(values: np.ndarray, of_round: int) -> None:
+    if not np.abs(values).max() < _LARGEST_VALUE:
+        raise SettingError(
+            f"The fit diverged in round {of_round}: its leaf values grow without bound. "
+            "Lower the step size, or sample more rows."
+        )

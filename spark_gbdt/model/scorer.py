@@ -2,73 +2,67 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, reduce
-from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spark_gbdt.arrays import Array
+from spark_gbdt.arrays import Array, normal_float32
 from spark_gbdt.backend import Predictor
-from spark_gbdt.data.features import Features, TableFeatures
+from spark_gbdt.data.features import Features, TableFeatures, column_of
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.sources import is_matrix, matrix_runs, open_table, table_runs
 from spark_gbdt.data.statistics.tables import Deriver
-from spark_gbdt.model.sparse_scoring import SparseScorer
-from spark_gbdt.sparse import SparseMatrix
+from spark_gbdt.data.targets import Target, as_target, checked_offsets
+from spark_gbdt.errors import DataError
+from spark_gbdt.model.links import responses
+from spark_gbdt.model.matrix_scoring import MatrixScorer
 
 if TYPE_CHECKING:
     from spark_gbdt.model.booster import Booster
 
 
-_LEAST_SHARE = np.float32(2**-20)  # no class is impossible, though no tree has seen it in a row's leaf
-
-
 class Scorer:
     def __init__(self, booster: "Booster", backend: Predictor, rounds: int | None = None) -> None:
-        self._contents, self._backend = booster._contents, backend
-        self._packed = packed = booster._packed
-        if rounds is not None:
-            roots = packed.roots[: rounds * self._contents.forest.trees_per_round]
-            # A forest's leaves are stored divided by the number of all its trees.
-            share = len(packed.roots) / len(roots) if self._contents.is_average and rounds else 1
-            packed = replace(
-                packed, roots=roots, values=packed.values if share == 1 else packed.values * np.float32(share)
-            )
-        self._forest = packed.moved(backend.to_device)
-        self._deriver = Deriver(self._contents.statistics, self._contents.schema.categories, backend.to_device)
+        contents = self._contents = booster._contents
+        self._backend, packed = backend, booster._packed
+        self._trees = slice(None if rounds is None else rounds * contents.forest.trees_per_round)
+        if contents.is_average and rounds:  # a forest's leaves are stored divided by the number of all its trees
+            packed = replace(packed, values=packed.values * np.float32(booster.num_trees / rounds))
+        self._matrices = MatrixScorer(packed, contents.width, backend)
+        self._deriver = Deriver(contents.statistics, contents.schema.categories, backend.to_device)
 
-    def margins(self, data: Any) -> Array:
-        """Shape (rows, outputs), float32, on the back end's device."""
-        backend = self._backend
-        parts = [part for run in self._runs(data) for part in self._margins(run)]
-        if not parts:
-            return backend.xp.empty((0, len(self._forest.base_margins)), np.float32)
-        return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
+    def margins(self, data: Any, offset: Any = None, offset_name: str = "<offset>") -> Array:
+        """Shape (rows, outputs), float32, on the back end's device. `offset` is an array or a column's name."""
+        contents, xp = self._contents, self._backend.xp
+        offset = contents.offset if offset is None else offset
+        parts = []
+        for run, offsets in self._runs(data, offset if isinstance(offset, str) else None):
+            margins = self._matrices.margins(self._deriver.widened(run.encode(contents.schema)), self._trees)
+            parts.append(margins if offsets is None else self._shifted(margins, offset, offsets))
+        parts = parts or [xp.empty((0, len(contents.forest.base_margins)), np.float32)]
+        margins = parts[0] if len(parts) == 1 else xp.concatenate(parts)
+        if offset is None or isinstance(offset, str):
+            return margins
+        return self._shifted(margins, offset_name, as_target("offset", offset, len(margins)))
 
     def responses(self, margins: Array) -> Array:
-        if self._contents.classes is None:
-            return margins
-        return _as_probabilities(margins) if self._contents.is_average else self._backend.probabilities(margins)
+        return responses(self._contents.objective, self._contents.is_average, margins, self._backend)
 
-    def _margins(self, run: Features) -> list[Array]:
-        matrix = self._deriver.widened(run.encode(self._contents.schema))
-        if isinstance(matrix, SparseMatrix):
-            return self._sparse.margins(matrix)
-        return [self._backend.predict_margins(self._forest, self._backend.to_device(matrix))]
+    def _shifted(self, margins: Array, name: str, offsets: Target) -> Array:
+        return normal_float32(
+            normal_float32(margins) + self._backend.to_device(checked_offsets(name, offsets))[:, None]
+        )
 
-    @cached_property
-    def _sparse(self) -> SparseScorer:
-        return SparseScorer(self._packed, self._forest, self._contents.width, self._backend)
-
-    def _runs(self, data: Any) -> Iterator[Features]:
-        if is_matrix(data):
-            return map(MatrixFeatures, matrix_runs(data, is_cut=bool(self._contents.statistics)))
+    def _runs(self, data: Any, offset: str | None) -> Iterator[tuple[Features, Target | None]]:
         names = [column.name for column in self._contents.schema.columns]
-        return (TableFeatures(table, names) for table in table_runs(open_table(data, names)))
-
-
-def _as_probabilities(shares: Array) -> Array:
-    """Each class has trees of its own, so their shares need not sum to 1. They are added in one order on any device."""
-    shares = shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
-    return shares if shares.shape[1] == 1 else shares / reduce(add, shares.T)[:, None]
+        reader = None if is_matrix(data) else open_table(data, names if offset is None else [*names, offset])
+        if offset is not None and (reader is None or offset not in reader.schema.names):
+            raise DataError(
+                f"Scoring needs the offset, but the input has no column {offset!r}. "
+                "Pass `offset` as an array or as a column's name."
+            )
+        if reader is None:
+            yield from ((MatrixFeatures(run), None) for run in matrix_runs(data, bool(self._contents.statistics)))
+            return
+        for table in table_runs(reader):
+            yield TableFeatures(table, names), None if offset is None else column_of(table, offset)

@@ -11,7 +11,7 @@ from spark_gbdt.sparse import mask_of
 
 
 def trimmed(contents: ModelContents, only_for_statistics: Collection[int]) -> ModelContents:
-    """`only_for_statistics` are the categorical features that trees cannot split on themselves."""
+    """`only_for_statistics` are the categorical features that the last fit's trees could not split on themselves."""
     schema, forest, first = contents.schema, contents.forest, len(contents.schema.feature_names)
     is_kept = mask_of(forest.features[forest.features >= 0], contents.width)
     is_kept[:first] = True
@@ -20,7 +20,9 @@ def trimmed(contents: ModelContents, only_for_statistics: Collection[int]) -> Mo
         is_used, first = is_kept[first : first + len(statistic.values)], first + len(statistic.values)
         if is_used.any():
             statistics.append(statistic if is_used.all() else replace(statistic, values=statistic.values[is_used]))
-    unneeded = set(only_for_statistics).difference(*(statistic.features for statistic in statistics))
+    unneeded = set(only_for_statistics).difference(
+        forest.features.tolist(), *(statistic.features for statistic in statistics)
+    )
     emptied = {feature: CategoryTable(schema.categories[feature].values.take(np.empty(0, int))) for feature in unneeded}
     numbers = np.append(is_kept.cumsum() - 1, -1).astype(forest.features.dtype)
     return replace(

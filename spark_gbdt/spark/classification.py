@@ -1,34 +1,26 @@
 """The classifier and its model. This module's path is part of the stored format."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from pyspark.ml.classification import ProbabilisticClassificationModel, ProbabilisticClassifier
-from pyspark.ml.linalg import DenseVector, Vector, VectorUDT
+from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasThresholds
 from pyspark.sql import Column, DataFrame, functions, types
 
+from spark_gbdt.data.targets import is_reversed
 from spark_gbdt.errors import SettingError
-from spark_gbdt.spark.results import class_probabilities, class_scores, predicted_classes, raw_predictions
-from spark_gbdt.spark.scoring import Scores
+from spark_gbdt.spark.params import HasPredictionsCol
+from spark_gbdt.spark.results import ClassResults
+from spark_gbdt.spark.scoring import Scores, StoredVector, vector_column
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
-
-class _StoredVector(VectorUDT):
-    """A Vector to the JVM, and to a Python worker the struct that stores one, so that it need not import pyspark.ml."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return types.StructType, (self.sqlType().fields,)
-
-    def jsonValue(self) -> dict[str, Any]:
-        return VectorUDT().jsonValue()
-
-
 _SCORES_TYPE = types.StructType().add("prediction", types.DoubleType())
-_SCORES_TYPE.add("raw", _StoredVector()).add("probability", _StoredVector())
+_SCORES_TYPE.add("raw", StoredVector()).add("probability", StoredVector())
 
 
 def _to_thresholds(value: Any) -> list[float]:
@@ -40,7 +32,7 @@ def _to_thresholds(value: Any) -> list[float]:
     return thresholds
 
 
-class _ClassifierParams(HasThresholds):
+class _ClassifierParams(HasThresholds, HasPredictionsCol):
     thresholds: Param[list[float]] = Param(
         Params._dummy(),
         "thresholds",
@@ -68,7 +60,9 @@ class _ClassifierParams(HasThresholds):
 
 
 class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _ClassifierParams):
-    """The model that `GBDTClassifier` fits. Class `i` is `booster.classes[i]`."""
+    """The model that `GBDTClassifier` fits. Class `i` is `booster.classes[i]`, or the number or boolean `i`."""
+
+    _task = "classification"
 
     @property
     def numClasses(self) -> int:
@@ -78,15 +72,20 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
     def predict(self, value: Features) -> float:
         """The class index for one row: a Vector of the features in order, or a Row or dict by column name."""
         raw, probability = self.predictRaw(value).toArray(), self.predictProbability(value).toArray()
-        return float(predicted_classes(raw[np.newaxis], probability[np.newaxis], self._thresholds())[0])
+        return float(self._classes().predicted(raw[np.newaxis], probability[np.newaxis])[0])
 
     def predictRaw(self, value: Features) -> Vector:
         """Each class's margin for one row, or in a forest its mean share."""
-        return DenseVector(raw_predictions(self._predict_one(value, "margin"), self.booster._contents.is_average)[0])
+        return DenseVector(self._classes().raw(self._predict_one(value, "margin"))[0])
 
     def predictProbability(self, value: Features) -> Vector:
         """Each class's probability for one row."""
-        return DenseVector(class_probabilities(self._predict_one(value, "response"))[0])
+        return DenseVector(self._classes().probabilities(self._predict_one(value, "response"))[0])
+
+    def _classes(self) -> ClassResults:
+        contents = self.booster._contents
+        has_many_labels = contents.objective == "logistic" and len(contents.forest.base_margins) > 1
+        return ClassResults(self._thresholds(), contents.is_average, is_reversed(contents.classes), has_many_labels)
 
     def _thresholds(self) -> list[float] | None:
         thresholds = self._optional("thresholds")
@@ -95,29 +94,26 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
         return thresholds
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        scores = Scores(
-            _SCORES_TYPE,
-            partial(class_scores, thresholds=self._thresholds(), is_average=self.booster._contents.is_average),
-        )
-        return self._with_outputs(
-            dataset,
-            scores,
-            {
-                "rawPredictionCol": partial(self._vector_column, "raw"),
-                "probabilityCol": partial(self._vector_column, "probability"),
-                "predictionCol": self._index_column,
-                "predictedLabelCol": self._label_column,
-            },
-        )
-
-    def _vector_column(self, field: str, scores: Column, name: str) -> Column:
-        return scores[field].alias(name, metadata={"ml_attr": {"num_attrs": self.numClasses}})
+        classes, size = self._classes(), self.numClasses
+        outputs: dict[str, Callable[[Column, str], Column]] = {
+            "rawPredictionCol": partial(vector_column, "raw", size),
+            "probabilityCol": partial(vector_column, "probability", size),
+            "predictionCol": self._index_column,
+            "predictedLabelCol": self._label_column,
+        }
+        if not classes.has_many_labels:
+            return self._with_outputs(dataset, Scores(_SCORES_TYPE, classes.scores), outputs)
+        scores = Scores(types.StructType([*_SCORES_TYPE, types.StructField("all", StoredVector())]), classes.scores)
+        return self._with_outputs(dataset, scores, outputs | {"predictionsCol": partial(vector_column, "all", size)})
 
     def _index_column(self, scores: Column, name: str) -> Column:
         return scores["prediction"].alias(name, metadata={"ml_attr": {"type": "nominal", "num_vals": self.numClasses}})
 
     def _label_column(self, scores: Column, name: str) -> Column:
-        return functions.get(functions.lit(self.booster.classes), scores["prediction"].cast("int")).alias(name)
+        classes = self.booster.classes or []
+        return functions.get(
+            functions.lit(classes[::-1] if is_reversed(classes) else classes), scores["prediction"].cast("int")
+        ).alias(name)
 
 
 class GBDTClassifier(BoostingEstimator, ProbabilisticClassifier, _ClassifierParams):
@@ -126,5 +122,4 @@ class GBDTClassifier(BoostingEstimator, ProbabilisticClassifier, _ClassifierPara
     >>> model = GBDTClassifier(inputCols=["carrier", "hour"], labelCol="late", maxIter=200).fit(flights)
     """
 
-    _task = "classification"
     _model_class = GBDTClassificationModel

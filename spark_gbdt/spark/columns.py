@@ -15,7 +15,7 @@ from spark_gbdt.data.columns import check_feature_type
 from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.spark.names import join_path, quoted, split_path
 
-_VECTOR_TYPES = (VectorUDT, OldVectorUDT)
+VECTOR_TYPES = (VectorUDT, OldVectorUDT)
 _BOUNDED_TEXT = (types.CharType, types.VarcharType)  # seen only with spark.sql.preserveCharVarcharTypeInfo
 
 
@@ -123,7 +123,7 @@ def _unsupported(field: types.StructField) -> DataError:
 def arrow_type(field: types.StructField) -> pa.DataType:
     if isinstance(field.dataType, _BOUNDED_TEXT):
         return pa.string()
-    if isinstance(field.dataType, types.UserDefinedType) and not isinstance(field.dataType, _VECTOR_TYPES):
+    if isinstance(field.dataType, types.UserDefinedType) and not isinstance(field.dataType, VECTOR_TYPES):
         raise _unsupported(field)
     try:
         return to_arrow_type(field.dataType, timezone="UTC")
@@ -146,7 +146,7 @@ def for_arrow(field: types.StructField) -> Column:
     column = column_of(field)
     if isinstance(field.dataType, _BOUNDED_TEXT):
         return column.cast("string")
-    if not isinstance(field.dataType, _VECTOR_TYPES):
+    if not isinstance(field.dataType, VECTOR_TYPES):
         return column
     # A dense Vector's indices are null, and a column of null lists makes Spark's Arrow writer several times slower.
     vector = functions.unwrap_udt(column)

@@ -53,6 +53,8 @@ def describe_fit(model: BoostingModel) -> str:
     ]
     if summary.positive_class is not None:
         lines.append(f"  positive class: {summary.positive_class!r}")
+    for name, values in booster.history.items():
+        lines.append(f"  {name}: {values[0]:.6g} after the first round, {values[-1]:.6g} after round {len(values):,}")
     lines.append(f"  read: the {summary.read_way} way, because {summary.read_reason}")
     for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):
         lines.append(f"  decoder: {name}; {why}")

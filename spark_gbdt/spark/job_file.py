@@ -7,7 +7,7 @@ from typing import Any
 
 from spark_gbdt.errors import SettingError, suggestion
 
-ESTIMATORS = ("classifier", "regressor")
+ESTIMATORS = ("classifier", "regressor", "ranker")
 
 _STORAGE_KEYS = {"path": str, "format": str, "options": dict}
 _TABLE_KEYS: dict[str, dict[str, type]] = {

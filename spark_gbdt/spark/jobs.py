@@ -11,10 +11,11 @@ from spark_gbdt.spark.columns import Columns, reference
 from spark_gbdt.spark.destinations import Destination
 from spark_gbdt.spark.job_file import Job, Storage
 from spark_gbdt.spark.persistence import ModelReader
+from spark_gbdt.spark.ranking import GBDTRanker, GBDTRankingModel
 from spark_gbdt.spark.regression import GBDTRegressionModel, GBDTRegressor
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel
 
-_ESTIMATORS = {"classifier": GBDTClassifier, "regressor": GBDTRegressor}
+_ESTIMATORS = {"classifier": GBDTClassifier, "regressor": GBDTRegressor, "ranker": GBDTRanker}
 _PLAIN_FILE_FORMATS = ("avro", "csv", "json", "orc", "parquet", "text", "xml")
 # Spark's own defaults bind a schema to a header by position, and turn what they cannot parse into missing values.
 _STRICT_READING = {"csv": {"enforceSchema": "false", "mode": "FAILFAST"}, "json": {"mode": "FAILFAST"}}
@@ -22,9 +23,13 @@ _SCORING_PARAMS = (
     "device",
     "featuresCol",
     "inputCols",
+    "numTreesToUse",
+    "offsetCol",
     "predictedLabelCol",
     "predictionCol",
+    "predictionsCol",
     "probabilityCol",
+    "quantilesCol",
     "rawPredictionCol",
     "thresholds",
 )
@@ -32,7 +37,7 @@ _SCORING_PARAMS = (
 
 def build_estimator(job: Job) -> BoostingEstimator:
     if job.estimator is None:
-        raise SettingError('The job file must say estimator = "classifier" or estimator = "regressor".')
+        raise SettingError('The job file must say estimator = "classifier", "regressor" or "ranker".')
     return _ESTIMATORS[job.estimator](**job.params)
 
 
@@ -65,7 +70,7 @@ def run_scoring(spark: SparkSession, job: Job, params: Mapping[str, Any]) -> Non
     if is_plain and not all(name.startswith(("part-", "_", ".")) for name in destination.present_names()):
         raise SettingError(f"{output_path} holds something other than Spark's output, so it is not overwritten.")
 
-    model = ModelReader(GBDTClassificationModel, GBDTRegressionModel).session(spark).load(model_path)
+    model = ModelReader(GBDTClassificationModel, GBDTRegressionModel, GBDTRankingModel).session(spark).load(model_path)
     scored = model._set(**params).transform(_read(spark, job.score))
     if job.output.columns:
         columns = Columns.of(scored)

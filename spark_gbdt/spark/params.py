@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, HasWeightCol
+from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, HasValidationIndicatorCol, HasWeightCol
 
 from spark_gbdt.combinations import implied_defaults
 from spark_gbdt.errors import SettingError, suggestion
@@ -57,9 +57,24 @@ def _with_settings(cls: Stage) -> Stage:
     return cls
 
 
-@with_getters("categoricalCols", "columnEncodings", "timeCol")
+@with_getters("predictionsCol")
+@with_setters("predictionsCol")
+class HasPredictionsCol(Params):
+    predictionsCol: Param[str] = Param(
+        Params._dummy(),
+        "predictionsCol",
+        "If a row has several labels, the output column for a Vector with a prediction of each. Empty turns it off.",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(predictionsCol="predictions")
+
+
+@with_getters("categoricalCols", "columnEncodings", "offsetCol", "queryCol", "timeCol")
 @_with_settings
-class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
+class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol, HasValidationIndicatorCol):
     """One Param for each field of `Settings` and `ClusterSettings`, and the input columns."""
 
     categoricalCols: Param[list[str]] = Param(
@@ -74,6 +89,18 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol):
         "columnEncodings",
         "A categoryEncoding for some feature columns or slots, by name. They are then categorical.",
         partial(checked_encodings, "columnEncodings"),
+    )
+    offsetCol: Param[str] = Param(
+        Params._dummy(),
+        "offsetCol",
+        "A column that is added to the margin, such as the log of an exposure. A model trained with one needs one.",
+        TypeConverters.toString,
+    )
+    queryCol: Param[str] = Param(
+        Params._dummy(),
+        "queryCol",
+        "A column whose value the rows of one query share. They may lie in any partitions.",
+        TypeConverters.toString,
     )
     timeCol: Param[str] = Param(
         Params._dummy(),

@@ -1,33 +1,81 @@
 """The regressor and its model. This module's path is part of the stored format."""
 
-from pyspark.ml.regression import RegressionModel, Regressor
-from pyspark.sql import Column, DataFrame, types
+from functools import partial
 
-from spark_gbdt.spark.results import regression_scores
-from spark_gbdt.spark.scoring import Scores
+from pyspark.ml.linalg import DenseVector, Vector
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.regression import RegressionModel, Regressor
+from pyspark.sql import DataFrame, types
+
+from spark_gbdt.errors import SettingError
+from spark_gbdt.model.links import middle_output
+from spark_gbdt.spark.params import HasPredictionsCol, with_getters, with_setters
+from spark_gbdt.spark.results import vector_scores
+from spark_gbdt.spark.scoring import SINGLE_SCORES, Scores, StoredVector, named, vector_column
 from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
+_SCORES_TYPE = types.StructType().add("prediction", types.DoubleType()).add("all", StoredVector())
 
-class GBDTRegressionModel(BoostingModel, RegressionModel):
-    """The model that `GBDTRegressor` fits."""
+
+@with_getters("quantilesCol")
+@with_setters("quantilesCol")
+class _RegressorParams(HasPredictionsCol):
+    quantilesCol: Param[str] = Param(
+        Params._dummy(),
+        "quantilesCol",
+        "The output column for a Vector of the quantiles at quantileProbabilities. Empty turns it off.",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(quantilesCol="")
+
+    def _check_quantiles(self, objective: str) -> None:
+        if self.getOrDefault("quantilesCol") and objective != "quantile":
+            raise SettingError(f"quantilesCol needs objective 'quantile', but the objective is {objective!r}.")
+
+
+class GBDTRegressionModel(BoostingModel, RegressionModel, _RegressorParams):
+    """The model that `GBDTRegressor` fits. Its prediction is the first target, or the quantile nearest the median."""
+
+    _task = "regression"
 
     def predict(self, value: Features) -> float:
         """Predict one row: a Vector of the features in order, or a Row or dict by column name."""
-        return float(self._predict_one(value, "response")[0, 0])
+        return float(self._predict_one(value, "response")[0, self._main_output()])
+
+    def predictQuantiles(self, value: Features) -> Vector:
+        """One row's quantiles, in ascending order."""
+        if self.booster.objective != "quantile":
+            raise SettingError(f"Quantiles need objective 'quantile', but the objective is {self.booster.objective!r}.")
+        return DenseVector(self._predict_one(value, "response")[0])
+
+    def _main_output(self) -> int:
+        return middle_output(self.booster._contents.parameters) if self.booster.objective == "quantile" else 0
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self._with_outputs(dataset, Scores(types.DoubleType(), regression_scores), {"predictionCol": _named})
+        self._check_quantiles(self.booster.objective)
+        outputs, is_quantile = len(self.booster._contents.forest.base_margins), self.booster.objective == "quantile"
+        if outputs == 1 and not is_quantile:
+            return self._with_outputs(dataset, SINGLE_SCORES, {"predictionCol": named})
+        return self._with_outputs(
+            dataset,
+            Scores(_SCORES_TYPE, partial(vector_scores, main_output=self._main_output())),
+            {
+                "predictionCol": lambda scores, name: scores["prediction"].alias(name),
+                "quantilesCol" if is_quantile else "predictionsCol": partial(vector_column, "all", outputs),
+            },
+        )
 
 
-class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel]):
+class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel], _RegressorParams):
     """Gradient-boosted trees for a numeric label. Takes any Param as a keyword; `explainParams()` lists them.
 
     >>> model = GBDTRegressor(inputCols=["carrier", "hour"], labelCol="delay").fit(flights)
     """
 
-    _task = "regression"
     _model_class = GBDTRegressionModel
 
-
-def _named(predictions: Column, name: str) -> Column:
-    return predictions.alias(name)
+    def _check_outputs(self, objective: str) -> None:
+        self._check_quantiles(objective)

@@ -38,6 +38,8 @@ def _load(stored: StoredBooster) -> Booster:
 class ScoreTask:
     stored: StoredBooster
     packing: Packing
+    offset: str | None  # the name of a column that follows the features
+    rounds: int | None
     device: str
     takes_local_gpu: bool
     result: Callable[[np.ndarray, np.ndarray], pa.Array]  # from margins and responses, each (rows, outputs)
@@ -45,9 +47,10 @@ class ScoreTask:
     def run(self, batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
         booster = _load(self.stored)
         with self._open_predictor() as predictor:
-            scorer = Scorer(booster, predictor)
+            scorer = Scorer(booster, predictor, self.rounds)
             for batch in batches:
-                margins = scorer.margins(self.packing.unpack(batch, booster.input_columns))
+                rows = self.packing.unpack(batch[: len(self.packing.groups)], booster.input_columns)
+                margins = scorer.margins(rows) if self.offset is None else scorer.margins(rows, batch[-1], self.offset)
                 yield self.result(to_host(margins), to_host(scorer.responses(margins)))
 
     @contextmanager

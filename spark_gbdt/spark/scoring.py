@@ -4,10 +4,12 @@ import hashlib
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.types import DataType, StructField
 
 from spark_gbdt.data.features import TableFeatures
@@ -17,7 +19,18 @@ from spark_gbdt.spark.columns import NestedField, arrow_type, for_arrow
 from spark_gbdt.spark.devices import check_device
 from spark_gbdt.spark.names import quoted
 from spark_gbdt.spark.packing import Packing
+from spark_gbdt.spark.results import regression_scores
 from spark_gbdt.spark.score_task import ScoreTask, StoredBooster
+
+
+class StoredVector(VectorUDT):
+    """A Vector to the JVM, and to a Python worker the struct that stores one, so that it need not import pyspark.ml."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.StructType, (self.sqlType().fields,)
+
+    def jsonValue(self) -> dict[str, Any]:
+        return VectorUDT().jsonValue()
 
 
 @dataclass(frozen=True)
@@ -28,10 +41,23 @@ class Scores:
     compute: Callable[[np.ndarray, np.ndarray], pa.Array]  # from margins and responses, each (rows, outputs)
 
 
+SINGLE_SCORES = Scores(types.DoubleType(), regression_scores)
+
+
+def named(scores: Column, name: str) -> Column:
+    return scores.alias(name)
+
+
+def vector_column(field: str, size: int, scores: Column, name: str) -> Column:
+    return scores[field].alias(name, metadata={"ml_attr": {"num_attrs": size}})
+
+
 def with_scores(
     frame: DataFrame,
     features: list[StructField],
+    offset: StructField | None,
     booster: Booster,
+    rounds: int | None,
     device: str,
     scores: Scores,
     outputs: Callable[[Column], list[Column]],
@@ -47,7 +73,15 @@ def with_scores(
     stored = StoredBooster(hashlib.sha256(data).digest(), data)
     packing = Packing.of(features)
     # A GPU costs each Python process seconds to open, so auto uses only one that Spark assigns.
-    task = ScoreTask(stored, packing, device, local and device == "cuda", scores.compute)
+    task = ScoreTask(
+        stored,
+        packing,
+        None if offset is None else offset.name,
+        rounds,
+        device,
+        local and device == "cuda",
+        scores.compute,
+    )
 
     def gbdt_score(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         return task.run(arguments[1:] for arguments in batches)  # without the guard
@@ -58,7 +92,8 @@ def with_scores(
     # Exploding one element keeps the two apart, and unlike a non-deterministic step it lets filters through.
     # The UDF takes that element as an argument, or a filter on its result would move it back down to the scan.
     guarded = frame.withColumn(guard_name, functions.explode(functions.array(functions.lit(True))))
-    scored = guarded.withColumn(scores_name, score(guard_name, *_pack(packing, features)))
+    arguments = _pack(packing, features) + ([] if offset is None else [for_arrow(offset)])
+    scored = guarded.withColumn(scores_name, score(guard_name, *arguments))
     return scored.select("*", *outputs(functions.col(scores_name))).drop(guard_name, scores_name)
 
 

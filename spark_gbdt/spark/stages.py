@@ -1,38 +1,72 @@
 """What the estimators have in common, and what their models have."""
 
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pyspark.ml.linalg import DenseVector, Vector
-from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable
+from pyspark.ml.param import Param, Params
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable, MLWriter
 from pyspark.sql import Column, DataFrame, Row, types
 
-from spark_gbdt.boosting.fit import warn_if_constant
+from spark_gbdt.boosting.evaluation import is_by_query
+from spark_gbdt.boosting.fit import settled, warn_if_constant
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.boosting.summary import FitSummary
-from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.roles import Roles, Task
 from spark_gbdt.errors import DataError, SettingError
-from spark_gbdt.model.booster import Booster
-from spark_gbdt.settings import ClusterSettings, Settings
+from spark_gbdt.model.booster import Booster, rounds_spec
+from spark_gbdt.settings import ClusterSettings, Settings, camel_case, parse
 from spark_gbdt.spark.columns import Columns, column_of
-from spark_gbdt.spark.ml_metadata import declared_classes, declared_features, named_slots, nominal_features
 from spark_gbdt.spark.names import value_in_row
-from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_setters
+from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_getters, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
+from spark_gbdt.spark.roles import feature_fields, role_field, roles_of, with_found_names
 from spark_gbdt.spark.scoring import Scores, with_scores
 from spark_gbdt.spark.training import train_on_cluster
 
 Features = Vector | np.ndarray | list | Row | Mapping[str, Any]
 
-_TIME_TYPES = (types.NumericType, types.DateType, types.TimestampType, types.TimestampNTZType)
+_MLLIB_LOSSES = {"squared": "mse", "absolute": "mae"}
+_NOT_SAVED = ("initialModel", "customObjective", "customMetric")
 
 
-@with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "columnEncodings", "weightCol", "timeCol")
+def _to_initial_model(value: Any) -> Any:
+    if not isinstance(value, BoostingModel | Booster | str):
+        raise TypeError("It must be a model, its booster, or the path of a saved model")
+    return value
+
+
+def _run(
+    stage: BoostingParams,
+    dataset: DataFrame,
+    fields: list[types.StructField],
+    roles: Roles,
+    settings: Settings,
+    initial: Booster | None,
+) -> tuple[Booster, FitSummary]:
+    # mapInArrow fails on a name with a dot, so the workers put the names back.
+    selected = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
+    return train_on_cluster(
+        selected, [field.name for field in fields], roles, settings, stage._settings(ClusterSettings), initial
+    )
+
+
+@with_getters("initialModel")
+@with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "columnEncodings", "initialModel")
+@with_setters("weightCol", "offsetCol", "queryCol", "timeCol", "validationIndicatorCol")
 class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsReadable):
-    _task: ClassVar[Literal["classification", "regression"]]
     _model_class: ClassVar[type["BoostingModel"]]
+
+    initialModel: Param[Any] = Param(
+        Params._dummy(),
+        "initialModel",
+        "A model to add trees to, or with refit to fit the leaves of anew. Also its booster, or its saved path.",
+        _to_initial_model,
+    )
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -42,73 +76,62 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
         """Set several Params by name. None restores a default."""
         return self._set(**params)
 
+    def write(self) -> MLWriter:
+        for name in _NOT_SAVED:
+            if not isinstance(self._optional(name), str | None):
+                remedy = "Set it to the path of the saved model" if name == "initialModel" else "Clear it"
+                raise SettingError(f"An estimator cannot be saved with this {name}. {remedy}. Its models can be saved.")
+        return super().write()
+
     def _fit(self, dataset: DataFrame) -> Any:
-        settings = self._settings(Settings)
-        objectives = ["auto", *(name for name, objective in OBJECTIVES.items() if objective.task == self._task)]
+        settings, task = self._settings(Settings), self._model_class._task
+        objectives = ["auto", *(name for name, objective in OBJECTIVES.items() if objective.task == task)]
         if settings.objective not in objectives:
             choices = ", ".join(map(repr, objectives))
             raise SettingError(
                 f"objective must be one of {choices} for {type(self).__name__}, but is {settings.objective!r}."
             )
-        columns = Columns.of(dataset)
-        fields, roles = self._roles(columns)
-        # mapInArrow fails on a name with a dot, so the workers put the names back.
-        selected = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
-        names = [field.name for field in fields]
-        booster, summary = train_on_cluster(selected, names, roles, settings, self._settings(ClusterSettings))
+        columns, initial = Columns.of(dataset), self._initial_booster(dataset)
+        fields, roles = roles_of(self, columns, task, initial)
+        roles, settings = settled(roles, settings, initial._contents if initial else None, camel_case)
+        self._check_outputs(settings.objective)
+        settings = with_found_names(settings, columns, fields[: len(roles.features)])
+        booster, summary = _run(self, dataset, fields, roles, settings, initial)
 
         warn_if_constant(booster)
         model = self._model_class(booster)
         model._summary = summary
         self._copyValues(model._resetUid(self.uid))
+        model._set(customObjective=None, customMetric=None)
         if settings.device == "cuda":  # insisting on a GPU for the fit must not tie the model to GPUs
             model._set(device=None)
         return model
 
-    def _roles(self, columns: Columns) -> tuple[list[types.StructField], Roles]:
-        param, names = self._feature_columns()
-        features = columns.features(names, param)
-        label = self._label(columns)
-        if label in features:
-            raise SettingError(f"{param} includes the label column {label.name!r}.")
-        weight = self._role(columns, "weightCol", (types.NumericType,), "a number")
-        time = self._role(columns, "timeCol", _TIME_TYPES, "a number, date or timestamp")
-        declared = declared_features(columns, features, self.getCategoricalCols(), "categoricalCols")
-        chosen = self.getColumnEncodings()
-        encodings = dict(
-            zip(declared_features(columns, features, chosen, "columnEncodings"), chosen.values(), strict=True)
-        )
-        roles = Roles(
-            label=label.name,
-            features=tuple(field.name for field in features),
-            categorical=tuple(dict.fromkeys([*declared, *encodings, *nominal_features(features)])),
-            weight=weight.name if weight else None,
-            time=time.name if time else None,
-            encodings=encodings,
-            task=self._task,
-            min_classes=declared_classes(label) if self._task == "classification" else 0,
-            slot_names=named_slots(features),
-        )
-        fields = {field.name: field for field in (*features, label, weight, time) if field is not None}
-        return list(fields.values()), roles
+    def _check_outputs(self, objective: str) -> None:
+        """Whether the model will have the output columns that are asked for."""
 
-    def _role(self, columns: Columns, param: str, kinds: tuple[type, ...], noun: str) -> types.StructField | None:
-        name = self._optional(param)
-        return columns.typed(name, param, kinds, noun) if name else None
-
-    def _label(self, columns: Columns) -> types.StructField:
-        numbers = (types.NumericType, types.BooleanType)
-        if self._task == "regression":
-            return columns.typed(self.getLabelCol(), "labelCol", numbers, "a number")
-        return columns.typed(
-            self.getLabelCol(), "labelCol", (*numbers, types.StringType), "a number, string or boolean"
-        )
+    def _initial_booster(self, dataset: DataFrame) -> Booster | None:
+        initial = self._optional("initialModel")
+        if isinstance(initial, str):
+            initial = self._model_class.read().session(dataset.sparkSession).load(initial)
+        return initial.booster if isinstance(initial, BoostingModel) else initial
 
 
-@with_setters("device", "inputCols")
+@with_getters("numTreesToUse")
+@with_setters("device", "inputCols", "offsetCol", "numTreesToUse")
 class BoostingModel(BoostingParams, MLWritable, MLReadable):
+    _task: ClassVar[Task]
+
+    numTreesToUse: Param[Any] = Param(
+        Params._dummy(),
+        "numTreesToUse",
+        "Score with only the first rounds. By default all are used.",
+        partial(rounds_spec(math.inf).checked, "numTreesToUse"),
+    )
+
     def __init__(self, booster: Booster) -> None:
         super().__init__()
+        self._setDefault(numTreesToUse=None)
         self._booster = booster
         self._summary: FitSummary | None = None
 
@@ -140,6 +163,20 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         gains = np.array(list(self._booster.feature_importance("gain").values()), dtype=np.float64)
         return DenseVector(gains / (gains.sum() or 1))
 
+    def evaluateEachIteration(self, dataset: DataFrame, loss: str | None = None) -> list[float]:
+        """The loss on these rows after each round: "squared", "absolute" or any metric. By default the objective's."""
+        contents = self._booster._contents
+        metric = OBJECTIVES[contents.objective].metric if loss is None else _MLLIB_LOSSES.get(loss, loss)
+        given = {"refit": True, "refit_decay": 1, "metrics": [metric], "device": self.getOrDefault("device")}
+        settings = parse(Settings, given | {"boosting_type": "forest" if contents.is_average else "plain"})
+        others = (
+            ["weight"]
+            + ["query"] * (self._task == "ranking" or is_by_query(metric))
+            + ["offset"] * (contents.offset is not None)
+        )
+        fields, roles = roles_of(self, Columns.of(dataset), self._task, self._booster, others)
+        return _run(self, dataset, fields, *settled(roles, settings, contents), self._booster)[0].history[metric]
+
     def write(self) -> ModelWriter:
         return ModelWriter(self)
 
@@ -154,11 +191,19 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
 
     def _predict_one(self, value: Features, output: Literal["response", "margin"]) -> np.ndarray:
         """The booster's output for one row, with shape (1, outputs)."""
+        offset, name = None, self._optional("offsetCol") or self._booster._contents.offset
         if isinstance(value, Row | Mapping):
-            table = self._one_row_table(value)
+            table, offset = self._one_row_table(value), [value_in_row(value, name)] if name else None
+        elif name:
+            raise DataError(f"The model needs the offset {name!r}, so pass a Row or dict that has it.")
         else:
             table = np.asarray(value.toArray() if isinstance(value, Vector) else value, dtype=np.float64)[np.newaxis]
-        return self._booster.predict(table, output=output, device="cpu", num_threads=1).reshape(1, -1)
+        return self._booster.predict(
+            table, output=output, offset=offset, num_trees=self._rounds(), device="cpu", num_threads=1
+        ).reshape(1, -1)
+
+    def _rounds(self) -> int | None:
+        return rounds_spec(self._booster.num_trees).checked("numTreesToUse", self.getOrDefault("numTreesToUse"))
 
     def _one_row_table(self, row: Row | Mapping[str, Any]) -> pa.Table:
         members = row.asDict() if isinstance(row, Row) else row
@@ -170,11 +215,7 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
     ) -> DataFrame:
         """Append a column for each Param in `outputs` that is not empty, built from the scores and its name."""
         columns = Columns.of(dataset)
-        param, names = self._feature_columns()
-        trained_on = self._booster.input_columns
-        if len(names) != len(trained_on):
-            raise SettingError(f"{param} names {len(names)} column(s), but the model needs {len(trained_on)}.")
-        features = columns.features(names, param)
+        features = feature_fields(self, columns, self._booster)
         wanted = {param: name for param in outputs if (name := self.getOrDefault(param))}
         _check_output_names(columns, wanted)
         if not wanted:
@@ -182,7 +223,9 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         return with_scores(
             dataset,
             features,
+            role_field(self, columns, "offset", self._booster._contents.offset),
             self._booster,
+            self._rounds(),
             self.getOrDefault("device"),
             scores,
             lambda result: [outputs[param](result, name) for param, name in wanted.items()],

@@ -29,7 +29,12 @@ logger = logging.getLogger("spark_gbdt")
 
 
 def train_on_cluster(
-    frame: DataFrame, names: list[str], roles: Roles, settings: Settings, cluster_settings: ClusterSettings
+    frame: DataFrame,
+    names: list[str],
+    roles: Roles,
+    settings: Settings,
+    cluster_settings: ClusterSettings,
+    initial: Booster | None,
 ) -> tuple[Booster, FitSummary]:
     """`frame` has just the columns that `roles` knows by `names`, in that order, as column_0, column_1 and so on."""
     if frame.isStreaming:
@@ -47,7 +52,11 @@ def train_on_cluster(
     def run(scan: Scan | None, reason: str) -> tuple[Booster, FitSummary]:
         way = "general" if scan is None else "direct"
         logger.info("Reading the %s way, because %s.", way, reason)
-        with show_progress(settings.max_iter, host, conf.get("spark.driver.bindAddress", host)) as reporter:
+        with show_progress(
+            initial.num_trees if initial and settings.refit else settings.max_iter,
+            host,
+            conf.get("spark.driver.bindAddress", host),
+        ) as reporter:
             worker = Worker(
                 column_names=names,
                 roles=roles,
@@ -59,6 +68,7 @@ def train_on_cluster(
                 secret=secrets.token_bytes(32),
                 reporter=reporter,
                 scan=scan,
+                initial=initial,
             )
             if scan is None:
                 shards = deal_rows(frame, plan.workers)

@@ -72,6 +72,7 @@ class Worker:
     secret: bytes = field(repr=False)
     reporter: Reporter | None = field(repr=False)
     scan: Scan | None = field(repr=False)  # None if Spark deals the rows
+    initial: Booster | None = field(default=None, repr=False)
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = BarrierTaskContext.get() if self.uses_barrier else TaskContext.get()
@@ -112,7 +113,8 @@ class Worker:
             closing(self._rows(received, rendezvous, backend, decoder)) as rows,
         ):
             on_round, folder = self.reporter if rendezvous.rank == 0 else None, spill_folder(rendezvous.rank)
-            booster, summary = fit_rows(rows, self.roles, self.settings, backend, collective, on_round, folder)
+            initial = self.initial._contents if self.initial else None
+            booster, summary = fit_rows(rows, self.roles, self.settings, backend, collective, on_round, folder, initial)
             own = json.dumps([decoder.name, decoder.reason]).encode()
             names, reasons = zip(*map(json.loads, collective.all_gather(own)), strict=True)
             return booster, replace(summary, decoders=list(names), decoder_reasons=list(reasons))

@@ -28,8 +28,16 @@ def table(**columns):
         (table(label=["a", None, "b", "b"]), {}, "Label column 'label' holds a null"),
         (table(label=[0, np.nan, 1, 1]), {}, "Label column 'label' holds NaN"),
         (table(label=[0, np.inf, 1, 1]), {}, "Label column 'label' holds inf"),
-        (table(label=[0, 0.5, 1, 1]), {"objective": "logistic"}, r"holds 0\.5\. Class labels are whole"),
-        (table(label=[-1, 1, 1, 1]), {"objective": "logistic"}, r"holds -1\. Class labels are whole"),
+        (
+            table(label=[0, 0.5, 1, 1]),
+            {"objective": "logistic"},
+            r"holds 0\.5\. Objective .* takes class labels that are whole",
+        ),
+        (
+            table(label=[-1, 1, 1, 1]),
+            {"objective": "logistic"},
+            r"holds -1\. Objective .* takes class labels that are whole",
+        ),
         (table(label=[0, 1, 2, 1]), {"objective": "logistic"}, "takes two classes.*up to 2"),
         (table(label=[0, 1, 10**6, 1]), {"objective": "softmax"}, "holds 1000000"),
         (table(label=["a"] * 4), {}, "holds only 'a'"),

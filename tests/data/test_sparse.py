@@ -10,7 +10,7 @@ import scipy.sparse
 from spark_gbdt import DataError, train
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data import rare, sources
-from spark_gbdt.model import sparse_scoring
+from spark_gbdt.model import matrix_scoring
 from spark_gbdt.sparse import SparseMatrix
 from tests.tables import PARITY_CASES, sparse_values, vectors
 
@@ -55,7 +55,7 @@ def test_every_sparse_form_gives_the_dense_model(form, wide_features, device, mo
     monkeypatch.setattr(rare, "WIDE_FEATURES", wide_features)
     monkeypatch.setattr(rare, "_SHARED_BINS", 1000)
     monkeypatch.setattr(sources, "_RUN_BYTES", 80_000)
-    monkeypatch.setattr(sparse_scoring, "_TILE_VALUES", 3000)
+    monkeypatch.setattr(matrix_scoring, "_TILE_VALUES", 3000)
     matrix, label = sparse_values(900, 200)
     settings = {"max_iter": 4, "categorical": [3, 4], "weight": np.arange(900) % 5}
     expected = train(matrix, label, **settings, device=device)

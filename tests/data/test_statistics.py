@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spark_gbdt import train
+from spark_gbdt import DataError, train
 from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import open_backend
 from spark_gbdt.collective.base import SingleProcess
@@ -34,7 +34,7 @@ def derive(table, roles, device="cpu", **settings):
         settings, alone = Settings(**settings), SingleProcess()
         dataset = read_dataset([rows_of_table(table, roles)], roles, settings, shelf, backend, alone)
         plain = dataset.runs[0].load_matrix()
-        add_keys(dataset, 0, backend, alone)
+        add_keys(dataset.runs, 0, backend, alone)
         dataset = with_statistics(dataset, settings, None, backend, alone)
         scored = Deriver(dataset.statistics, dataset.schema.categories, backend.to_device).widened(plain)
         matrices = (to_host(own)[:, plain.shape[1] :] for own in (dataset.runs[0].load_matrix(), scored))
@@ -209,3 +209,32 @@ def test_such_a_column_alone_is_as_good_as_a_constant(objective, policy, rows_pe
     booster = train(table, features=["id"], objective=objective, **POLICIES[policy])
     constant = loss(objective, test["label"].to_numpy(), booster.predict(test, num_trees=0))
     assert held_out_loss(booster, test) < 1.01 * constant
+
+
+def test_oversampled_rows_get_no_combination_that_singles_them_out():
+    random = np.random.default_rng(0)
+    x = np.column_stack([random.normal(size=6000), random.integers(0, 500, (6000, 2))])
+    y = x[:, 0] + random.logistic(size=len(x)) > 1
+    rows = np.append(np.arange(4000), np.flatnonzero(y[:4000]))
+    booster = train(x[rows], y[rows], categorical=[1, 2], max_iter=30)
+    assert all(len(own.features) == 1 for own in booster._contents.statistics)
+    assert loss("logistic", y[4000:], booster.predict(x[4000:])) < 0.62
+
+
+@pytest.mark.parametrize("form", [lambda ids: ids[:, None], lambda ids: pa.table({"f0": ids})], ids=["matrix", "table"])
+def test_null_is_a_value_even_if_all_others_are_rare(form, device):
+    ids = np.where(np.arange(2000) % 2, np.arange(2000), np.nan)
+    booster = train(form(ids), np.isnan(ids), categorical=[0], max_categories=10, max_iter=30, device=device)
+    null, unseen = booster.predict(form(np.array([np.nan, -5])))
+    assert null > 0.9 > 0.1 > unseen
+
+
+def test_hashed_ids_keep_all_their_bits():
+    ids = np.uint64(2**64 - 1) - np.arange(2000, dtype=np.uint64) % np.uint64(100)
+    table = pa.table({"id": ids, "label": ids % np.uint64(2) == 0})
+    assert np.array_equal(train(table, categorical=["id"], max_iter=10).predict(table) > 0.5, table["label"])
+
+
+def test_one_time_for_all_rows_is_an_error():
+    with pytest.raises(DataError, match="The rows have one time"):
+        train(TABLE, "late", **IDS, time=np.zeros(len(TABLE)))

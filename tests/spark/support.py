@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark.ml.linalg import VectorUDT
 
-from spark_gbdt import GBDTClassifier, GBDTRegressor, train
+from spark_gbdt import GBDTClassifier, GBDTRanker, GBDTRegressor, train
+from spark_gbdt.boosting.objectives import OBJECTIVES
+from spark_gbdt.data.roles import TARGETS
 from spark_gbdt.settings import camel_case
 
 _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"  # the JVMs are short-lived
@@ -47,9 +49,10 @@ def train_small(table, label, features=FEATURES, **arguments):
 def estimator_for(arguments, **params):
     """The estimator that matches these arguments of `train`."""
     columns = {"features": "inputCols", "categorical": "categoricalCols"}
-    columns |= {role: f"{role}Col" for role in ("label", "weight", "time")}
+    columns |= {role: f"{role}Col" for role in TARGETS} | {"validation": "validationIndicatorCol"}
     matching = {columns.get(name) or camel_case(name): value for name, value in arguments.items()}
-    return (GBDTRegressor if arguments["objective"] == "squared" else GBDTClassifier)(**(matching | params))
+    estimators = {"classification": GBDTClassifier, "regression": GBDTRegressor, "ranking": GBDTRanker}
+    return estimators[OBJECTIVES[arguments["objective"]].task](**(matching | params))
 
 
 def frame_of(spark, table):

@@ -25,7 +25,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
         (b'[train]\npaht = "p"', "Unknown key 'train.paht'. Did you mean 'path'"),
         (b'train = "p"', "train must be a table"),
         (b'overwrite = "no"', "overwrite must be true or false"),
-        (b'estimator = "ranker"', "estimator must be 'classifier' or 'regressor'"),
+        (b'estimator = "forest"', "estimator must be 'classifier' or 'regressor'"),
         (b"[output]\ncolumns = [1]", "output.columns must list column names"),
         (b"[train.options]\na.b = 1", "Put a name with a dot in quotes"),
         (b"model = ", "not valid TOML"),

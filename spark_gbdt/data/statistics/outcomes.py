@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -17,16 +19,17 @@ _PRIORS, _PRIORS_OF_MANY_CLASSES = (0.5, 5.0), (2.0,)
 
 @dataclass(frozen=True)
 class Outcomes:
-    classes: int  # 0 for a regression
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # of a regression's label
+    classes: int  # or the labels of a row that has several; 0 for a regression on one
+    bounds: tuple[tuple[float, float], ...] = ()  # of each label, unless they are class indexes
 
     @classmethod
-    def of_regression(cls, sampled_labels: np.ndarray) -> "Outcomes":
+    def of_numbers(cls, sampled_labels: np.ndarray) -> "Outcomes":
         """One wild label would otherwise move the prior, and with it every statistic."""
-        ordered = np.sort(sampled_labels)
+        ordered = np.sort(sampled_labels.reshape(len(sampled_labels), -1), axis=0)
         clipped = min(1 + len(ordered) // _ROWS_PER_CLIPPED_LABEL, (len(ordered) - 1) // 2)
-        low, high = float(ordered[clipped]), float(ordered[-1 - clipped])
-        return cls(0, (low, high)) if low < high else cls(0)
+        ends = zip(ordered[clipped].tolist(), ordered[-1 - clipped].tolist(), strict=True)
+        bounds = tuple((low, high) if low < high else (-np.inf, np.inf) for low, high in ends)
+        return cls(len(bounds) if len(bounds) > 1 else 0, bounds)
 
     @property
     def count(self) -> int:
@@ -44,16 +47,19 @@ class Outcomes:
     def of(self, labels: Array) -> Iterator[Array]:
         """As float64."""
         if not self._digits:
-            yield labels.astype(np.float64).clip(*self.bounds)
-            return
-        classes = labels.astype(np.int32)
-        for unit, digit in self._digits:
-            yield (classes // unit % _BASE == digit).astype(np.float64)
+            yield labels.astype(np.float64).clip(*(self.bounds[0] if self.bounds else (0, 1)))
+        elif self.bounds:
+            for unit, digit in self._digits:
+                members = (number for number in range(self.classes) if number // unit % _BASE == digit)
+                yield reduce(add, (labels[:, own].astype(np.float64).clip(*self.bounds[own]) for own in members))
+        else:
+            classes = labels.astype(np.int32)
+            yield from ((classes // unit % _BASE == digit).astype(np.float64) for unit, digit in self._digits)
 
     @property
     def _digits(self) -> list[tuple[int, int]]:
         """Each value of each digit of a class's number is an outcome, so that many classes need few."""
-        units = [_BASE**place for place in range(4) if self.classes > max(2, _BASE**place)]
+        units = [_BASE**place for place in range(4) if self.classes > max(1 if self.bounds else 2, _BASE**place)]
         return [(unit, digit) for unit in units for digit in range(min(_BASE, -(-self.classes // unit)))]
 
 

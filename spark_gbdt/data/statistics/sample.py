@@ -11,6 +11,7 @@ from spark_gbdt.data.dealing import gathered
 from spark_gbdt.hashing import mixed
 
 SAMPLE_ROWS = 2**19
+_MOST_DIFFERING_COPIES = 0.01
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,24 @@ class Sample:
     """Arrays by row: all of a worker's, or the sample's."""
 
     keys: Array
+    contents: Array  # hashes of the features
     moments: Array
     labels: Array
     weights: Array
     codes: Mapping[int, Array]  # by feature
+
+    def without_copies(self) -> "Sample":
+        """If rows with equal features always have equal labels, they have been copied, as oversampling does.
+
+        Any combination that singles such rows out would then seem to explain the label.
+        """
+        _, firsts, groups = np.unique(self.contents, return_index=True, return_inverse=True)
+        differs = (self.labels != self.labels[firsts[groups]]).reshape(len(groups), -1).any(axis=1)
+        if np.count_nonzero(differs) >= _MOST_DIFFERING_COPIES * (len(groups) - len(firsts)):
+            return self
+        kept = np.sort(firsts)
+        arrays = {name: array[kept] for name, array in vars(self).items() if name != "codes"}
+        return Sample(**arrays, codes={feature: own[kept] for feature, own in self.codes.items()})
 
 
 def draw_sample(rows: Sample, total_rows: int, collective: Collective) -> Sample:
@@ -32,7 +47,9 @@ def draw_sample(rows: Sample, total_rows: int, collective: Collective) -> Sample
     def of_all(values: Array) -> np.ndarray:
         return gathered(to_host(values[drawn if is_on_device(values) else drawn_on_host]), collective)
 
-    keys, moments, labels, weights = map(of_all, (rows.keys, rows.moments, rows.labels, rows.weights))
+    keys, contents, moments, labels, weights = map(
+        of_all, (rows.keys, rows.contents, rows.moments, rows.labels, rows.weights)
+    )
     order = np.lexsort((keys, moments))
     codes = {feature: of_all(own)[order] for feature, own in rows.codes.items()}
-    return Sample(keys[order], moments[order], labels[order], weights[order], codes)
+    return Sample(keys[order], contents[order], moments[order], labels[order], weights[order], codes)

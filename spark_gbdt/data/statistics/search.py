@@ -4,7 +4,7 @@ It is a greedy fit of the label: each feature's statistics and then the best com
 in turn. So a combination counts only for what its members, and the combinations before it, have not explained.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -24,7 +24,12 @@ Members = tuple[int, ...]
 
 
 def choose_combinations(
-    sample: Sample, unseen_codes: Mapping[int, int], outcomes: Outcomes, settings: Settings, threads: int
+    sample: Sample,
+    unseen_codes: Mapping[int, int],
+    outcomes: Outcomes,
+    may_combine: Callable[[Members], bool],
+    settings: Settings,
+    threads: int,
 ) -> list[Members]:
     """Of the features of `unseen_codes`, best first."""
     features = sorted(unseen_codes)
@@ -43,6 +48,7 @@ def choose_combinations(
     with ThreadPoolExecutor(threads) as pool:
 
         def gains_of(candidates: list[Members]) -> dict[Members, float]:
+            candidates = [own for own in candidates if may_combine(tuple(features[place] for place in own))]
             return dict(zip(candidates, pool.map(gain, candidates), strict=True))
 
         for single in _ranked(gains_of([(place,) for place in range(len(features))])):

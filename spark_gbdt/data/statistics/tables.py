@@ -21,14 +21,26 @@ class Statistic:
     # (derived features, entries) float32. A single feature's entries are its codes, unseen and null. A combination's
     # are its keys, and unseen.
     values: np.ndarray
+    # If a combination's tables have grown since its keys were made: for each member, by code, the code of that time.
+    recodes: tuple[np.ndarray, ...] = ()
 
-    def entries(self, codes: Mapping[int, Array], index: HashIndex) -> Array:
-        if len(self.features) == 1:
-            return codes[self.features[0]]
-        return index.find(combined_keys(codes[feature] for feature in self.features))
+    def derived(self, codes: Mapping[int, Array]) -> Array:
+        """Shape (derived features, rows)."""
+        own = [codes[feature] for feature in self.features]
+        if self.recodes:
+            own = [recodes[part] for recodes, part in zip(self.recodes, own, strict=True)]
+        return self.values.take(own[0] if len(own) == 1 else self._index.find(combined_keys(own)), axis=1)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Statistic":
+        keys = move(self.keys)
+        return (
+            self
+            if keys is self.keys
+            else Statistic(self.features, keys, move(self.values), tuple(map(move, self.recodes)))
+        )
 
     @cached_property
-    def index(self) -> HashIndex:
+    def _index(self) -> HashIndex:
         return HashIndex(self.keys)
 
 
@@ -50,17 +62,11 @@ class Deriver:
         is_sparse = isinstance(matrix, SparseMatrix)
         matrix = matrix if is_sparse else self._to_device(matrix)
         codes = dict(codes_in(matrix, self._tables))
-        placed = [(own.index, own.values) for own in self._statistics] if is_sparse else self._placed
-        parts = [
-            values.take(statistic.entries(codes, index), axis=1)
-            for statistic, (index, values) in zip(self._statistics, placed, strict=True)
-        ]
-        return beside(matrix, parts)
+        return beside(matrix, [own.derived(codes) for own in (self._statistics if is_sparse else self._placed)])
 
     @cached_property
-    def _placed(self) -> list[tuple[HashIndex, Array]]:
-        moved = [(own, self._to_device(own.keys), self._to_device(own.values)) for own in self._statistics]
-        return [(own.index if keys is own.keys else HashIndex(keys), values) for own, keys, values in moved]
+    def _placed(self) -> list[Statistic]:
+        return [own.moved(self._to_device) for own in self._statistics]
 
 
 def derived_features(statistics: Iterable[Statistic]) -> int:

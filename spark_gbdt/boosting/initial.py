@@ -1,0 +1,59 @@
+"""What a fit takes over from the model that it continues or refits."""
+
+from dataclasses import replace
+
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.data.dataset import Dataset
+from spark_gbdt.data.roles import Roles
+from spark_gbdt.data.runs import EncodedRows
+from spark_gbdt.errors import DataError, SettingError
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.matrix_scoring import MatrixScorer
+from spark_gbdt.model.packing import pack
+from spark_gbdt.settings import Settings
+
+
+def following(initial: ModelContents, roles: Roles, settings: Settings) -> Settings:
+    """With the model's objective and the shape of its leaves, wherever the settings leave those at their defaults."""
+    name, parameters, defaults = initial.objective, initial.parameters, Settings()
+    if settings.objective not in ("auto", name):
+        raise SettingError(f"The objective is {settings.objective!r}, but the initial model's is {name!r}.")
+    if (roles.offset is None) != (initial.offset is None):
+        had = "without an offset" if initial.offset is None else f"with the offset {initial.offset!r}"
+        raise SettingError(f"The initial model was trained {had}, and this fit must be too.")
+    if not settings.refit and (initial.is_average or settings.boosting_type == "forest"):
+        raise SettingError("A forest averages a fixed number of trees, so it cannot be continued or continue a model.")
+    if initial.is_average != (settings.boosting_type == "forest"):
+        raise SettingError("The boosting type must be 'forest' if the initial model is a forest, and only then.")
+    if settings.vector_leaves and initial.forest.trees_per_round > 1:
+        raise SettingError("Vector leaves are asked for, but the initial model has one tree for each output.")
+    if name == "quantile" and settings.quantile_probabilities not in (
+        defaults.quantile_probabilities,
+        list(parameters),
+    ):
+        raise SettingError(
+            f"The levels are {settings.quantile_probabilities}, but the initial model's are {list(parameters)}."
+        )
+    settings = replace(settings, objective=name, vector_leaves=initial.forest.values.shape[1] > 1)
+    if name == "quantile":
+        return replace(settings, quantile_probabilities=list(parameters))
+    if name == "tweedie" and settings.variance_power == defaults.variance_power:
+        return replace(settings, variance_power=parameters[0])
+    return (
+        replace(settings, huber_delta=parameters[0]) if name == "huber" and settings.huber_delta is None else settings
+    )
+
+
+def check_outputs(initial: ModelContents, objective: Objective, dataset: Dataset, label: str) -> None:
+    outputs = len(initial.forest.base_margins)
+    if objective.outputs != outputs:
+        raise DataError(
+            f"Label column {label!r} holds {dataset.label_count} value(s) in a row, but the model has {outputs}."
+        )
+
+
+def with_margins(runs: list[EncodedRows], scored: list[EncodedRows], model: ModelContents, backend: Backend) -> None:
+    """Gives the runs the model's margins. `scored` are the same rows with all its features."""
+    scorer = MatrixScorer(pack(model), model.width, backend)
+    runs[:] = [replace(run, margins=scorer.margins(own.load_matrix())) for run, own in zip(runs, scored, strict=True)]

@@ -1,0 +1,120 @@
+"""From a dataset to the blocks of bins that trees grow on."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+from spark_gbdt.arrays import Array
+from spark_gbdt.backend import Backend, open_backend
+from spark_gbdt.boosting.column_sampling import selected_row_bytes
+from spark_gbdt.boosting.constraints import Constraints
+from spark_gbdt.boosting.initial import with_margins
+from spark_gbdt.boosting.labels import without_offset
+from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.phases import Phases
+from spark_gbdt.boosting.row_states import boosting_bytes
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.binning import Room, bin_runs, bin_sparse_runs
+from spark_gbdt.data.dataset import Dataset
+from spark_gbdt.data.keys import add_keys
+from spark_gbdt.data.layout import lay_out
+from spark_gbdt.data.rare import count_values
+from spark_gbdt.data.runs import EncodedRows
+from spark_gbdt.data.sketch import find_cuts
+from spark_gbdt.data.statistics.tables import Deriver, Statistic
+from spark_gbdt.data.statistics.training import may_have_statistics, with_statistics
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.extending import restated
+from spark_gbdt.settings import Settings
+from spark_gbdt.state import BinLayout, BinnedRows
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset  # whose runs have gone
+    layout: BinLayout  # on the host
+    placed_layout: BinLayout
+    blocks: list[BinnedRows]
+    held_out: list[BinnedRows]
+    initial: ModelContents | None  # in the terms of the dataset
+    replayed: list[EncodedRows]  # the rows of `blocks`, if ordered boosting has to go through that model's trees
+
+
+def prepare(
+    dataset: Dataset,
+    initial: ModelContents | None,
+    objective: Objective,
+    constraints: Constraints,
+    settings: Settings,
+    phases: Phases,
+    spill_folder: str | None,
+    backend: Backend,
+    collective: Collective,
+) -> Prepared:
+    own_rows, replayed = dataset.rows[collective.rank], []
+    with reader_of(dataset, backend) as reader:
+        with phases.timing("statistics"):
+            needs_order = may_have_statistics(dataset, settings)
+            add_needed_keys(
+                dataset, needs_order or settings.draws_rows or objective.task == "ranking", settings, reader, collective
+            )
+            if needs_order:
+                offsets = partial(without_offset, objective.name)
+                dataset = with_statistics(
+                    dataset, settings, spill_folder, reader, collective, constraints.may_combine, offsets
+                )
+                dataset.held_out[:] = widened(dataset.held_out, dataset.statistics, dataset, reader)
+            if not (settings.draws_rows or objective.task == "ranking" or settings.custom_metric):
+                dataset.runs[:] = [replace(run, keys=None) for run in dataset.runs]
+            if initial is not None:
+                initial = restated(initial, dataset.schema, dataset.statistics)
+                older = initial.statistics[len(dataset.statistics) :]
+                with_margins(dataset.held_out, widened(dataset.held_out, older, dataset, reader), initial, reader)
+                if settings.boosting_type == "ordered":
+                    replayed = widened(dataset.runs, older, dataset, reader)[::-1]
+                else:
+                    with_margins(dataset.runs, widened(dataset.runs, older, dataset, reader), initial, reader)
+        with phases.timing("sketch"):
+            value_counts = count_values(dataset, collective)
+            cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective) | constraints.cuts
+            layout = lay_out(dataset, cuts, value_counts, own_rows if backend.name == "cuda" else None)
+        with phases.timing("bin"):
+            placed_layout, held_rows = layout.moved(backend.to_device), sum(run.rows for run in dataset.held_out)
+            reserved = boosting_bytes(own_rows + held_rows, objective, layout, settings)
+            room = Room(reserved, selected_row_bytes(layout.facts, layout.stored, settings), spill_folder)
+            binned = (
+                partial(bin_sparse_runs, layout=layout)
+                if dataset.is_sparse
+                else partial(bin_runs, layout=placed_layout)
+            )
+            blocks = binned(dataset.runs, room=room, backend=backend)
+            held_out = binned(dataset.held_out, room=replace(room, selected_row_bytes=0), backend=backend)
+    return Prepared(dataset, layout, placed_layout, blocks, held_out, initial, replayed)
+
+
+def reader_of(dataset: Dataset, backend: Backend) -> AbstractContextManager[Backend]:
+    """The back end that reads the dataset's matrices."""
+    return open_backend("cpu", backend.threads) if dataset.is_sparse else nullcontext(backend)
+
+
+def add_needed_keys(
+    dataset: Dataset, for_training: bool, settings: Settings, reader: Backend, collective: Collective
+) -> None:
+    """A custom metric gets its rows in the order of their keys."""
+    if for_training or (settings.custom_metric and not dataset.total_held_out):
+        add_keys(dataset.runs, settings.seed, reader, collective)
+    if settings.custom_metric and dataset.total_held_out:
+        add_keys(dataset.held_out, settings.seed, reader, collective)
+
+
+def widened(
+    runs: list[EncodedRows], statistics: Sequence[Statistic], dataset: Dataset, reader: Backend
+) -> list[EncodedRows]:
+    """With the derived features that scoring would give them."""
+    deriver = Deriver(statistics, dataset.schema.categories, reader.to_device)
+
+    def load(run: EncodedRows) -> Array:
+        return deriver.widened(run.load_matrix())
+
+    return [replace(run, load_matrix=partial(load, run)) for run in runs]

@@ -1,0 +1,94 @@
+"""Fits a model's leaves anew, tree by tree. With a decay of 1 that only measures its rounds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from spark_gbdt.backend import Backend
+from spark_gbdt.boosting.constraints import Constraints
+from spark_gbdt.boosting.evaluation import Evaluator
+from spark_gbdt.boosting.gradients import Gradients
+from spark_gbdt.boosting.intercepts import Intercepts
+from spark_gbdt.boosting.leaf_values import LeafValues
+from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.preparing import add_needed_keys, reader_of, widened
+from spark_gbdt.boosting.replay import trees_with_leaves
+from spark_gbdt.boosting.row_states import margin_state
+from spark_gbdt.boosting.sums import Sums
+from spark_gbdt.collective.base import Collective
+from spark_gbdt.data.binning import without_bins
+from spark_gbdt.data.dataset import Dataset
+from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.forest import check_bounded
+from spark_gbdt.settings import Settings
+
+
+def refit(
+    model: ModelContents,
+    dataset: Dataset,
+    objective: Objective,
+    constraints: Constraints,
+    metrics: list[str],
+    settings: Settings,
+    backend: Backend,
+    collective: Collective,
+    on_round: Callable[[int], None] | None,
+) -> ModelContents:
+    """A leaf whose new rows are too light for a child keeps its values."""
+    total_rows, sums, forest, kept = sum(dataset.rows), Sums(backend, collective), model.forest, settings.refit_decay
+    with reader_of(dataset, backend) as reader:
+        add_needed_keys(dataset, objective.task == "ranking" and kept < 1, settings, reader, collective)
+        runs = widened(dataset.runs + dataset.held_out, model.statistics, dataset, reader)
+    everything = [without_bins(run, backend) for run in runs]
+    blocks, base = everything[: len(dataset.runs)], forest.base_margins
+    fresh_base = (
+        Intercepts(blocks, total_rows, model.offset is not None, sums).base_margins(objective) if kept < 1 else base
+    )
+    base = _blended(base, fresh_base, kept)
+    scored = [margin_state(block, base, backend) for block in everything]
+    fitted = [
+        replace(state, gradients=backend.xp.empty((objective.outputs, state.bins.rows, 2), np.float32))
+        for state in scored[: len(blocks) * (kept < 1)]
+    ]
+    if objective.is_average:  # every tree starts from the new mean
+        fitted = [replace(state, margins=margin_state(state.bins, fresh_base, backend).margins) for state in fitted]
+    measured = scored[len(blocks) :] if dataset.total_held_out else scored
+    evaluator = Evaluator(metrics, measured, dataset, objective, settings, sums)
+    gradients = Gradients(blocks if kept < 1 else [], replace(objective, leaf_width=1), settings, backend, collective)
+    leaf_values = LeafValues(blocks, total_rows, objective, settings, backend, collective)
+    rounds, width = len(forest.tree_sizes) // objective.trees_per_round, objective.leaf_width
+    step_size = 1 / rounds if objective.is_average else settings.step_size
+    least_hessian = objective.min_child_weight if settings.min_child_weight is None else settings.min_child_weight
+
+    refitted = [forest.values[:0]]
+    for number, tree in enumerate(trees_with_leaves(model, runs, scored, backend)):
+        finished, output = divmod(number, objective.trees_per_round)
+        values = tree.values.T
+        if kept < 1:
+            if not output:
+                gradients.compute(fitted, finished)
+            pulls, hessians = leaf_values.sums(
+                fitted, slice(output, output + width), len(tree.features), gradients.magnitudes
+            )
+            masses = hessians.cumsum(axis=0)[-1]
+            is_free = (masses > 0) & (masses >= least_hessian)
+            fresh = leaf_values.best(leaf_values.newton(pulls, hessians), is_free, fitted, output) * step_size
+            values = np.ascontiguousarray(np.where(is_free, _blended(values, fresh, kept), values))
+            values = constraints.projected(replace(tree, covers=masses), values)
+            check_bounded(values, finished + 1)
+        refitted.append(values.T)
+        placed = backend.to_device(np.ascontiguousarray(values))
+        for state in scored:
+            backend.leaves.add_values(state, output, placed)
+        if output + width == objective.outputs:
+            evaluator.measure(base, (finished + 1) / rounds)
+            if on_round is not None:
+                on_round(finished + 1)
+    evaluator.read()
+    forest = replace(forest, base_margins=base, values=np.concatenate(refitted))
+    return replace(model, forest=forest, parameters=objective.parameters, history=evaluator.history)
+
+
+def _blended(old: np.ndarray, new: np.ndarray, kept: float) -> np.ndarray:
+    return (kept * old.astype(np.float64) + (1 - kept) * new.astype(np.float64) + 0.0).astype(np.float32)

@@ -1,0 +1,83 @@
+"""Runs the kernels of losses and of their sums, in the order of operations of cuda/objectives.cu and cuda/terms.cu."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import float32, int64, ndarray, uint64
+
+from spark_gbdt import elementary
+from spark_gbdt.cpu import objectives
+from spark_gbdt.cpu.draws import mixed
+from spark_gbdt.cpu.intrinsics import kernel, share
+from spark_gbdt.cpu.threads import Threads, or_empty
+from spark_gbdt.records import TERM_BITS
+from spark_gbdt.state import Magnitudes, RowState
+
+_TILE = 2048
+
+
+class CpuLosses:
+    """`kernels.LossKernels` says what each method does."""
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+
+    def compute_gradients(self, loss: int, parameter: float, block: RowState, magnitudes: Magnitudes) -> None:
+        bins = block.bins
+        arrays = (block.margins, bins.labels, or_empty(bins.weights), or_empty(bins.offsets), block.gradients)
+        self._tallied(
+            objectives.compute_gradients, 4 * block.margins.size, magnitudes, loss, float32(parameter), *arrays
+        )
+
+    def add_exponents(self, gradients: ndarray, magnitudes: Magnitudes) -> None:
+        self._tallied(_add_exponents, gradients.size, magnitudes, gradients)
+
+    def sketch_gradients(self, block: RowState, seed: int) -> None:
+        self._threads.run(_sketch_gradients, self._threads.tasks(block.margins.size), block.gradients, seed)
+
+    def add_terms(self, terms: ndarray, cells: ndarray) -> None:
+        self._threads.summed(_add_terms, len(terms), cells, terms.view(int64))
+
+    def logarithms(self, values: ndarray) -> ndarray:
+        return elementary.log(values)
+
+    def _tallied(self, work: Callable[..., None], steps: int, magnitudes: Magnitudes, *arguments: Any) -> None:
+        tasks = self._threads.tasks(steps)
+        totals, largest = (np.zeros((tasks, *array.shape), int64) for array in vars(magnitudes).values())
+        self._threads.run(work, tasks, *arguments, totals, largest)
+        magnitudes.totals[:] += totals.sum(axis=0)
+        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
+
+
+@kernel
+def _add_exponents(task: int, tasks: int, gradients: ndarray, totals: ndarray, largest: ndarray) -> None:
+    begin, end = share(task, tasks, gradients.shape[1])
+    for output in range(len(gradients)):
+        objectives.add_exponents(gradients[output, begin:end], totals[task, output], largest[task, output])
+
+
+@kernel
+def _sketch_gradients(task: int, tasks: int, gradients: ndarray, seed: int) -> None:
+    first, stop = share(task, tasks, gradients.shape[1])
+    for begin in range(first, stop, _TILE):
+        sketch = gradients[-1, begin : min(begin + _TILE, stop)]
+        sketch[:] = 0
+        for output in range(len(gradients) - 1):
+            own, sign = (
+                gradients[output, begin:],
+                float32(1 if mixed(uint64(seed) + uint64(output)) & uint64(1) else -1),
+            )
+            for row in range(len(sketch)):
+                sketch[row, 0] += sign * own[row, 0]
+                sketch[row, 1] += own[row, 1]
+
+
+@kernel
+def _add_terms(task: int, tasks: int, terms: ndarray, cells: ndarray) -> None:
+    begin, end = share(task, tasks, len(terms))
+    for bits in terms[begin:end]:
+        exponent = bits >> 52 & 2047
+        if exponent:
+            size = ((bits & (1 << 52) - 1 | 1 << 52) + (1 << 52 - TERM_BITS) >> 53 - TERM_BITS) << (exponent & 3)
+            cells[task, exponent >> 2] += -size if bits < 0 else size

@@ -1,0 +1,41 @@
+// The order within queries and the gradients of pairs, in the order of operations of cpu/ranking.py.
+
+extern "C" __global__ void rank_rows(i64 rows, const float* __restrict__ scores, const i64* firsts, const i64* ends,
+                                     i64* order) {
+  i64 place = first_thread_item();
+  if (place >= rows) return;
+  i64 first = firsts[place];
+  int own = place - first, count = ends[place] - first, rank = 0;
+  float score = scores[place];
+  for (int other = 0; other < count; other++)
+    rank += other < own ? !(scores[first + other] < score) : scores[first + other] > score;
+  order[first + rank] = place;
+}
+
+extern "C" __global__ void pair_gradients(i64 rows, const i64* firsts, const i64* ends,
+                                          const float* __restrict__ scores, const float* __restrict__ gains,
+                                          const double* __restrict__ discounts, i64 truncation, double* sums) {
+  i64 place = first_thread_item();
+  if (place >= rows) return;
+  i64 first = firsts[place];
+  int rank = place - first, last = ends[place] - 1 - first, stride = truncation ? 1 : last / MOST_PARTNERS + 1;
+  int end = truncation && truncation <= rank ? truncation : last + 1;
+  scores += first, gains += first;
+  float score = scores[rank], gain = gains[rank];
+  bool has_spread = scores[0] != scores[last];
+  double gradient = 0, hessian = 0, size = 0, plain_weight = stride / (double)last;
+  for (int other = rank % stride; other < end; other += stride) {
+    if (gains[other] == gain) continue;
+    bool is_better = gain > gains[other];
+    float distance = score - scores[other];
+    double weight = plain_weight;
+    if (truncation) {
+      weight = fabs(((double)gain - (double)gains[other]) * (discounts[rank] - discounts[other]));
+      if (has_spread) weight /= LEAST_SCORE_GAP + (double)fabsf(distance);
+    }
+    float2 both = both_probabilities(is_better ? distance : -distance);
+    double pull = weight * (double)both.y;
+    gradient += is_better ? -pull : pull, hessian += pull * (double)both.x, size += pull;
+  }
+  sums[place] = gradient, sums[rows + place] = hessian, sums[2 * rows + place] = size;
+}

@@ -1,0 +1,29 @@
+"""The ranker and its model. This module's path is part of the stored format."""
+
+from pyspark.ml import PredictionModel, Predictor
+from pyspark.sql import DataFrame
+
+from spark_gbdt.spark.scoring import SINGLE_SCORES, named
+from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
+
+
+class GBDTRankingModel(BoostingModel, PredictionModel):
+    """The model that `GBDTRanker` fits. A higher prediction ranks first, and scoring needs no query."""
+
+    _task = "ranking"
+
+    def predict(self, value: Features) -> float:
+        """The score of one row: a Vector of the features in order, or a Row or dict by column name."""
+        return float(self._predict_one(value, "response")[0, 0])
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return self._with_outputs(dataset, SINGLE_SCORES, {"predictionCol": named})
+
+
+class GBDTRanker(BoostingEstimator, Predictor[GBDTRankingModel]):
+    """Gradient-boosted trees that order the rows of each query. Takes any Param as a keyword.
+
+    >>> model = GBDTRanker(inputCols=["price", "brand"], labelCol="clicks", queryCol="search").fit(results)
+    """
+
+    _model_class = GBDTRankingModel

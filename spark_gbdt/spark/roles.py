@@ -1,0 +1,106 @@
+"""The parts that a stage's Params give to a DataFrame's columns."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pyspark.sql import types
+
+from spark_gbdt.data.known import ordered_like
+from spark_gbdt.data.roles import Roles, Task, slot_name
+from spark_gbdt.errors import SettingError
+from spark_gbdt.model.booster import Booster
+from spark_gbdt.settings import Settings
+from spark_gbdt.spark.columns import VECTOR_TYPES, Columns
+from spark_gbdt.spark.ml_metadata import declared_classes, declared_features, named_slots, nominal_features
+from spark_gbdt.spark.params import BoostingParams
+
+_NUMBER, _TIMES = (types.NumericType,), (types.DateType, types.TimestampType, types.TimestampNTZType)
+_SCORE = (*_NUMBER, types.BooleanType)
+_SEVERAL = (types.ArrayType, *VECTOR_TYPES)
+_LABELS: dict[Task, tuple[tuple[type, ...], str]] = {
+    "classification": ((*_SCORE, types.StringType, *_SEVERAL), "a number, string or boolean, or an array of 0 and 1"),
+    "regression": ((*_SCORE, *_SEVERAL), "a number, or an array or Vector of numbers"),
+    "ranking": (_SCORE, "a number"),
+}
+_OTHERS: dict[str, tuple[str, tuple[type, ...], str]] = {
+    "weight": ("weightCol", _NUMBER, "a number"),
+    "offset": ("offsetCol", _NUMBER, "a number"),
+    "query": ("queryCol", (*_NUMBER, types.StringType, types.DateType), "an integer, string or date"),
+    "time": ("timeCol", (*_NUMBER, *_TIMES), "a number, date or timestamp"),
+    "validation": ("validationIndicatorCol", _SCORE, "a boolean"),
+}
+
+
+def role_field(
+    stage: BoostingParams, columns: Columns, role: str, default: str | None = None
+) -> types.StructField | None:
+    param, kinds, noun = _OTHERS[role]
+    name = stage._optional(param) or default
+    return columns.typed(name, param, kinds, noun) if name else None
+
+
+def feature_fields(stage: BoostingParams, columns: Columns, model: Booster | None) -> list[types.StructField]:
+    param, names = stage._feature_columns()
+    if model is not None and len(names) != len(model.input_columns):
+        raise SettingError(f"{param} names {len(names)} column(s), but the model needs {len(model.input_columns)}.")
+    return columns.features(ordered_like(model.input_columns if model else (), names), param)
+
+
+def roles_of(
+    stage: BoostingParams, columns: Columns, task: Task, initial: Booster | None, others: Iterable[str] = _OTHERS
+) -> tuple[list[types.StructField], Roles]:
+    """Also the fields that a fit reads, with the features first."""
+    features = feature_fields(stage, columns, initial)
+    label = columns.typed(stage.getLabelCol(), "labelCol", *_LABELS[task])
+    if label in features:
+        raise SettingError(f"{stage._feature_columns()[0]} includes the label column {label.name!r}.")
+    by_role = {role: field for role in others if (field := role_field(stage, columns, role)) is not None}
+    if task == "ranking" and "query" not in by_role:
+        raise SettingError("Ranking needs queryCol, the column whose value the rows of one query share.")
+    declared = declared_features(columns, features, stage.getCategoricalCols(), "categoricalCols")
+    encodings = _by_feature(columns, features, stage.getColumnEncodings(), "columnEncodings")
+    known = _categorical_in(initial, features) if initial else []
+    names: dict[str, Any] = {role: field.name for role, field in by_role.items()}
+    roles = Roles(
+        label=label.name,
+        features=tuple(field.name for field in features),
+        categorical=tuple(dict.fromkeys([*declared, *encodings, *nominal_features(features), *known])),
+        encodings=encodings,
+        task=task,
+        min_classes=declared_classes(label) if task == "classification" else 0,
+        slot_names=named_slots(features),
+        **names,
+    )
+    return list({field.name: field for field in (*features, label, *by_role.values())}.values()), roles
+
+
+def with_found_names(settings: Settings, columns: Columns, features: list[types.StructField]) -> Settings:
+    """With the features that the settings name spelled as `Roles` does."""
+    groups = settings.interaction_constraints or []
+    return replace(
+        settings,
+        monotone_constraints=_by_feature(columns, features, settings.monotone_constraints, "monotoneConstraints")
+        or None,
+        bin_borders=_by_feature(columns, features, settings.bin_borders, "binBorders") or None,
+        interaction_constraints=[declared_features(columns, features, own, "interactionConstraints") for own in groups]
+        or None,
+    )
+
+
+def _by_feature(
+    columns: Columns, features: list[types.StructField], choices: Mapping[str, Any] | None, param: str
+) -> dict[str, Any]:
+    choices = choices or {}
+    return dict(zip(declared_features(columns, features, choices, param), choices.values(), strict=True))
+
+
+def _categorical_in(model: Booster, features: list[types.StructField]) -> list[str]:
+    """Workers must know before they read, or they would round those values to float32."""
+    schema = model._contents.schema
+    return [
+        field.name if column.slots is None else slot_name(field.name, feature - span.start)
+        for field, (column, span) in zip(features, schema.spans(), strict=True)
+        for feature in span
+        if feature in schema.categories
+    ]

@@ -1,0 +1,158 @@
+"""What a setting accepts. Lists and mappings become plain JSON values, so that Spark can save them."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from spark_gbdt.errors import SettingError
+
+METRICS = ["logloss", "auc", "pr_auc", "error", "rmse", "mse", "mae", "wape", "pinball", "huber"]
+METRICS += ["poisson_deviance", "gamma_deviance", "tweedie_deviance", "ndcg", "map"]
+MOST_BORDERS = 1023
+MOST_CLASS_WEIGHT = 1e9
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A default of None stands for no value, or for one that is chosen during the fit."""
+
+    kind: Callable[[Any], Any]  # int, float or str, or else a function that converts what it `takes`, or raises
+    default: Any
+    help: str
+    least: float = -math.inf
+    most: float = math.inf
+    excludes_least: bool = False
+    choices: tuple[str, ...] = ()
+    takes: str = ""
+
+    @property
+    def range(self) -> str:
+        if self.takes:
+            return self.takes
+        if self.choices:
+            return "one of " + ", ".join(map(repr, self.choices))
+        noun = "a whole number" if self.kind is int else "a finite number"
+        if self.least == -math.inf:
+            return noun
+        lower = f"above {self.least}" if self.excludes_least else f"of at least {self.least}"
+        return f"{noun} {lower}" + (f" and at most {self.most}" if self.most < math.inf else "")
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value in this setting's own type. `name` is the setting as the user spelled it."""
+        if value is None and self.default is None:
+            return None
+        try:
+            _require(bool(self.takes) or self._accepts(value))
+            return self.kind(value)
+        except _Unfit:
+            raise SettingError(f"{name} must be {self.range}, but is {value!r}.") from None
+
+    def _accepts(self, value: Any) -> bool:
+        if self.choices:
+            return isinstance(value, str) and value in self.choices
+        number = _number(value)
+        if self.kind is int and not (isinstance(value, Integral) or number.is_integer()):
+            return False
+        return self.least <= number <= self.most and not (self.excludes_least and number == self.least)
+
+
+def to_flag(value: Any) -> bool:
+    _require(isinstance(value, bool | np.bool_))
+    return bool(value)
+
+
+def to_function(value: Any) -> Callable[..., Any]:
+    _require(callable(value))
+    return value
+
+
+def to_text(value: Any) -> str:
+    _require(isinstance(value, str))
+    return str(value)
+
+
+def to_levels(value: Any) -> list[float]:
+    levels = [_number(level) for level in ([value] if isinstance(value, Real) else _items(value))]
+    _require(bool(levels) and all(low < high for low, high in pairwise([0, *levels, 1])))
+    return levels
+
+
+def to_metrics(value: Any) -> list[str]:
+    names = [to_text(name) for name in ([value] if isinstance(value, str) else _items(value))]
+    _require(all(name in METRICS or re.fullmatch(r"ndcg@[1-9][0-9]{0,8}", name) for name in names))
+    return list(dict.fromkeys(names))
+
+
+def to_stopping_metric(value: Any) -> str:
+    return value if to_text(value) == "custom" else to_metrics(value)[0]
+
+
+def to_label(value: Any) -> str | bool | int:
+    if isinstance(value, str | bool | np.bool_):
+        return str(value) if isinstance(value, str) else bool(value)
+    _require(_number(value).is_integer())
+    return int(value)
+
+
+def label_text(label: Any) -> str:
+    """As JSON writes it for a key."""
+    label = to_label(label)
+    return label if isinstance(label, str) else json.dumps(label)
+
+
+def to_class_weights(value: Any) -> str | list[float] | dict[str, float]:
+    def weight(own: Any) -> float:
+        _require(1 / MOST_CLASS_WEIGHT <= _number(own) <= MOST_CLASS_WEIGHT)
+        return float(own)
+
+    if isinstance(value, Mapping):
+        return {label_text(label): weight(own) for label, own in value.items()}
+    return value if isinstance(value, str) and value == "balanced" else [weight(own) for own in _items(value)]
+
+
+def to_directions(value: Any) -> dict[str, int]:
+    directions = _by_name(value, _number)
+    _require(set(directions.values()) <= {-1, 0, 1})
+    return {name: int(direction) for name, direction in directions.items()}
+
+
+def to_groups(value: Any) -> list[list[str]]:
+    return [[to_text(name) for name in _items(group)] for group in _items(value)]
+
+
+def to_borders(value: Any) -> dict[str, list[float]]:
+    borders = _by_name(value, lambda own: sorted(set(map(_number, _items(own)))))
+    _require(all(0 < len(own) <= MOST_BORDERS and max(map(abs, own)) < 3e38 for own in borders.values()))
+    return borders
+
+
+class _Unfit(Exception):
+    pass
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise _Unfit
+
+
+def _number(value: Any) -> float:
+    _require(isinstance(value, Real) and not isinstance(value, bool))
+    _require(abs(value) < 2**1000 if isinstance(value, int) else math.isfinite(value))
+    return float(value)
+
+
+def _items(value: Any) -> list[Any]:
+    _require(isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping))
+    return list(value)
+
+
+def _by_name(value: Any, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    _require(isinstance(value, Mapping))
+    return {to_text(name): convert(own) for name, own in value.items()}
