@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from spark_gbdt.arrays import Array, is_on_device
+from spark_gbdt.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.errors import DataError, DeviceError, SettingError
 from spark_gbdt.kernels import (
     GrowingKernels,
@@ -19,7 +20,7 @@ from spark_gbdt.kernels import (
     SamplingKernels,
 )
 from spark_gbdt.settings import NUM_THREADS
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
+from spark_gbdt.state import PackedForest
 
 _log = logging.getLogger("spark_gbdt")
 

@@ -3,18 +3,8 @@
 from typing import Protocol
 
 from spark_gbdt.arrays import Array
-from spark_gbdt.state import (
-    Batch,
-    BinLayout,
-    BinnedRows,
-    Growth,
-    Magnitudes,
-    RankedRows,
-    RowDraw,
-    RowState,
-    Selection,
-    Window,
-)
+from spark_gbdt.bins import BinLayout, BinnedRows, Selection
+from spark_gbdt.state import Batch, Growth, Magnitudes, RankedRows, RowDraw, RowState, Window
 
 
 class LossKernels(Protocol):
@@ -25,7 +15,7 @@ class LossKernels(Protocol):
         """For gradients that were written in another way, of shape (outputs, rows, 2)."""
 
     def sketch_gradients(self, block: RowState, seed: int) -> None:
-        """Write after the outputs the sum of their gradients, each with a random sign, and that of their Hessians."""
+        """Write after the outputs the sum of their gradients, each times a random factor, and of their Hessians."""
 
     def add_terms(self, terms: Array, cells: Array) -> None:
         """Add each float64, rounded to TERM_BITS, to the one of SUM_CELLS that its exponent picks."""

@@ -1,5 +1,8 @@
 """Seeded tables, and the cases of the parity tests. Every feature of the library belongs in PARITY_CASES."""
 
+from collections import UserDict
+from functools import cache, partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -160,7 +163,7 @@ _CONSTRAINED = {
     "interaction_constraints": [["normal", "level", "shop"], ["level", "slots", "city"]],
 }
 
-PARITY_CASES = {
+FRESH_CASES = {
     "quantiles": (
         _modelling,
         _MODEL
@@ -336,16 +339,28 @@ PARITY_CASES = {
 }
 
 
+@cache
 def _from_model(case, **changes):
     """Starts from a model of other rows, which knows some values that these lack, and lacks some that they have."""
-    table, arguments = PARITY_CASES[case]
+    table, arguments = FRESH_CASES[case]
     initial = train(table.slice(0, table.num_rows // 2), **arguments, device="cpu")
     return table.slice(table.num_rows // 3), arguments | {"initial_model": initial} | changes
 
 
-PARITY_CASES |= {
-    "continued": _from_model("combinations"),
-    "continued, ordered": _from_model("many labels"),
-    "refitted": _from_model("tweedie", refit=True, refit_decay=0.3),
-    "refitted quantiles": _from_model("quantiles", refit=True),
-}
+class _Cases(UserDict):
+    """Some are functions, so that importing this module trains nothing."""
+
+    def __getitem__(self, name):
+        case = self.data[name]
+        return case() if callable(case) else case
+
+
+PARITY_CASES = _Cases(
+    FRESH_CASES
+    | {
+        "continued": partial(_from_model, "combinations"),
+        "continued, ordered": partial(_from_model, "many labels"),
+        "refitted": partial(_from_model, "tweedie", refit=True, refit_decay=0.3),
+        "refitted quantiles": partial(_from_model, "quantiles", refit=True),
+    }
+)

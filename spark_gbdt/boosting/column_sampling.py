@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from spark_gbdt.bins import ColumnFacts, Selection, row_bytes
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.data.selection import select
 from spark_gbdt.hashing import mixed
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import ColumnFacts, Selection, row_bytes
 
 
 def feature_counts(features: int, settings: Settings, objective: Objective) -> tuple[int, int, int]:

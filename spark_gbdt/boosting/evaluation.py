@@ -23,9 +23,7 @@ CUSTOM = "custom"
 
 def metric_names(objective: Objective, settings: Settings, has_validation: bool, has_queries: bool) -> list[str]:
     """What a fit measures. The metric that decides early stopping is among them."""
-    names = list(settings.metrics or []) + [CUSTOM] * (settings.custom_metric is not None)
-    if has_validation and not names:
-        names = [objective.metric]
+    names = list(settings.metrics or [objective.metric] * has_validation) + [CUSTOM] * bool(settings.custom_metric)
     if settings.early_stopping_metric and settings.early_stopping_metric not in names:
         names.append(settings.early_stopping_metric)
     for name in names:

@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.backend import Backend
-from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.evaluation import metric_names
 from spark_gbdt.boosting.initial import check_outputs, following
 from spark_gbdt.boosting.intercepts import Intercepts
 from spark_gbdt.boosting.labels import check_domain, with_class_weights
 from spark_gbdt.boosting.loop import Loop
-from spark_gbdt.boosting.objectives import OBJECTIVES, Objective, objective_name, objective_of, with_task
+from spark_gbdt.boosting.objectives import OBJECTIVES, with_task
 from spark_gbdt.boosting.phases import Phases
+from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import Prepared, prepare
 from spark_gbdt.boosting.refitting import refit
 from spark_gbdt.boosting.summary import FitSummary
@@ -43,7 +43,7 @@ def settled(
 ) -> tuple[Roles, Settings]:
     """All that can be decided and checked before a row is read. `spell` turns a setting's name into the user's."""
     if initial is not None:
-        settings = following(initial, roles, settings)
+        settings = following(initial, roles, settings, spell)
     elif settings.refit:
         raise SettingError(f"refit needs the model whose leaves it fits, in {spell('initial_model')}.")
     roles = with_task(roles, settings, initial)
@@ -76,33 +76,26 @@ def fit_rows(
             dataset = read_dataset(
                 source, roles, settings, raw_rows.enter_context(Shelf(spill_folder)), backend, collective, known
             )
-            settings = replace(settings, objective=objective_name(roles, dataset))
-            check_combination(settings, str)
-            objective, constraints = objective_of(settings, dataset), Constraints(dataset, settings)
+            plan = Plan.of(settings, roles, dataset)
             if initial is not None:
-                check_outputs(initial, objective, dataset, roles.label)
-            metrics = metric_names(objective, settings, roles.validation is not None, roles.query is not None)
-            check_domain(dataset, roles.label, objective.name, settings.variance_power, metrics, collective)
+                check_outputs(initial, plan.objective, dataset, roles.label)
+            check_domain(dataset, roles, plan.objective.name, settings.variance_power, plan.metrics, collective)
             if settings.class_weights is not None:
                 dataset = with_class_weights(dataset, settings.class_weights, collective)
         if initial is not None and settings.refit:
             with phases.timing("boost"):
-                contents = refit(
-                    initial, dataset, objective, constraints, metrics, settings, backend, collective, on_round
-                )
+                contents = refit(initial, dataset, plan, backend, collective, on_round)
             contents = replace(contents, schema=dataset.schema)
         else:
-            prepared = prepare(
-                dataset, initial, objective, constraints, settings, phases, spill_folder, backend, collective
-            )
+            prepared = prepare(dataset, initial, plan, phases, spill_folder, backend, collective)
             if not prepared.replayed:
                 raw_rows.close()
             with phases.timing("boost"):
-                contents = _boost(prepared, objective, constraints, metrics, settings, backend, collective, on_round)
+                contents = _boost(prepared, plan, backend, collective, on_round)
 
     own = json.dumps([backend.name, backend.threads, phases.seconds]).encode()
     devices, threads, timings = zip(*map(json.loads, collective.all_gather(own)), strict=True)
-    is_binary = objective.name == "logistic" and objective.outputs == 1
+    is_binary = plan.objective.name == "logistic" and plan.objective.outputs == 1
     positive_class = dataset.classes[1] if dataset.classes and is_binary else None
     summary = FitSummary(list(devices), list(threads), dataset.rows, collective.name, timings[0], positive_class)
     return Booster(replace(contents, offset=roles.offset)), summary
@@ -121,10 +114,7 @@ def warn_if_constant(booster: Booster) -> None:
 
 def _boost(
     prepared: Prepared,
-    objective: Objective,
-    constraints: Constraints,
-    metrics: list[str],
-    settings: Settings,
+    plan: Plan,
     backend: Backend,
     collective: Collective,
     on_round: Callable[[int], None] | None,
@@ -133,9 +123,9 @@ def _boost(
     intercepts = Intercepts(
         prepared.blocks, sum(dataset.rows), dataset.nothing.offsets is not None, Sums(backend, collective)
     )
-    objective = intercepts.completed(objective)
+    objective = intercepts.completed(plan.objective)
     base_margins = initial.forest.base_margins if initial else intercepts.base_margins(objective)
-    forest, history = Loop(prepared, base_margins, objective, constraints, metrics, settings, backend, collective).run(
+    forest, history = Loop(prepared, base_margins, replace(plan, objective=objective), backend, collective).run(
         on_round
     )
     if initial is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from spark_gbdt import records
 from spark_gbdt.arrays import Array, normal_float32, to_host
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.queries import LOG_2, Queries
 from spark_gbdt.collective.base import Collective
@@ -17,9 +18,9 @@ from spark_gbdt.data.fixed_point import to_integers
 from spark_gbdt.errors import DataError
 from spark_gbdt.hashing import seed_of
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinnedRows, Magnitudes, RankedRows, RowState
+from spark_gbdt.state import Magnitudes, RankedRows, RowState
 
-_SKETCH_SIGNS = 3  # the stream of draws after those of `trees.py`
+_SKETCH_FACTORS = 3  # the stream of draws after those of `trees.py`
 _SIZE_SCALE = 2.0**32
 
 
@@ -57,7 +58,7 @@ class Gradients:
             else:
                 kernels.add_exponents(own.gradients[:outputs], magnitudes[:outputs])
             if self._objective.leaf_width > 1:
-                kernels.sketch_gradients(own, seed_of(self._settings.seed, _SKETCH_SIGNS, finished_rounds))
+                kernels.sketch_gradients(own, seed_of(self._settings.seed, _SKETCH_FACTORS, finished_rounds))
                 kernels.add_exponents(own.gradients[outputs:], magnitudes[outputs:])
         self._collective.sum(magnitudes.totals)
         self._collective.max(magnitudes.largest)

@@ -1,6 +1,8 @@
 """What a fit takes over from the model that it continues or refits."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.objectives import Objective
@@ -13,10 +15,12 @@ from spark_gbdt.model.matrix_scoring import MatrixScorer
 from spark_gbdt.model.packing import pack
 from spark_gbdt.settings import Settings
 
+_PARAMETERS = {"quantile": "quantile_probabilities", "huber": "huber_delta", "tweedie": "variance_power"}
 
-def following(initial: ModelContents, roles: Roles, settings: Settings) -> Settings:
+
+def following(initial: ModelContents, roles: Roles, settings: Settings, spell: Callable[[str], str]) -> Settings:
     """With the model's objective and the shape of its leaves, wherever the settings leave those at their defaults."""
-    name, parameters, defaults = initial.objective, initial.parameters, Settings()
+    name = initial.objective
     if settings.objective not in ("auto", name):
         raise SettingError(f"The objective is {settings.objective!r}, but the initial model's is {name!r}.")
     if (roles.offset is None) != (initial.offset is None):
@@ -28,21 +32,14 @@ def following(initial: ModelContents, roles: Roles, settings: Settings) -> Setti
         raise SettingError("The boosting type must be 'forest' if the initial model is a forest, and only then.")
     if settings.vector_leaves and initial.forest.trees_per_round > 1:
         raise SettingError("Vector leaves are asked for, but the initial model has one tree for each output.")
-    if name == "quantile" and settings.quantile_probabilities not in (
-        defaults.quantile_probabilities,
-        list(parameters),
-    ):
-        raise SettingError(
-            f"The levels are {settings.quantile_probabilities}, but the initial model's are {list(parameters)}."
-        )
     settings = replace(settings, objective=name, vector_leaves=initial.forest.values.shape[1] > 1)
-    if name == "quantile":
-        return replace(settings, quantile_probabilities=list(parameters))
-    if name == "tweedie" and settings.variance_power == defaults.variance_power:
-        return replace(settings, variance_power=parameters[0])
-    return (
-        replace(settings, huber_delta=parameters[0]) if name == "huber" and settings.huber_delta is None else settings
-    )
+    if name not in _PARAMETERS:
+        return settings
+    setting, known = _PARAMETERS[name], list(initial.parameters) if name == "quantile" else initial.parameters[0]
+    if (given := getattr(settings, setting)) not in (getattr(Settings(), setting), known):
+        raise SettingError(f"{spell(setting)} is {given}, but the initial model has {known}.")
+    change: dict[str, Any] = {setting: known}
+    return replace(settings, **change)
 
 
 def check_outputs(initial: ModelContents, objective: Objective, dataset: Dataset, label: str) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 
 from spark_gbdt import elementary, records
 from spark_gbdt.arrays import Array, normal_float32
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.labels import class_totals
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.quantiles import Members, quantiles
 from spark_gbdt.boosting.sums import Sums, Targets
 from spark_gbdt.data.fixed_point import shared_scale
 from spark_gbdt.model.links import means
-from spark_gbdt.state import BinnedRows
 
 _LEAST_SHARE = 1e-12  # stands for the share of a class that has no rows, or for a mean count of 0
 _LEAST_DELTA = 1e-30
@@ -29,7 +29,8 @@ class Intercepts:
         self._blocks, self._total_rows, self._has_offsets, self._sums = blocks, total_rows, has_offsets, sums
         self._xp = sums.backend.xp
 
-    def base_margins(self, objective: Objective) -> np.ndarray:
+    def base_margins(self, objective: Objective, earlier: np.ndarray | None = None) -> np.ndarray:
+        """Where a class has no rows, the `earlier` margin stays."""
         if objective.name == "softmax" or (
             objective.name == "logistic" and objective.outputs == 1 and not self._has_offsets
         ):
@@ -38,7 +39,9 @@ class Intercepts:
             if objective.is_average:
                 return np.array(shares[-objective.outputs :], np.float32)
             logs = [_log(max(share, _LEAST_SHARE)) for share in shares]
-            return np.array([logs[1] - logs[0]] if objective.outputs == 1 else logs, np.float32)
+            margins = np.array([logs[1] - logs[0]] if objective.outputs == 1 else logs, np.float32)
+            has_rows = [all(totals)] if objective.outputs == 1 else totals
+            return margins if earlier is None else np.where(has_rows, margins, earlier)
         return np.array([self._best(objective, output) for output in range(objective.outputs)], np.float32)
 
     def completed(self, objective: Objective) -> Objective:

@@ -11,10 +11,12 @@ from spark_gbdt.arrays import Array, namespace, normal_float32, to_host
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.dataset import Dataset, together, with_runs
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale
+from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.data.targets import Classes, refuse
 from spark_gbdt.errors import DataError, suggestion
 from spark_gbdt.model.links import LINKS
+from spark_gbdt.records import LEAST_EXPONENT
 from spark_gbdt.specs import label_text
 
 _HIGHEST_GRADE = 31
@@ -29,7 +31,7 @@ _GRADES: Domain = (lambda labels: (labels < 0) | (labels > _HIGHEST_GRADE), f"fr
 
 
 def check_domain(
-    dataset: Dataset, label: str, objective: str, power: float, metrics: list[str], collective: Collective
+    dataset: Dataset, roles: Roles, objective: str, power: float, metrics: list[str], collective: Collective
 ) -> None:
     tweedie = _POSITIVE if power == 2 else _NOT_NEGATIVE
     domains = {"poisson": _NOT_NEGATIVE, "gamma": _POSITIVE, "tweedie": tweedie, "lambdarank": _GRADES, "ndcg": _GRADES}
@@ -41,7 +43,14 @@ def check_domain(
         for demander, name, runs in demands:
             for run in runs if name in domains else ():
                 is_outside, described = domains[name]
-                refuse("Label", label, run.labels, is_outside(run.labels), f"{demander} takes labels {described}.")
+                refuse(
+                    "Label", roles.label, run.labels, is_outside(run.labels), f"{demander} takes labels {described}."
+                )
+
+        for run in dataset.runs + dataset.held_out if LINKS[objective] == "log" else ():
+            if roles.offset is not None and run.offsets is not None:
+                rule = f"Objective {objective!r} takes the logarithm of an exposure, within +-{-LEAST_EXPONENT:g}."
+                refuse("Offset", roles.offset, run.offsets, abs(run.offsets) > -LEAST_EXPONENT, rule)
 
     together(collective, check)
 

@@ -9,12 +9,13 @@ import numpy as np
 from spark_gbdt import records
 from spark_gbdt.arrays import normal_float32, to_host
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.quantiles import Members, quantiles
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.fixed_point import shared_scale
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinnedRows, Magnitudes, RowState
+from spark_gbdt.state import Magnitudes, RowState
 
 # In log odds. The first keeps a step from a flat stretch of the loss within a few halvings of a good one.
 _LONGEST_STEP, _LARGEST_VALUE = 16.0, 64.0

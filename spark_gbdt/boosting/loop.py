@@ -9,10 +9,9 @@ import numpy as np
 from spark_gbdt import records
 from spark_gbdt.arrays import Array, read_records
 from spark_gbdt.backend import Backend
-from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.evaluation import Evaluator
 from spark_gbdt.boosting.gradients import Gradients
-from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import Prepared
 from spark_gbdt.boosting.replay import trees_with_leaves
 from spark_gbdt.boosting.row_states import margin_state, row_states
@@ -22,7 +21,6 @@ from spark_gbdt.boosting.trees import TreeFitter
 from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.model.forest import Forest, check_bounded
-from spark_gbdt.settings import Settings
 
 # Reading trees makes the host wait and the GPU idle, so they are read in runs of about this long.
 _SECONDS_BETWEEN_READS = 0.1
@@ -33,13 +31,11 @@ class Loop:
         self,
         prepared: Prepared,
         base_margins: np.ndarray,
-        objective: Objective,
-        constraints: Constraints,
-        metrics: list[str],
-        settings: Settings,
+        plan: Plan,
         backend: Backend,
         collective: Collective,
     ) -> None:
+        objective, settings, metrics = plan.objective, plan.settings, plan.metrics
         self._prepared, self._base_margins, self._objective = prepared, base_margins, objective
         self._settings, self._backend = settings, backend
         self._gradients = Gradients(prepared.blocks, objective, settings, backend, collective)
@@ -55,9 +51,7 @@ class Loop:
             watched,
             prepared,
             self._gradients.magnitudes,
-            objective,
-            constraints,
-            settings,
+            plan,
             backend,
             collective,
         )

@@ -8,13 +8,13 @@ import numpy as np
 
 from spark_gbdt import elementary
 from spark_gbdt.arrays import Array, to_host
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.sums import Sums, Targets
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale, to_integers
 from spark_gbdt.errors import DataError
 from spark_gbdt.model.links import middle_output
 from spark_gbdt.records import SUM_CELLS
-from spark_gbdt.state import BinnedRows
 
 _LEAST_CHANCE = 2.0**-52  # as in scikit-learn
 _SCORE_BINS = 2**18

@@ -5,8 +5,9 @@ import numpy as np
 from spark_gbdt import records
 from spark_gbdt.arrays import Array
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import Selection
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import Batch, Growth, Selection
+from spark_gbdt.state import Batch, Growth
 
 
 def planes(settings: Settings) -> int:

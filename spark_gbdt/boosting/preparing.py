@@ -7,12 +7,12 @@ from functools import partial
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.backend import Backend, open_backend
+from spark_gbdt.bins import BinLayout, BinnedRows
 from spark_gbdt.boosting.column_sampling import selected_row_bytes
-from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.initial import with_margins
 from spark_gbdt.boosting.labels import without_offset
-from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.phases import Phases
+from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.row_states import boosting_bytes
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.binning import Room, bin_runs, bin_sparse_runs
@@ -27,7 +27,6 @@ from spark_gbdt.data.statistics.training import may_have_statistics, with_statis
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.extending import restated
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinLayout, BinnedRows
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,13 @@ class Prepared:
 def prepare(
     dataset: Dataset,
     initial: ModelContents | None,
-    objective: Objective,
-    constraints: Constraints,
-    settings: Settings,
+    plan: Plan,
     phases: Phases,
     spill_folder: str | None,
     backend: Backend,
     collective: Collective,
 ) -> Prepared:
+    objective, constraints, settings = plan.objective, plan.constraints, plan.settings
     own_rows, replayed = dataset.rows[collective.rank], []
     with reader_of(dataset, backend) as reader:
         with phases.timing("statistics"):

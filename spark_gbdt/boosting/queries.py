@@ -7,9 +7,10 @@ import numpy as np
 from spark_gbdt import elementary
 from spark_gbdt.arrays import Array, namespace, normal_float32
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.data.fixed_point import to_integers
 from spark_gbdt.data.grouping import changes, running_sums, runs_of, stable_order
-from spark_gbdt.state import BinnedRows, RowState
+from spark_gbdt.state import RowState
 
 LOG_2 = 0.6931471805599453
 

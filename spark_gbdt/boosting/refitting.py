@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.backend import Backend
-from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.evaluation import Evaluator
 from spark_gbdt.boosting.gradients import Gradients
 from spark_gbdt.boosting.intercepts import Intercepts
 from spark_gbdt.boosting.leaf_values import LeafValues
-from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import add_needed_keys, reader_of, widened
 from spark_gbdt.boosting.replay import trees_with_leaves
 from spark_gbdt.boosting.row_states import margin_state
@@ -21,21 +20,18 @@ from spark_gbdt.data.binning import without_bins
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.forest import check_bounded
-from spark_gbdt.settings import Settings
 
 
 def refit(
     model: ModelContents,
     dataset: Dataset,
-    objective: Objective,
-    constraints: Constraints,
-    metrics: list[str],
-    settings: Settings,
+    plan: Plan,
     backend: Backend,
     collective: Collective,
     on_round: Callable[[int], None] | None,
 ) -> ModelContents:
     """A leaf whose new rows are too light for a child keeps its values."""
+    objective, settings = plan.objective, plan.settings
     total_rows, sums, forest, kept = sum(dataset.rows), Sums(backend, collective), model.forest, settings.refit_decay
     with reader_of(dataset, backend) as reader:
         add_needed_keys(dataset, objective.task == "ranking" and kept < 1, settings, reader, collective)
@@ -43,7 +39,9 @@ def refit(
     everything = [without_bins(run, backend) for run in runs]
     blocks, base = everything[: len(dataset.runs)], forest.base_margins
     fresh_base = (
-        Intercepts(blocks, total_rows, model.offset is not None, sums).base_margins(objective) if kept < 1 else base
+        Intercepts(blocks, total_rows, model.offset is not None, sums).base_margins(objective, base)
+        if kept < 1
+        else base
     )
     base = _blended(base, fresh_base, kept)
     scored = [margin_state(block, base, backend) for block in everything]
@@ -54,7 +52,7 @@ def refit(
     if objective.is_average:  # every tree starts from the new mean
         fitted = [replace(state, margins=margin_state(state.bins, fresh_base, backend).margins) for state in fitted]
     measured = scored[len(blocks) :] if dataset.total_held_out else scored
-    evaluator = Evaluator(metrics, measured, dataset, objective, settings, sums)
+    evaluator = Evaluator(plan.metrics, measured, dataset, objective, settings, sums)
     gradients = Gradients(blocks if kept < 1 else [], replace(objective, leaf_width=1), settings, backend, collective)
     leaf_values = LeafValues(blocks, total_rows, objective, settings, backend, collective)
     rounds, width = len(forest.tree_sizes) // objective.trees_per_round, objective.leaf_width
@@ -75,7 +73,7 @@ def refit(
             is_free = (masses > 0) & (masses >= least_hessian)
             fresh = leaf_values.best(leaf_values.newton(pulls, hessians), is_free, fitted, output) * step_size
             values = np.ascontiguousarray(np.where(is_free, _blended(values, fresh, kept), values))
-            values = constraints.projected(replace(tree, covers=masses), values)
+            values = plan.constraints.projected(replace(tree, covers=masses), values)
             check_bounded(values, finished + 1)
         refitted.append(values.T)
         placed = backend.to_device(np.ascontiguousarray(values))

@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinLayout, BinnedRows
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.pool import slot_bytes, slots_for_a_tree
 from spark_gbdt.hashing import mixed, seed_of
 from spark_gbdt.records import FOLDS, KEY_RANGE, QUANTILE
 from spark_gbdt.settings import Settings
-from spark_gbdt.state import BinLayout, BinnedRows, RowState
+from spark_gbdt.state import RowState
 
 _RANKING_BYTES, _QUANTILE_BYTES = 150, 50  # of a row's working arrays
 

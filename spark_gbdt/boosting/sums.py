@@ -9,9 +9,9 @@ import numpy as np
 
 from spark_gbdt.arrays import Array, to_host
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinnedRows
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.records import SUM_CELLS, TERM_BITS
-from spark_gbdt.state import BinnedRows
 
 _VALUES_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 22}  # whose float64 forms stay in the cache, or take little memory
 

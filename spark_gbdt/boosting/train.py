@@ -12,6 +12,7 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Backend, open_backend_for
 from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.collective.base import SingleProcess
+from spark_gbdt.data.features import column_of
 from spark_gbdt.data.known import ordered_like
 from spark_gbdt.data.matrices import MatrixFeatures
 from spark_gbdt.data.raw import RawRows, rows_of_batches
@@ -43,7 +44,7 @@ def train(
 
     Args:
         data: an Arrow table or stream, a pandas, Polars or cuDF frame, or a NumPy, CuPy or SciPy matrix.
-        label: a column's name, or an array with one value for each row, or with several.
+        label: a column's name, or an array with one value for each row. For several, a list of names or a matrix.
         features: a table's feature columns; by default all that have no other role. For a matrix, the names
             to give its columns; by default f0, f1, ...
         categorical: the features to treat as categories besides strings, by name or by position in `features`.
@@ -103,12 +104,21 @@ def _table_source(
 ) -> tuple[Roles, Iterator[RawRows]]:
     """`known` are the columns of an initial model."""
     names: dict[str, Any] = {role: target for role, target in targets.items() if isinstance(target, str)}
-    reader = open_table(data, None if features is None else [*features, *names.values()])
+    labels = targets["label"]
+    may_be_names = (
+        isinstance(labels, list | tuple) and set(map(type, labels)) == {str} and len(set(labels)) == len(labels)
+    )
+    reader = open_table(data, None if features is None or may_be_names else [*features, *names.values()])
+    taken = [*names.values(), *(name for target in targets.values() for name in _own_names(target))]
+    if may_be_names and set(labels) <= set(reader.schema.names):
+        table, taken = reader.read_all(), [*taken, *labels]
+        targets = targets | {"label": np.column_stack([column_of(table, name).to_numpy() for name in labels])}
+        reader = table.to_reader()
+        if shared := set(labels) & set(features or ()):
+            raise DataError(f"The label column {shared.pop()!r} is also among the features.")
     if features is None:
-        # A label given as `frame["y"]` is still column y, which must not leak into the features.
-        series = [str(target.name) for target in targets.values() if getattr(target, "name", None) is not None]
-        features = [name for name in reader.schema.names if name not in (*names.values(), *series)]
-        features = known if known and set(known) <= set(features) else features
+        features = [name for name in reader.schema.names if name not in taken]
+        features = known if known and set(known) & set(features) else features
     for role, target in targets.items():
         if role not in names:
             table = reader.read_all()
@@ -118,6 +128,14 @@ def _table_source(
         features=tuple(ordered_like(known or (), features)), categorical=_by_name(categorical, features), **names
     )
     return roles, rows_of_batches(reader, roles, is_stream=isinstance(data, pa.RecordBatchReader))
+
+
+def _own_names(target: Any) -> list[str]:
+    """A label given as `frame["y"]` is still column y, which must not leak into the features."""
+    if getattr(target, "ndim", 2) == 2 and hasattr(target, "columns"):
+        names = list(target.column_names if isinstance(target, pa.Table) else target.columns)
+        return [] if names == list(range(len(names))) else list(map(str, names))  # pandas numbers nameless columns
+    return [] if getattr(target, "name", None) is None else [str(target.name)]
 
 
 def _matrix_source(

@@ -8,11 +8,11 @@ from spark_gbdt import records
 from spark_gbdt.arrays import Array, copy_into, write_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.column_sampling import draw_selection, feature_counts
-from spark_gbdt.boosting.constraints import Constraints
 from spark_gbdt.boosting.grower import Grower, most_splits
 from spark_gbdt.boosting.leaf_values import LeafValues
 from spark_gbdt.boosting.leaves import LeafFitter
 from spark_gbdt.boosting.objectives import Objective
+from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import Prepared
 from spark_gbdt.boosting.row_sampling import CELL_SIZES, EXACT, RowSampler, count_sizes
 from spark_gbdt.boosting.row_states import fits_leaves
@@ -34,12 +34,11 @@ class TreeFitter:
         watched: list[RowState],
         prepared: Prepared,
         magnitudes: Magnitudes,
-        objective: Objective,
-        constraints: Constraints,
-        settings: Settings,
+        plan: Plan,
         backend: Backend,
         collective: Collective,
     ) -> None:
+        objective, constraints, settings = plan.objective, plan.constraints, plan.settings
         layout, total_rows = prepared.placed_layout, sum(prepared.dataset.rows)
         self._magnitudes, self._total_rows, self._settings = magnitudes, total_rows, settings
         self._sketch_slot = objective.outputs if objective.leaf_width > 1 else None

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from spark_gbdt.bins import BinLayout
 from spark_gbdt.model.forest import Forest
 from spark_gbdt.records import BINS
-from spark_gbdt.state import BinLayout
 
 
 def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarray) -> Forest:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from spark_gbdt.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.cpu import binning, sparse
 from spark_gbdt.cpu.growing import CpuGrowing
 from spark_gbdt.cpu.leaves import CpuLeaves
@@ -17,7 +18,7 @@ from spark_gbdt.cpu.sampling import CpuSampling
 from spark_gbdt.cpu.threads import Threads, compressed, read_only
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.sparse import SparseMatrix, starts_of
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
+from spark_gbdt.state import PackedForest
 
 
 class CpuBackend:

@@ -11,7 +11,7 @@ from spark_gbdt.cpu import objectives
 from spark_gbdt.cpu.draws import mixed
 from spark_gbdt.cpu.intrinsics import kernel, share
 from spark_gbdt.cpu.threads import Threads, or_empty
-from spark_gbdt.records import TERM_BITS
+from spark_gbdt.records import SKETCH_UNIT, TERM_BITS
 from spark_gbdt.state import Magnitudes, RowState
 
 _TILE = 2048
@@ -64,12 +64,10 @@ def _sketch_gradients(task: int, tasks: int, gradients: ndarray, seed: int) -> N
         sketch = gradients[-1, begin : min(begin + _TILE, stop)]
         sketch[:] = 0
         for output in range(len(gradients) - 1):
-            own, sign = (
-                gradients[output, begin:],
-                float32(1 if mixed(uint64(seed) + uint64(output)) & uint64(1) else -1),
-            )
+            own, draw = gradients[output, begin:], int64(mixed(uint64(seed) + uint64(output))) >> 40
+            factor = float32(draw) * float32(SKETCH_UNIT)
             for row in range(len(sketch)):
-                sketch[row, 0] += sign * own[row, 0]
+                sketch[row, 0] += factor * own[row, 0]
                 sketch[row, 1] += own[row, 1]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import float32, float64, int32, int64, ndarray, uint32, uint64
 
+from spark_gbdt.bins import BinLayout, BinnedRows, Selection
 from spark_gbdt.cpu.binning import canonical
 from spark_gbdt.cpu.draws import mixed
 from spark_gbdt.cpu.intrinsics import atomic_add, bits_of, inlined, kernel, share
@@ -10,7 +11,7 @@ from spark_gbdt.cpu.rows import dense_bins
 from spark_gbdt.cpu.threads import Threads, compressed, read_only
 from spark_gbdt.records import BY_COUNT, BY_QUANTILE, PLACE_MEMBERS, SIZE_CELLS, SIZE_SHIFT
 from spark_gbdt.sparse import SparseMatrix
-from spark_gbdt.state import BinLayout, BinnedRows, Magnitudes, RowDraw, RowState, Selection
+from spark_gbdt.state import Magnitudes, RowDraw, RowState
 
 _TILE = 2048
 _LARGEST = np.finfo(float32).max

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 
 from spark_gbdt.arrays import Array
+from spark_gbdt.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.cuda.growing import CudaGrowing
 from spark_gbdt.cuda.launcher import Launcher, blocks, properties, strided
 from spark_gbdt.cuda.leaves import CudaLeaves
@@ -16,7 +17,7 @@ from spark_gbdt.cuda.oblivious import CudaOblivious
 from spark_gbdt.cuda.ranking import CudaRanking
 from spark_gbdt.cuda.sampling import CudaSampling
 from spark_gbdt.cuda.transfers import mapped_host_bytes, upload
-from spark_gbdt.state import BinLayout, BinnedRows, KeyRanges, PackedForest
+from spark_gbdt.state import PackedForest
 
 _SKETCH_ROWS_PER_BLOCK = 4096
 _MAX_GRID_Y = 65_535

@@ -172,7 +172,8 @@ extern "C" __global__ void sketch_gradients(i64 outputs, i64 rows, u64 seed, flo
 #pragma unroll 4
   for (int output = 0; output < outputs; output++) {
     float2 own = gradients[output * rows + row];
-    sketch.x = mixed(seed + output) & 1 ? exact_add(sketch.x, own.x) : exact_subtract(sketch.x, own.x);
+    float factor = (float)(int)((i64)mixed(seed + output) >> 40) * (float)SKETCH_UNIT;
+    sketch.x = exact_add(sketch.x, exact_multiply(factor, own.x));
     sketch.y = exact_add(sketch.y, own.y);
   }
   gradients[outputs * rows + row] = sketch;

@@ -4,9 +4,10 @@ import cupy
 import numpy as np
 
 from spark_gbdt.arrays import Array
+from spark_gbdt.bins import BinLayout, BinnedRows, Selection
 from spark_gbdt.cuda.launcher import Launcher, blocks, strided
 from spark_gbdt.cuda.source import SHAPES
-from spark_gbdt.state import BinLayout, BinnedRows, Magnitudes, RowDraw, RowState, Selection
+from spark_gbdt.state import Magnitudes, RowDraw, RowState
 
 
 class CudaSampling:

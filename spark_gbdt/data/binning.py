@@ -8,8 +8,8 @@ import numpy as np
 
 from spark_gbdt.arrays import Array, copy_into
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import BinLayout, BinnedRows, row_bytes
 from spark_gbdt.data.runs import EncodedRows
-from spark_gbdt.state import BinLayout, BinnedRows, row_bytes
 
 BLOCK_ROWS = 2**30  # kernels number a block's rows with an int32
 _SHARE_OF_FREE_MEMORY = 0.9

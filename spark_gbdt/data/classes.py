@@ -17,7 +17,7 @@ def agreed_labels(
     training, held_out = ([LabelFacts(**run[kind]) for run in facts] for kind in ("labels", "held_out_labels"))
     count = columns.one_length(roles.label, {part.count for part in training}) or 1
     classes = known.classes if known else _classes(training, count, roles)
-    if positive_label is not None and (not known or positive_label != (classes or [None])[-1]):
+    if positive_label is not None and not (known and classes and _is_named(classes[-1], positive_label)):
         classes = _with_last(positive_label, classes if count == 1 and not known else None, roles.label)
     if classes and count == 1:
         _check_among(classes, training + held_out, roles.label, "the model" if known else "the training rows")
@@ -47,10 +47,14 @@ def _with_last(positive: Any, classes: Classes | None, name: str) -> Classes:
         raise DataError(
             f"The positive label is {positive!r}, but that is only for a new model of two classes in {name!r}."
         )
-    is_positive = [own == positive or label_text(own) == label_text(positive) for own in classes]
+    is_positive = [_is_named(own, positive) for own in classes]
     if not any(is_positive):
         raise DataError(f"The positive label is {positive!r}, but the classes of {name!r} are {classes}.")
     return classes[::-1] if is_positive[0] else classes
+
+
+def _is_named(label: Any, given: Any) -> bool:
+    return bool(label == given or label_text(label) == label_text(given))
 
 
 def _check_among(classes: Classes, facts: list[LabelFacts], name: str, source: str) -> None:

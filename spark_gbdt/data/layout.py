@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from spark_gbdt.bins import BinLayout, ColumnFacts, row_bytes
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.selection import locations, select
 from spark_gbdt.errors import DataError
 from spark_gbdt.records import BINS
 from spark_gbdt.sparse import SPARSE_SHARE, starts_of
-from spark_gbdt.state import BinLayout, ColumnFacts, row_bytes
 
 _MOST_COLUMNS = 2**23  # so that a column and its bin, and the bins of all columns, can be numbered in 32 bits
 _CUTS_PER_COLUMN = BINS - 2

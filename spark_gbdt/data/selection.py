@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from spark_gbdt.bins import ColumnFacts, Selection, row_bytes
 from spark_gbdt.records import NARROW_BINS, PLACE_MEMBERS
 from spark_gbdt.sparse import starts_of
-from spark_gbdt.state import ColumnFacts, Selection, row_bytes
 
 _WIDTHS = (8, 4, 2)  # bits of a bin
 _LEAST_NARROW = 64  # fewer columns do not repay a kernel of their own

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import PurePath
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -35,6 +36,8 @@ _NOT_SAVED = ("initialModel", "customObjective", "customMetric")
 
 
 def _to_initial_model(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
     if not isinstance(value, BoostingModel | Booster | str):
         raise TypeError("It must be a model, its booster, or the path of a saved model")
     return value
@@ -118,7 +121,7 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsRead
 
 
 @with_getters("numTreesToUse")
-@with_setters("device", "inputCols", "offsetCol", "numTreesToUse")
+@with_setters("device", "inputCols", "labelCol", "weightCol", "offsetCol", "queryCol", "numTreesToUse")
 class BoostingModel(BoostingParams, MLWritable, MLReadable):
     _task: ClassVar[Task]
 

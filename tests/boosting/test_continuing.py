@@ -6,21 +6,20 @@ import pytest
 
 from spark_gbdt import Booster, DataError, SettingError, train
 from tests.fitting import loss
-from tests.tables import IDS, MIXED, PARITY_CASES, id_table, modelling_table
+from tests.tables import FRESH_CASES, IDS, MIXED, id_table, modelling_table
 
 TABLE, BY_ID = modelling_table(1500), id_table(6000)
 AMOUNT = IDS | {"label": "amount", "max_iter": 10}
-_NOT_CONTINUED = ("initial_model", "early_stopping_rounds")
 CONTINUED = [
     case
-    for case, (_, arguments) in PARITY_CASES.items()
-    if arguments.get("boosting_type") != "forest" and not any(name in arguments for name in _NOT_CONTINUED)
+    for case, (_, arguments) in FRESH_CASES.items()
+    if arguments.get("boosting_type") != "forest" and "early_stopping_rounds" not in arguments
 ]
 
 
 @pytest.mark.parametrize("case", CONTINUED)
 def test_a_continued_fit_equals_an_unbroken_one(case, device):
-    table, arguments = PARITY_CASES[case]
+    table, arguments = FRESH_CASES[case]
     first = Booster.from_bytes(train(table, **arguments | {"max_iter": 2}, device=device).to_bytes())
     continued = train(table, **arguments | {"max_iter": 1}, initial_model=first, device=device)
     whole = train(table, **arguments | {"max_iter": 3}, device=device)
@@ -115,3 +114,24 @@ def test_errors(arguments, error, message):
     given = {"label": "grade", "features": ["normal", "level"], "max_iter": 1}
     with pytest.raises(error, match=message):
         train(TABLE, **given | {"initial_model": train(TABLE, **given)} | arguments)
+
+
+def test_a_missing_column_is_not_replaced_by_another():
+    first = train(TABLE.select(["normal", "level", "amount"]), "amount", max_iter=1)
+    with pytest.raises(DataError, match="'level'"):
+        train(TABLE.select(["normal", "flag", "amount"]), "amount", initial_model=first)
+
+
+def test_a_refit_without_a_class_keeps_its_intercept():
+    first = train(TABLE, "grade", **MIXED, max_iter=2)
+    booster = train(TABLE.filter(TABLE["amount"].to_numpy() < 3.5), "grade", initial_model=first, refit=True)
+    before, after = (own.predict(TABLE[:1], output="margin", num_trees=0)[0] for own in (first, booster))
+    assert (before == after).tolist() == [False, False, False, True]
+
+
+def test_the_objectives_parameters_are_the_models():
+    arguments = MIXED | {"label": "cost", "objective": "tweedie", "max_iter": 1}
+    first = train(TABLE, **arguments, variance_power=1.2)
+    assert train(TABLE, **arguments, initial_model=first)._contents.parameters == (1.2,)
+    with pytest.raises(SettingError, match=r"variance_power is 1\.8, but the initial model has 1\.2"):
+        train(TABLE, **arguments, initial_model=first, variance_power=1.8)

@@ -29,6 +29,8 @@ def test_every_form_of_several_labels_gives_one_model():
     frame = pd.DataFrame(X).rename(columns=str)
     forms = [train(frame, own, max_iter=2) for own in (Y, np.asfortranarray(Y), Y.tolist(), pd.DataFrame(Y))]
     forms.append(train(frame.assign(label=list(Y)), max_iter=2))
+    named = frame.assign(a=Y[:, 0], b=Y[:, 1], c=Y[:, 2])  # which must not become features
+    forms += [train(named, own, max_iter=2) for own in (["a", "b", "c"], named[["a", "b", "c"]])]
     assert {own.fingerprint() for own in forms} == {train(X, Y, max_iter=2).fingerprint()}
 
 
@@ -40,6 +42,11 @@ def test_a_vector_leaf_takes_each_outputs_newton_step(device):
     ]
     np.testing.assert_allclose(steps, expected, atol=1e-5)
     assert booster._contents.forest.tree_sizes.tolist() == [15]
+
+
+def test_mirrored_outputs_do_not_cancel_in_the_sketch():
+    booster = train(X, X[:, 0] + X[:, 1] > 0, objective="softmax", vector_leaves=True, max_iter=20)
+    assert booster._contents.forest.tree_sizes.min() > 10
 
 
 def test_vector_leaves_learn_many_classes():

@@ -155,8 +155,10 @@ def median_error(labels, predictions, weights):
 
 def test_a_custom_metric_sees_all_workers_rows(device):
     arguments = STOPPED | {"custom_metric": median_error, "weight": "weight", "max_iter": 9, "early_stopping_rounds": 2}
+    arguments["early_stopping_metric"] = "custom"
     booster, rows = train(shuffled(TABLE), **arguments, device=device), HELD.filter(HELD["weight"].to_numpy() > 0)
     expected = median_error(rows["late"].to_numpy(), booster.predict(rows), rows["weight"].to_numpy())
+    assert list(booster.history) == ["logloss", "custom"]
     assert min(booster.history["custom"]) == pytest.approx(expected)
     found = fit_shards([TABLE[:0], TABLE[:900], TABLE[900:]], arguments, [device] * 3)
     assert {own.to_bytes() for own in found} == {booster.to_bytes()}

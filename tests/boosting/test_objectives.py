@@ -89,6 +89,7 @@ def test_the_intercept_is_the_best_given_the_offset(objective, offset, device):
 @pytest.mark.parametrize(("level", "weight"), [(0.5, None), (0.9, "weight"), (0.013, None)])
 def test_leaves_are_exact_quantiles(policy, level, weight, device):
     settings = {"objective": "quantile", "quantile_probabilities": [level], "grow_policy": policy, "max_depth": 3}
+    settings["min_child_weight"] = 0
     booster = train(
         WEIGHED,
         "amount",
@@ -224,6 +225,7 @@ def test_a_custom_objective_on_several_workers():
         ({"label": "grade", "positive_label": "low"}, DataError, "two classes"),
         ({"label": "late", "positive_label": 7}, DataError, r"is 7.*\[0, 1\]"),
         ({"label": "grade", "offset": "exposure"}, SettingError, "takes no offset"),
+        ({"label": "claims", "objective": "poisson", "offset": np.full(1200, 365)}, DataError, "365.*the logarithm"),
         ({"offset": "normal"}, DataError, "Offset column 'normal' holds a null"),
         ({"offset": "exposure", "boosting_type": "forest"}, SettingError, "takes no offset"),
         ({"objective": "quantile", "quantile_probabilities": [0.9, 0.1]}, SettingError, "ascending"),

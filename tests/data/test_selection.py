@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from spark_gbdt import train
+from spark_gbdt.bins import ColumnFacts, row_bytes
 from spark_gbdt.data import selection
-from spark_gbdt.state import ColumnFacts, row_bytes
 from tests.reference import Reference
 from tests.tables import PARITY_CASES
 
