@@ -100,7 +100,10 @@ def gpu_count() -> int:
 
 @contextmanager
 def open_backend(device: str, threads: int, gpu: int | None = None) -> Iterator[Backend]:
-    """On a GPU, makes device `gpu` (by default the current one) and the back end's stream current while it is open."""
+    """On a GPU, makes device `gpu` (by default the current one) and the back end's stream current while it is open.
+
+    Let go of its arrays before it closes. CuPy never frees a block that comes back after its pool's last clearing.
+    """
     if device != "cpu":
         try:
             usable = _cuda().usable_device(gpu)

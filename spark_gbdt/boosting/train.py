@@ -69,28 +69,33 @@ def train(
         raise SettingError(
             f"initial_model must be a Booster, but is a {type(initial_model).__name__}. Use Booster.load."
         )
-    initial = None if initial_model is None else initial_model._contents
     given = {"label": label, "weight": weight, "offset": offset, "query": query, "time": time, "validation": validation}
     targets = {role: target for role, target in given.items() if target is not None}
-    with open_backend_for([data, *targets.values()], checked.device, num_threads) as backend:
-        if not is_matrix(data):
+
+    def fitted(backend: Backend) -> Booster:
+        initial = initial_model._contents if initial_model else None
+        if is_matrix(data):
+            # Categories are encoded by the host's threads.
+            is_placed = not (declared or (initial and initial.schema.categories))
+            placed = {
+                role: _placed(own, backend)
+                for role, own in targets.items()
+                if is_placed and role not in ("time", "query")
+            }
+            known = initial_model.feature_names if initial_model else []
+            roles, source = _matrix_source(
+                data, known if names is None and data.shape[1:] == (len(known),) else names, declared, targets | placed
+            )
+        else:
             roles, source = _table_source(
                 data, names, declared, targets, initial_model.input_columns if initial_model else None
             )
-        else:
-            if not (declared or (initial and initial.schema.categories)):  # else the host's threads encode the rows
-                targets = {
-                    role: own if role in ("time", "query") else _placed(own, backend) for role, own in targets.items()
-                }
-            names = names or (
-                initial_model.feature_names
-                if initial_model and data.shape[1:] == (len(initial_model.feature_names),)
-                else names
-            )
-            roles, source = _matrix_source(data, names, declared, targets)
-        booster, _ = fit_rows(
+        return fit_rows(
             source, replace(roles, encodings=encodings), checked, backend, SingleProcess(), initial=initial
-        )
+        )[0]
+
+    with open_backend_for([data, *targets.values()], checked.device, num_threads) as backend:
+        booster = fitted(backend)
     warn_if_constant(booster)
     return booster
 

@@ -92,13 +92,16 @@ class Booster:
         rounds = rounds_spec(self.num_trees).checked("num_trees", num_trees)
         if specs(Settings)["device"].checked("device", device) == "auto" and not any(map(is_on_device, (data, offset))):
             device = "cpu"
-        with open_backend_for([data, offset], device, num_threads) as backend:
-            scorer = Scorer(self, backend, rounds)
+
+        def scored(scorer: Scorer) -> Array:
             scores = scorer.margins(data, offset)
             if output == "response":
                 scores = scorer.responses(scores)
             scores = scores if scores.shape[1] > 1 else scores[:, 0]
             return scores if is_on_device(data) else to_host(scores)
+
+        with open_backend_for([data, offset], device, num_threads) as backend:
+            return scored(Scorer(self, backend, rounds))
 
     def feature_importance(self, kind: str = "gain") -> dict[str, float]:
         """By feature, the total over its splits of their "gain", their "count" or their "cover" (Hessian sum).

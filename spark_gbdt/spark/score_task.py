@@ -45,13 +45,16 @@ class ScoreTask:
     result: Callable[[np.ndarray, np.ndarray], pa.Array]  # from margins and responses, each (rows, outputs)
 
     def run(self, batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
-        booster = _load(self.stored)
         with self._open_predictor() as predictor:
-            scorer = Scorer(booster, predictor, self.rounds)
-            for batch in batches:
-                rows = self.packing.unpack(batch[: len(self.packing.groups)], booster.input_columns)
-                margins = scorer.margins(rows) if self.offset is None else scorer.margins(rows, batch[-1], self.offset)
-                yield self.result(to_host(margins), to_host(scorer.responses(margins)))
+            yield from self._scored(batches, predictor)
+
+    def _scored(self, batches: Iterator[Sequence[pa.Array]], predictor: Predictor) -> Iterator[pa.Array]:
+        booster = _load(self.stored)
+        scorer = Scorer(booster, predictor, self.rounds)
+        for batch in batches:
+            rows = self.packing.unpack(batch[: len(self.packing.groups)], booster.input_columns)
+            margins = scorer.margins(rows) if self.offset is None else scorer.margins(rows, batch[-1], self.offset)
+            yield self.result(to_host(margins), to_host(scorer.responses(margins)))
 
     @contextmanager
     def _open_predictor(self) -> Iterator[Predictor]:

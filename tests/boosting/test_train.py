@@ -1,6 +1,8 @@
+import gc
 import logging
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 
 from spark_gbdt import DataError, DeviceError, SettingError, train
 from spark_gbdt.backend import gpu_count
+from spark_gbdt.cpu.backend import CpuBackend
 from tests.fitting import fit_shards
 from tests.tables import PARITY_CASES
 
@@ -177,3 +180,25 @@ def test_training_and_scoring_import_no_spark():
         "assert 'pyspark' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_no_placed_array_outlives_its_back_end(monkeypatch):
+    """On a GPU, such an array's memory would be lost."""
+    placed, alive, close = [], [], CpuBackend.__exit__
+
+    def place(_, array):
+        array = array.copy()
+        placed.append(weakref.ref(array))
+        return array
+
+    def count_and_close(backend, *error):
+        gc.collect()  # the CPU's replays are cycles
+        alive.append(sum(own() is not None for own in placed))
+        close(backend, *error)
+
+    monkeypatch.setattr(CpuBackend, "to_device", place)
+    monkeypatch.setattr(CpuBackend, "__exit__", count_and_close)
+    x = np.random.default_rng(0).random((500, 3))
+    booster = train(x, np.stack([x[:, 0], x[:, 1]], axis=1), weight=x[:, 2], max_iter=2, device="cpu")
+    booster.predict(x)
+    assert alive == [0, 0] and len(placed) > 20
