@@ -17,7 +17,7 @@ from spark_gbdt import GBDTError
 from spark_gbdt.spark.job_commands import describe_fit
 from spark_gbdt.spark.job_file import read_job_file
 from spark_gbdt.spark.jobs import build_estimator
-from spark_gbdt.spark.stages import BoostingModel
+from spark_gbdt.spark.model import BoostingModel
 
 JOB_FILE = "conf/flights.toml"
 TOP_FEATURES = 8

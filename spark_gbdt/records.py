@@ -97,9 +97,8 @@ LEAST_TERM, LARGEST_TERM = 1e-30, 1e19  # of Tweedie's gradient, so that it is n
 SUM_CELLS = 512  # of an exact sum: one for every four binary exponents of a float64
 TERM_BITS = 24  # that such a sum keeps of each term
 LEAST_SCORE_GAP = 0.01  # added to the distance of two scores, by which a LambdaMART pair's weight is divided
-SKETCH_UNIT = (
-    1.75 * 2.0**-23
-)  # times 24 signed bits, a factor of variance 1. Mere signs would let mirrored outputs cancel
+# Times 24 signed bits, this is a factor of variance 1. Mere signs would let mirrored outputs cancel.
+SKETCH_UNIT = 1.75 * 2.0**-23
 MOST_PARTNERS = 256  # of a row, in plain pairs
 BY_COUNT, BY_QUANTILE, BY_SIZE = range(3)  # see `RowDraw`
 SIZE_SHIFT, SIZE_CELLS = 20, 2048  # a size's cell is the leading bits of its float32

@@ -55,7 +55,7 @@ class Magnitudes:
     totals: Array  # (outputs, 2, 2) int64: the sum of the exponents that are not 0, and their number
     largest: Array  # (outputs, 2) int64
 
-    def __getitem__(self, outputs: slice) -> "Magnitudes":
+    def __getitem__(self, outputs: int | slice) -> "Magnitudes":
         return Magnitudes(self.totals[outputs], self.largest[outputs])
 
 

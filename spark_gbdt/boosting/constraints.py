@@ -42,7 +42,7 @@ class Constraints:
         return bool(self._groups(features))
 
     def table(self, dataset: Dataset, features: np.ndarray, steers: bool) -> np.ndarray:
-        """`Growth.constraints`, for columns of these features. A sketch has random signs, and so cannot be steered."""
+        """`Growth.constraints`, for columns of these features. A sketch has random factors, so it cannot be steered."""
         if not (self._words or (steers and self._directions)):
             return np.empty((0, 1), np.int64)
         members: list[tuple[int, ...]] = [(feature,) for feature in range(len(dataset.schema.feature_names))]

@@ -19,6 +19,7 @@ from spark_gbdt.settings import Settings
 from spark_gbdt.state import RowState
 
 CUSTOM = "custom"
+_AREAS = ("auc", "pr_auc")
 
 
 def metric_names(objective: Objective, settings: Settings, has_validation: bool, has_queries: bool) -> list[str]:
@@ -38,7 +39,7 @@ def is_by_query(name: str) -> bool:
 
 def rises(name: str) -> bool:
     """Whether higher is better."""
-    return name in ("auc", "pr_auc") or is_by_query(name)
+    return name in _AREAS or is_by_query(name)
 
 
 def _unfit(name: str, objective: Objective, settings: Settings, has_queries: bool) -> str | None:
@@ -71,19 +72,18 @@ class Evaluator:
         sums: Sums,
     ) -> None:
         self.history: dict[str, list[float]] = {name: [] for name in names}
-        self._states, self._objective, self._sums, self._unread = states, objective, sums, []  # type: ignore[var-annotated]
+        self._states, self._objective, self._sums = states, objective, sums
+        self._unread: list[Array] = []
         blocks, total_rows = [state.bins for state in states], dataset.total_held_out or sum(dataset.rows)
         by_row = RowMetrics(blocks, total_rows, objective, settings.variance_power, sums)
         by_query = QueryMetrics(states, sums) if any(map(is_by_query, names)) else None
-        self._metrics: dict[str, Metric] = {
-            name: by_query.metric(name)
-            if by_query and is_by_query(name)
-            else by_row.area(name)
-            if rises(name)
-            else by_row.mean(name)
-            for name in names
-            if name != CUSTOM
-        }
+
+        def metric(name: str) -> Metric:
+            if by_query and is_by_query(name):
+                return by_query.metric(name)
+            return by_row.area(name) if name in _AREAS else by_row.mean(name)
+
+        self._metrics = {name: metric(name) for name in names if name != CUSTOM}
         self._needs_predictions = not all(map(is_by_query, names))
         self._custom = (
             _Custom(settings.custom_metric, states, dataset, objective, sums) if settings.custom_metric else None

@@ -46,7 +46,7 @@ def settled(
         settings = following(initial, roles, settings, spell)
     elif settings.refit:
         raise SettingError(f"refit needs the model whose leaves it fits, in {spell('initial_model')}.")
-    roles = with_task(roles, settings, initial)
+    roles = with_task(roles, settings)
     settings = replace(settings, objective=roles.objective)
     check_combination(settings, spell)
     if settings.early_stopping_rounds and roles.validation is None:
@@ -123,7 +123,7 @@ def _boost(
     intercepts = Intercepts(
         prepared.blocks, sum(dataset.rows), dataset.nothing.offsets is not None, Sums(backend, collective)
     )
-    objective = intercepts.completed(plan.objective)
+    objective = intercepts.completed(plan.objective, plan.settings)
     base_margins = initial.forest.base_margins if initial else intercepts.base_margins(objective)
     forest, history = Loop(prepared, base_margins, replace(plan, objective=objective), backend, collective).run(
         on_round

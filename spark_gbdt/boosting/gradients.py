@@ -11,10 +11,11 @@ from spark_gbdt.arrays import Array, normal_float32, to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.objectives import Objective
-from spark_gbdt.boosting.queries import LOG_2, Queries
+from spark_gbdt.boosting.queries import Queries
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.data.dataset import together
 from spark_gbdt.data.fixed_point import to_integers
+from spark_gbdt.elementary import LOG_2
 from spark_gbdt.errors import DataError
 from spark_gbdt.hashing import seed_of
 from spark_gbdt.settings import Settings
@@ -34,16 +35,13 @@ class Gradients:
         collective: Collective,
     ) -> None:
         self._objective, self._settings, self._backend, self._collective = objective, settings, backend, collective
-        slots = objective.outputs + (objective.leaf_width > 1)
+        slots = objective.gradient_slots
         self.magnitudes = Magnitudes(backend.xp.zeros((slots, 2, 2), np.int64), backend.xp.zeros((slots, 2), np.int64))
         self._pairs = Pairs(blocks, objective, settings, backend) if objective.task == "ranking" and blocks else None
 
     def compute(self, states: list[RowState], finished_rounds: int) -> None:
-        owners, magnitudes, kernels = (
-            [own for own in states if own.owns_gradients],
-            self.magnitudes,
-            self._backend.losses,
-        )
+        owners = [own for own in states if own.owns_gradients]
+        magnitudes, kernels = self.magnitudes, self._backend.losses
         outputs, function = self._objective.outputs, self._settings.custom_objective
         magnitudes.totals.fill(0)
         magnitudes.largest.fill(0)

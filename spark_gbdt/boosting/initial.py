@@ -52,5 +52,7 @@ def check_outputs(initial: ModelContents, objective: Objective, dataset: Dataset
 
 def with_margins(runs: list[EncodedRows], scored: list[EncodedRows], model: ModelContents, backend: Backend) -> None:
     """Gives the runs the model's margins. `scored` are the same rows with all its features."""
+    if not runs:
+        return
     scorer = MatrixScorer(pack(model), model.width, backend)
     runs[:] = [replace(run, margins=scorer.margins(own.load_matrix())) for run, own in zip(runs, scored, strict=True)]

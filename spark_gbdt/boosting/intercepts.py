@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Context, Decimal
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from spark_gbdt.boosting.quantiles import Members, quantiles
 from spark_gbdt.boosting.sums import Sums, Targets
 from spark_gbdt.data.fixed_point import shared_scale
 from spark_gbdt.model.links import means
+from spark_gbdt.settings import Settings
 
 _LEAST_SHARE = 1e-12  # stands for the share of a class that has no rows, or for a mean count of 0
 _LEAST_DELTA = 1e-30
@@ -28,6 +30,8 @@ class Intercepts:
     def __init__(self, blocks: list[BinnedRows], total_rows: int, has_offsets: bool, sums: Sums) -> None:
         self._blocks, self._total_rows, self._has_offsets, self._sums = blocks, total_rows, has_offsets, sums
         self._xp = sums.backend.xp
+        # Not a cached_property: before Python 3.12 all instances share its lock, and workers in threads would hang.
+        self._total_weight = cache(lambda: sums.total_weight(blocks))
 
     def base_margins(self, objective: Objective, earlier: np.ndarray | None = None) -> np.ndarray:
         """Where a class has no rows, the `earlier` margin stays."""
@@ -44,22 +48,25 @@ class Intercepts:
             return margins if earlier is None else np.where(has_rows, margins, earlier)
         return np.array([self._best(objective, output) for output in range(objective.outputs)], np.float32)
 
-    def completed(self, objective: Objective) -> Objective:
+    def completed(self, objective: Objective, settings: Settings) -> Objective:
         """With the defaults that depend on the labels."""
         if objective.name == "huber" and not objective.parameters:
             return replace(objective, parameters=(self._huber_delta(objective.outputs),))
-        if objective.loss not in (records.QUANTILE, records.TWEEDIE):
-            return objective
-        weight = self._sums.total_weight(self._blocks)
-        total = (
-            self._sums.weighted(self._blocks, lambda rows: [rows.labels.astype(np.float64)], 1)[0] / objective.outputs
-        )
+        if objective.loss in (records.QUANTILE, records.TWEEDIE) and settings.min_child_weight is None:
+            return replace(objective, min_child_weight=self._min_child_weight(objective))
+        return objective
+
+    def _min_child_weight(self, objective: Objective) -> float:
+        def label_total() -> float:
+            return self._total(lambda rows: rows.labels.astype(np.float64)) / objective.outputs
+
         if objective.name == "poisson":  # a leaf's Hessian is its expected count, and a few events are mostly noise
-            return replace(objective, min_child_weight=math.sqrt(max(total, 1)))
-        rows = min(max(weight / _LEAF_ROWS, 1), _LEAF_ROWS)
-        if objective.name == "tweedie" and total:  # a row's Hessian has the label's unit, to this power
-            rows *= float(elementary.exp(np.array([_log(total / weight) * (2 - objective.parameter(0))]))[0])
-        return replace(objective, min_child_weight=rows)
+            return math.sqrt(max(label_total(), 1))
+        rows = min(max(self._total_weight() / _LEAF_ROWS, 1), _LEAF_ROWS)
+        if objective.name == "tweedie" and (total := label_total()):  # a row's Hessian has the label's unit, to a power
+            power = _log(total / self._total_weight()) * (2 - objective.parameter(0))
+            rows *= float(elementary.exp(np.array([power]))[0])
+        return rows
 
     def _huber_delta(self, outputs: int) -> float:
         """The labels' interquartile range, or where that is 0 their mean distance from the median. The widest."""
@@ -82,10 +89,11 @@ class Intercepts:
             return self._log_rate(output, parameter)
         return self._huber_center(output, parameter) if loss == records.HUBER else self._log_odds(output)
 
+    def _total(self, terms_of: Callable[[Targets], Array]) -> float:
+        return self._sums.weighted(self._blocks, lambda rows: [terms_of(rows)], 1)[0]
+
     def _mean(self, terms_of: Callable[[Targets], Array]) -> float:
-        return self._sums.weighted(self._blocks, lambda rows: [terms_of(rows)], 1)[0] / self._sums.total_weight(
-            self._blocks
-        )
+        return self._total(terms_of) / self._total_weight()
 
     def _quantile(self, output: int, level: float) -> float:
         backend, collective = self._sums.backend, self._sums.collective

@@ -33,9 +33,7 @@ class LeafValues:
     ) -> None:
         self._total_rows, self._objective, self._backend, self._collective = total_rows, objective, backend, collective
         self._l1, self._l2 = settings.reg_alpha, settings.reg_lambda
-        self._max_step = (
-            objective.max_delta_step if settings.max_delta_step is None else settings.max_delta_step
-        ) or np.inf
+        self._max_step = objective.max_delta_step or np.inf
         # One step already reaches the least squared loss.
         self._steps = settings.leaf_estimation_iterations if objective.task == "classification" else 1
         self._are_quantiles = objective.loss == records.QUANTILE and settings.custom_objective is None
@@ -67,12 +65,19 @@ class LeafValues:
         """From one Newton step. Nodes that are not free get 0."""
         if self.is_one_step:
             return steps * is_free
+        level = self._objective.parameter(output)
         if self._objective.name != "softmax":
-            states, output, level = [own.of_output(output) for own in states], 0, self._objective.parameter(output)
+            states, output = [own.of_output(output) for own in states], 0
         if self._are_quantiles:
             found = quantiles(list(map(self._residuals, states)), len(is_free), level, self._backend, self._collective)
             return found.clip(-self._max_step, self._max_step)[None] * is_free
         return self._refined(steps[0] * is_free, is_free, states, output)[None]
+
+    def add(self, values: np.ndarray, states: list[RowState], output: int) -> None:
+        """Add finished values to the margins of the rows in their leaves."""
+        placed = self._backend.to_device(np.ascontiguousarray(values))
+        for state in states:
+            self._backend.leaves.add_values(state, output, placed)
 
     def _residuals(self, state: RowState) -> Members:
         bins, residuals = state.bins, state.bins.labels.astype(np.float64) - normal_float32(state.margins[0])

@@ -35,7 +35,7 @@ class LeafFitter:
         """Returns the values that it has added to the model's margins."""
         growth, whole = self._growth, self._growth.in_plane(0)
         tree = read_records(growth.tree, records.TREE)[0]
-        nodes = read_records(growth.nodes[: tree["batch_first"] + tree["batch_size"]], records.NODE).copy()
+        nodes = read_records(growth.nodes[: tree["batch_first"] + tree["batch_size"]], records.NODE)
         for state in whole + growth.watched:
             self._backend.growing.find_leaves(growth, state)
         values = nodes["value"][None].copy()
@@ -45,7 +45,8 @@ class LeafFitter:
         if self._projection is not None:
             values = self._projection(nodes, values)
         self.add(values, growth.watched + ([] if self._objective.is_average else whole), slot)
-        self.add_folds(len(nodes), slot)
+        if tree["folds"]:
+            self.add_folds(len(nodes), slot)
         return values
 
     def add_folds(self, nodes: int, slot: int) -> None:
@@ -59,9 +60,7 @@ class LeafFitter:
             self.add(self._fitted(steps[None], sums[1] >= tree["min_hessian"], bodies, slot), bodies, slot)
 
     def add(self, values: np.ndarray, states: list[RowState], slot: int) -> None:
-        placed = self._backend.to_device(np.ascontiguousarray(values))
-        for state in states:
-            self._backend.leaves.add_values(state, slot % self._objective.outputs, placed)
+        self._values.add(values, states, slot % self._objective.outputs)
 
     def _fitted(self, steps: np.ndarray, is_free: np.ndarray, states: list[RowState], slot: int) -> np.ndarray:
         if self._objective.leaf_width > 1:

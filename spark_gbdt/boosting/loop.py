@@ -101,7 +101,7 @@ class Loop:
                     self._gradients.compute(self._states, finished)
                 self._fitter.replay(finished, output, tree.values.T)
             self._prepared.replayed.clear()
-        return len(initial.forest.tree_sizes) // per_round
+        return initial.forest.rounds
 
     def _stopping(self) -> Stopping | None:
         if not self._settings.early_stopping_rounds:

@@ -6,7 +6,6 @@ from spark_gbdt import records
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.roles import Roles, Task
 from spark_gbdt.errors import DataError, SettingError
-from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.settings import Settings
 
 _FIXED_PARAMETERS = {"absolute": 0.5, "poisson": 1.0, "gamma": 2.0}
@@ -29,6 +28,11 @@ class Objective:
     @property
     def trees_per_round(self) -> int:
         return self.outputs // self.leaf_width
+
+    @property
+    def gradient_slots(self) -> int:
+        """One for each output, and with vector leaves one more for their sketch."""
+        return self.outputs + (self.leaf_width > 1)
 
     def parameter(self, output: int) -> float:
         """A quantile's level, Huber's delta or the variance power."""
@@ -55,9 +59,9 @@ OBJECTIVES = {
 }
 
 
-def with_task(roles: Roles, settings: Settings, initial: ModelContents | None) -> Roles:
+def with_task(roles: Roles, settings: Settings) -> Roles:
     """With what is known of the objective before any row is read."""
-    name = initial.objective if initial else settings.objective
+    name = settings.objective
     if name == "auto" and roles.query is not None and roles.task in (None, "ranking"):
         name = "lambdarank"
     if name == "auto" and roles.task == "regression":
@@ -91,12 +95,15 @@ def objective_name(roles: Roles, dataset: Dataset) -> str:
 
 
 def objective_of(settings: Settings, dataset: Dataset) -> Objective:
-    """`settings` name it."""
+    """`settings` name it, and override its defaults."""
     name, levels = settings.objective, settings.quantile_probabilities
     outputs = {"softmax": len(dataset.classes or ()), "quantile": len(levels)}.get(name, dataset.label_count)
     delta = [] if settings.huber_delta is None else [settings.huber_delta]
+    default, least, largest = OBJECTIVES[name], settings.min_child_weight, settings.max_delta_step
     return replace(
-        OBJECTIVES[name],
+        default,
+        min_child_weight=default.min_child_weight if least is None else least,
+        max_delta_step=default.max_delta_step if largest is None else largest,
         outputs=outputs,
         leaf_width=outputs if settings.vector_leaves else 1,
         parameters=tuple({"quantile": levels, "huber": delta, "tweedie": [settings.variance_power]}.get(name, ())),

@@ -63,8 +63,10 @@ def prepare(
                     dataset, settings, spill_folder, reader, collective, constraints.may_combine, offsets
                 )
                 dataset.held_out[:] = widened(dataset.held_out, dataset.statistics, dataset, reader)
-            if not (settings.draws_rows or objective.task == "ranking" or settings.custom_metric):
-                dataset.runs[:] = [replace(run, keys=None) for run in dataset.runs]
+            keeps_keys = settings.draws_rows or objective.task == "ranking" or settings.custom_metric
+            dataset.runs[:] = [
+                replace(run, keys=run.keys if keeps_keys else None, contents=None) for run in dataset.runs
+            ]
             if initial is not None:
                 initial = restated(initial, dataset.schema, dataset.statistics)
                 older = initial.statistics[len(dataset.statistics) :]

@@ -10,9 +10,8 @@ from spark_gbdt.backend import Backend
 from spark_gbdt.bins import BinnedRows
 from spark_gbdt.data.fixed_point import to_integers
 from spark_gbdt.data.grouping import changes, running_sums, runs_of, stable_order
+from spark_gbdt.elementary import LOG_2
 from spark_gbdt.state import RowState
-
-LOG_2 = 0.6931471805599453
 
 
 class Queries:

@@ -55,9 +55,8 @@ def refit(
     evaluator = Evaluator(plan.metrics, measured, dataset, objective, settings, sums)
     gradients = Gradients(blocks if kept < 1 else [], replace(objective, leaf_width=1), settings, backend, collective)
     leaf_values = LeafValues(blocks, total_rows, objective, settings, backend, collective)
-    rounds, width = len(forest.tree_sizes) // objective.trees_per_round, objective.leaf_width
+    rounds, width = forest.rounds, objective.leaf_width
     step_size = 1 / rounds if objective.is_average else settings.step_size
-    least_hessian = objective.min_child_weight if settings.min_child_weight is None else settings.min_child_weight
 
     refitted = [forest.values[:0]]
     for number, tree in enumerate(trees_with_leaves(model, runs, scored, backend)):
@@ -70,15 +69,13 @@ def refit(
                 fitted, slice(output, output + width), len(tree.features), gradients.magnitudes
             )
             masses = hessians.cumsum(axis=0)[-1]
-            is_free = (masses > 0) & (masses >= least_hessian)
+            is_free = (masses > 0) & (masses >= objective.min_child_weight)
             fresh = leaf_values.best(leaf_values.newton(pulls, hessians), is_free, fitted, output) * step_size
             values = np.ascontiguousarray(np.where(is_free, _blended(values, fresh, kept), values))
             values = plan.constraints.projected(replace(tree, covers=masses), values)
             check_bounded(values, finished + 1)
         refitted.append(values.T)
-        placed = backend.to_device(np.ascontiguousarray(values))
-        for state in scored:
-            backend.leaves.add_values(state, output, placed)
+        leaf_values.add(values, scored, output)
         if output + width == objective.outputs:
             evaluator.measure(base, (finished + 1) / rounds)
             if on_round is not None:

@@ -43,7 +43,7 @@ def row_states(
             bins = replace(bins, keys=leading | bins.keys & np.uint64(KEY_RANGE - 1))
         whole = replace(
             margin_state(bins, base_margins, backend, fits_leaves(objective, settings)),
-            gradients=xp.empty((objective.outputs + (objective.leaf_width > 1), bins.rows, 2), np.float32),
+            gradients=xp.empty((objective.gradient_slots, bins.rows, 2), np.float32),
             **_lists(bins.rows, backend),
         )
         states.append(whole)
@@ -69,7 +69,7 @@ def fits_leaves(objective: Objective, settings: Settings) -> bool:
 
 def boosting_bytes(rows: int, objective: Objective, layout: BinLayout, settings: Settings) -> int:
     """About what boosting takes of the device's memory."""
-    by_output = 12 * (objective.outputs + (objective.leaf_width > 1))
+    by_output = 12 * objective.gradient_slots
     by_row = 8 + by_output + 8 * settings.draws_rows + 4 * fits_leaves(objective, settings)
     by_row += _RANKING_BYTES * (objective.task == "ranking") + _QUANTILE_BYTES * (objective.loss == QUANTILE)
     by_row += 20 + by_output * FOLDS if settings.boosting_type == "ordered" else 0

@@ -135,9 +135,7 @@ def _rules(settings: Settings, objective: Objective, features: int, total_rows: 
     rules["step_size"] = 1 / settings.max_iter if settings.boosting_type == "forest" else settings.step_size
     rules["l2"], rules["l1"] = settings.reg_lambda, settings.reg_alpha
     rules["min_gain"], rules["min_rows"] = settings.min_info_gain, min(settings.min_instances_per_node, total_rows)
-    least, largest = settings.min_child_weight, settings.max_delta_step
-    rules["min_hessian"] = objective.min_child_weight if least is None else least
-    rules["max_step"] = objective.max_delta_step if largest is None else largest
+    rules["min_hessian"], rules["max_step"] = objective.min_child_weight, objective.max_delta_step
     rules["magnitude_bits"] = min(31, 63 - total_rows.bit_length())
     rules["tree_features"], rules["level_features"], rules["node_features"] = feature_counts(
         features, settings, objective

@@ -58,10 +58,8 @@ def _ordered_pairs(left_children: ndarray, directions: ndarray, splits: Any) -> 
             opened, other = (low, high) if opens_low else (high, low)
             for side in range(2):
                 is_own = features[opened] == features[top]
-                are_apart, at = (
-                    is_own and side == 0 and splits[1][opened] == -np.inf,
-                    other,
-                )  # only missing values go there
+                are_apart = is_own and side == 0 and splits[1][opened] == -np.inf  # only missing values go there
+                at = other
                 while not (is_own or are_apart) and parents[at] != top:
                     above = parents[at]
                     if features[above] == features[opened]:

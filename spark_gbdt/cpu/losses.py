@@ -1,9 +1,5 @@
 """Runs the kernels of losses and of their sums, in the order of operations of cuda/objectives.cu and cuda/terms.cu."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 from numpy import float32, int64, ndarray, uint64
 
 from spark_gbdt import elementary
@@ -26,12 +22,12 @@ class CpuLosses:
     def compute_gradients(self, loss: int, parameter: float, block: RowState, magnitudes: Magnitudes) -> None:
         bins = block.bins
         arrays = (block.margins, bins.labels, or_empty(bins.weights), or_empty(bins.offsets), block.gradients)
-        self._tallied(
+        self._threads.tallied(
             objectives.compute_gradients, 4 * block.margins.size, magnitudes, loss, float32(parameter), *arrays
         )
 
     def add_exponents(self, gradients: ndarray, magnitudes: Magnitudes) -> None:
-        self._tallied(_add_exponents, gradients.size, magnitudes, gradients)
+        self._threads.tallied(_add_exponents, gradients.size, magnitudes, gradients)
 
     def sketch_gradients(self, block: RowState, seed: int) -> None:
         self._threads.run(_sketch_gradients, self._threads.tasks(block.margins.size), block.gradients, seed)
@@ -41,13 +37,6 @@ class CpuLosses:
 
     def logarithms(self, values: ndarray) -> ndarray:
         return elementary.log(values)
-
-    def _tallied(self, work: Callable[..., None], steps: int, magnitudes: Magnitudes, *arguments: Any) -> None:
-        tasks = self._threads.tasks(steps)
-        totals, largest = (np.zeros((tasks, *array.shape), int64) for array in vars(magnitudes).values())
-        self._threads.run(work, tasks, *arguments, totals, largest)
-        magnitudes.totals[:] += totals.sum(axis=0)
-        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
 
 @kernel

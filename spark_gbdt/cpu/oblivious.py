@@ -152,10 +152,8 @@ def _score_level(
         if tree.window_first == tree.batch_first:
             scores[:] = 0
         is_open = is_drawn(tree, nodes[tree.window_first], positions[index])
-        is_open, direction = (
-            is_open and shares_group(constraints, nodes, tree.window_first, column),
-            direction_of(constraints, column),
-        )
+        is_open = is_open and shares_group(constraints, nodes, tree.window_first, column)
+        direction = direction_of(constraints, column)
         for member in range(tree.window_size):
             own = histograms[nodes[tree.window_first + member].slot]
             subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)

@@ -35,13 +35,9 @@ class CpuSampling:
         self._threads.summed(_count_sizes, 4 * len(gradients), counts, gradients, hessian_factor)
 
     def sample_rows(self, draw: RowDraw, block: RowState, magnitudes: Magnitudes, output: int) -> None:
-        tasks = self._threads.tasks(8 * block.bins.rows)
-        totals, largest = np.zeros((tasks, 2, 2), int64), np.zeros((tasks, 2), int64)
         block.ranges[0] = 0
         rows = (block.bins.keys, *block.key_range, block.gradients[output], block.order[0], block.ranges)
-        self._threads.run(_sample_rows, tasks, *draw, *rows, totals, largest)
-        magnitudes.totals[output] += totals.sum(axis=0)
-        np.maximum(magnitudes.largest[output], largest.max(axis=0), out=magnitudes.largest[output])
+        self._threads.tallied(_sample_rows, 8 * block.bins.rows, magnitudes[output], *draw, *rows)
 
     def select_bins(self, layout: BinLayout, selection: Selection, bins: BinnedRows) -> None:
         self._threads.run(

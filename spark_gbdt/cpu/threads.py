@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.sparse import SparseMatrix
+from spark_gbdt.state import Magnitudes
 
 # Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
 _LEAST_STEPS_PER_TASK = 100_000
@@ -37,6 +38,14 @@ class Threads:
         parts = np.zeros((self.tasks(steps), *total.shape), total.dtype)
         self.run(kernel, len(parts), *arguments, parts)
         total += parts.sum(axis=0)
+
+    def tallied(self, kernel: Callable[..., None], steps: int, magnitudes: Magnitudes, *arguments: Any) -> None:
+        """For a kernel whose last two arguments hold its task's own zeroed `magnitudes`."""
+        tasks = self.tasks(steps)
+        totals, largest = (np.zeros((tasks, *array.shape), np.int64) for array in vars(magnitudes).values())
+        self.run(kernel, tasks, *arguments, totals, largest)
+        magnitudes.totals[:] += totals.sum(axis=0)
+        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
 
 def read_only(matrix: ndarray) -> ndarray:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spark_gbdt.arrays import ordered_bits
+
 
 class Cells(NamedTuple):
     """Disjoint ranges of a feature's values in ascending order, none of them empty. All are int64."""
@@ -83,8 +85,7 @@ def _share(weights: list[int], bins: int) -> list[int]:
 
 def keys_of(values: np.ndarray) -> np.ndarray:
     """As int64, of float32 values that are neither NaN, subnormal nor -0.0."""
-    bits = values.view(np.int32).astype(np.int64)
-    return np.where(bits >= 0, bits + 2**31, -1 - bits)
+    return ordered_bits(values).astype(np.int64)
 
 
 def values_of(keys: np.ndarray) -> np.ndarray:

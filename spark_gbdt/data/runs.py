@@ -26,9 +26,7 @@ class EncodedRows:
     times: np.ndarray | None = None  # uint64, on the host
     queries: np.ndarray | None = None  # uint64 hashes, on the host
     keys: Array | None = None  # uint64, if rows are to be drawn or ordered
-    contents: Array | None = (
-        None  # uint64 hashes of the features, from the making of the keys until statistics are found
-    )
+    contents: Array | None = None  # uint64 hashes of the features, made with the keys, for statistics
     margins: Array | None = None  # (rows, outputs), from a model that is continued
 
     @property

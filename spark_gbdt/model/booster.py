@@ -56,8 +56,7 @@ class Booster:
     @property
     def num_trees(self) -> int:
         """The boosting rounds. The trees that softmax grows in one round count as one."""
-        forest = self._contents.forest
-        return len(forest.tree_sizes) // forest.trees_per_round
+        return self._contents.forest.rounds
 
     @property
     def history(self) -> dict[str, list[float]]:

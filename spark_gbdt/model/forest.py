@@ -44,6 +44,10 @@ class Forest:
     def trees_per_round(self) -> int:
         return len(self.base_margins) // int(self.values.shape[1])
 
+    @property
+    def rounds(self) -> int:
+        return len(self.tree_sizes) // self.trees_per_round
+
     def trees(self) -> Iterator["Forest"]:
         by_node = [own.name for own in fields(self) if own.name not in ("base_margins", "tree_sizes", "categories")]
         first_codes = np.append(0, self.category_counts.cumsum())

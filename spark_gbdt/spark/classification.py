@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pyspark.ml.classification import ProbabilisticClassificationModel, ProbabilisticClassifier
@@ -14,10 +14,11 @@ from pyspark.sql import Column, DataFrame, functions, types
 
 from spark_gbdt.data.targets import is_reversed
 from spark_gbdt.errors import SettingError
-from spark_gbdt.spark.params import HasPredictionsCol
+from spark_gbdt.spark.estimator import BoostingEstimator
+from spark_gbdt.spark.model import BoostingModel, Features
+from spark_gbdt.spark.params import HasPredictionsCol, with_getters, with_setters
 from spark_gbdt.spark.results import ClassResults
 from spark_gbdt.spark.scoring import Scores, StoredVector, vector_column
-from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
 _SCORES_TYPE = types.StructType().add("prediction", types.DoubleType())
 _SCORES_TYPE.add("raw", StoredVector()).add("probability", StoredVector())
@@ -32,6 +33,8 @@ def _to_thresholds(value: Any) -> list[float]:
     return thresholds
 
 
+@with_getters("predictedLabelCol")
+@with_setters("predictedLabelCol")
 class _ClassifierParams(HasThresholds, HasPredictionsCol):
     thresholds: Param[list[float]] = Param(
         Params._dummy(),
@@ -49,14 +52,6 @@ class _ClassifierParams(HasThresholds, HasPredictionsCol):
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(predictedLabelCol="")
-
-    def getPredictedLabelCol(self) -> str:
-        """The output column for the predicted class as a label value."""
-        return self.getOrDefault(self.predictedLabelCol)
-
-    def setPredictedLabelCol(self, value: str) -> Self:
-        """The output column for the predicted class as a label value."""
-        return self._set(predictedLabelCol=value)
 
 
 class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _ClassifierParams):

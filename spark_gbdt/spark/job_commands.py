@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from spark_gbdt.errors import GBDTError
 from spark_gbdt.spark.job_file import Job, parse_assignment, read_job_file
 from spark_gbdt.spark.jobs import build_estimator, run_scoring, run_training
-from spark_gbdt.spark.stages import BoostingModel
+from spark_gbdt.spark.model import BoostingModel
 
 
 def train_command(argv: Sequence[str] | None = None) -> None:

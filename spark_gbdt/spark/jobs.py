@@ -9,11 +9,12 @@ from spark_gbdt.errors import SettingError, suggestion
 from spark_gbdt.spark.classification import GBDTClassificationModel, GBDTClassifier
 from spark_gbdt.spark.columns import Columns, reference
 from spark_gbdt.spark.destinations import Destination
+from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.job_file import Job, Storage
+from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.persistence import ModelReader
 from spark_gbdt.spark.ranking import GBDTRanker, GBDTRankingModel
 from spark_gbdt.spark.regression import GBDTRegressionModel, GBDTRegressor
-from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel
 
 _ESTIMATORS = {"classifier": GBDTClassifier, "regressor": GBDTRegressor, "ranker": GBDTRanker}
 _PLAIN_FILE_FORMATS = ("avro", "csv", "json", "orc", "parquet", "text", "xml")

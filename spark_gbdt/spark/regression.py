@@ -9,10 +9,11 @@ from pyspark.sql import DataFrame, types
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.model.links import middle_output
+from spark_gbdt.spark.estimator import BoostingEstimator
+from spark_gbdt.spark.model import BoostingModel, Features
 from spark_gbdt.spark.params import HasPredictionsCol, with_getters, with_setters
 from spark_gbdt.spark.results import vector_scores
 from spark_gbdt.spark.scoring import SINGLE_SCORES, Scores, StoredVector, named, vector_column
-from spark_gbdt.spark.stages import BoostingEstimator, BoostingModel, Features
 
 _SCORES_TYPE = types.StructType().add("prediction", types.DoubleType()).add("all", StoredVector())
 

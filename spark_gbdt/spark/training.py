@@ -6,7 +6,7 @@ import secrets
 from dataclasses import replace
 
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import DataFrame, Row
+from pyspark.sql import DataFrame, Row, types
 
 from spark_gbdt.backend import gpu_count
 from spark_gbdt.boosting.summary import FitSummary
@@ -16,6 +16,7 @@ from spark_gbdt.model.booster import Booster
 from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark import outcome
 from spark_gbdt.spark.cluster import describe_cluster, is_local, task_gpus
+from spark_gbdt.spark.columns import column_of
 from spark_gbdt.spark.dealing import deal_rows
 from spark_gbdt.spark.devices import check_device
 from spark_gbdt.spark.direct.planning import plan_scan
@@ -29,14 +30,16 @@ logger = logging.getLogger("spark_gbdt")
 
 
 def train_on_cluster(
-    frame: DataFrame,
-    names: list[str],
+    dataset: DataFrame,
+    fields: list[types.StructField],
     roles: Roles,
     settings: Settings,
     cluster_settings: ClusterSettings,
     initial: Booster | None,
 ) -> tuple[Booster, FitSummary]:
-    """`frame` has just the columns that `roles` knows by `names`, in that order, as column_0, column_1 and so on."""
+    """`fields` are the columns that `roles` names."""
+    # mapInArrow fails on a name with a dot, so the workers put the names back.
+    frame = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
     if frame.isStreaming:
         raise DataError("A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams.")
     context = frame.sparkSession.sparkContext
@@ -58,7 +61,7 @@ def train_on_cluster(
             conf.get("spark.driver.bindAddress", host),
         ) as reporter:
             worker = Worker(
-                column_names=names,
+                column_names=[field.name for field in fields],
                 roles=roles,
                 settings=settings,
                 cluster_settings=cluster_settings,

@@ -34,12 +34,12 @@ def table(**columns):
         (
             table(label=[0, 0.5, 1, 1]),
             {"objective": "logistic"},
-            r"holds 0\.5\. Objective .* takes class labels that are whole",
+            r"holds 0\.5\. Objective 'logistic' takes class labels that are whole",
         ),
         (
             table(label=[-1, 1, 1, 1]),
             {"objective": "logistic"},
-            r"holds -1\. Objective .* takes class labels that are whole",
+            r"holds -1\. Objective 'logistic' takes class labels that are whole",
         ),
         (table(label=[0, 1, 2, 1]), {"objective": "logistic"}, "takes two classes.*up to 2"),
         (table(label=[0, 1, 10**6, 1]), {"objective": "softmax"}, "holds 1000000"),

@@ -22,7 +22,11 @@ pytestmark = pytest.mark.spark
         ({"inputCols": ["hour", "wnd"]}, DataError, "inputCols names 'wnd'.* Did you mean 'wind'"),
         ({"inputCols": None}, DataError, "featuresCol names 'features'.* list the feature columns in inputCols"),
         ({"labelCol": "absent"}, DataError, "labelCol names 'absent'"),
-        ({"labelCol": "band"}, DataError, "labelCol 'band' must be a number, or .* but is string"),
+        (
+            {"labelCol": "band"},
+            DataError,
+            "labelCol 'band' must be a number, or an array or Vector of numbers, but is string",
+        ),
         ({"weightCol": "band"}, DataError, "weightCol 'band' must be a number"),
         ({"inputCols": ["map"]}, DataError, "Column 'map' .* cannot be a feature"),
         ({"inputCols": ["twice"]}, DataError, "has 2 columns of that name"),
@@ -34,7 +38,12 @@ pytestmark = pytest.mark.spark
         ({"categoricalCols": ["hour[0]"]}, SettingError, r"categoricalCols names 'hour\[0\]'"),
         ({"columnEncodings": {"id": "sets"}}, SettingError, "columnEncodings names 'id', which is not a feature"),
         ({"timeCol": "band"}, DataError, "timeCol 'band' must be a number, date or timestamp"),
-        ({"objective": "softmax"}, SettingError, "objective must be one of 'auto', 'squared', .* for GBDTRegressor"),
+        (
+            {"objective": "softmax"},
+            SettingError,
+            "objective must be one of 'auto', 'squared', 'absolute', 'huber', 'quantile', 'poisson', 'gamma', "
+            "'tweedie' for GBDTRegressor",
+        ),
         ({"numWorkers": 4}, SettingError, "numWorkers is 4, but Spark can run only 3"),
     ],
 )

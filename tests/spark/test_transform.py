@@ -177,7 +177,7 @@ def test_another_width_names_both(vector_model, frame):
 
 
 def test_a_model_that_was_fitted_on_a_gpu_scores_anywhere(binary, frame, monkeypatch):
-    monkeypatch.setattr("spark_gbdt.spark.stages.train_on_cluster", lambda *_: (binary.booster, binary.summary))
+    monkeypatch.setattr("spark_gbdt.spark.estimator.train_on_cluster", lambda *_: (binary.booster, binary.summary))
     model = GBDTClassifier(inputCols=FEATURES, labelCol="late", device="cuda").fit(frame)
     assert isinstance(model, GBDTClassificationModel) and model.getDevice() == "auto"
     assert model.transform(frame).collect() == binary.transform(frame).collect()

@@ -1,123 +1,36 @@
-"""What the estimators have in common, and what their models have."""
+"""What the estimators' models have in common."""
 
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import PurePath
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.param import Param, Params
-from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable, MLWriter
-from pyspark.sql import Column, DataFrame, Row, types
+from pyspark.ml.util import MLReadable, MLWritable
+from pyspark.sql import Column, DataFrame, Row
 
 from spark_gbdt.boosting.evaluation import is_by_query
-from spark_gbdt.boosting.fit import settled, warn_if_constant
+from spark_gbdt.boosting.fit import settled
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.boosting.summary import FitSummary
-from spark_gbdt.data.roles import Roles, Task
+from spark_gbdt.data.roles import Task
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.booster import Booster, rounds_spec
-from spark_gbdt.settings import ClusterSettings, Settings, camel_case, parse
-from spark_gbdt.spark.columns import Columns, column_of
+from spark_gbdt.settings import ClusterSettings, Settings, parse
+from spark_gbdt.spark.columns import Columns
 from spark_gbdt.spark.names import value_in_row
-from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, with_getters, with_setters
+from spark_gbdt.spark.params import BoostingParams, with_getters, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
-from spark_gbdt.spark.roles import feature_fields, role_field, roles_of, with_found_names
+from spark_gbdt.spark.roles import feature_fields, role_field, roles_of
 from spark_gbdt.spark.scoring import Scores, with_scores
 from spark_gbdt.spark.training import train_on_cluster
 
 Features = Vector | np.ndarray | list | Row | Mapping[str, Any]
 
 _MLLIB_LOSSES = {"squared": "mse", "absolute": "mae"}
-_NOT_SAVED = ("initialModel", "customObjective", "customMetric")
-
-
-def _to_initial_model(value: Any) -> Any:
-    if isinstance(value, PurePath):
-        return str(value)
-    if not isinstance(value, BoostingModel | Booster | str):
-        raise TypeError("It must be a model, its booster, or the path of a saved model")
-    return value
-
-
-def _run(
-    stage: BoostingParams,
-    dataset: DataFrame,
-    fields: list[types.StructField],
-    roles: Roles,
-    settings: Settings,
-    initial: Booster | None,
-) -> tuple[Booster, FitSummary]:
-    # mapInArrow fails on a name with a dot, so the workers put the names back.
-    selected = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
-    return train_on_cluster(
-        selected, [field.name for field in fields], roles, settings, stage._settings(ClusterSettings), initial
-    )
-
-
-@with_getters("initialModel")
-@with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "columnEncodings", "initialModel")
-@with_setters("weightCol", "offsetCol", "queryCol", "timeCol", "validationIndicatorCol")
-class BoostingEstimator(BoostingParams, DefaultParamsWritable, DefaultParamsReadable):
-    _model_class: ClassVar[type["BoostingModel"]]
-
-    initialModel: Param[Any] = Param(
-        Params._dummy(),
-        "initialModel",
-        "A model to add trees to, or with refit to fit the leaves of anew. Also its booster, or its saved path.",
-        _to_initial_model,
-    )
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__()
-        self._set(**params)
-
-    def setParams(self, **params: Any) -> Self:
-        """Set several Params by name. None restores a default."""
-        return self._set(**params)
-
-    def write(self) -> MLWriter:
-        for name in _NOT_SAVED:
-            if not isinstance(self._optional(name), str | None):
-                remedy = "Set it to the path of the saved model" if name == "initialModel" else "Clear it"
-                raise SettingError(f"An estimator cannot be saved with this {name}. {remedy}. Its models can be saved.")
-        return super().write()
-
-    def _fit(self, dataset: DataFrame) -> Any:
-        settings, task = self._settings(Settings), self._model_class._task
-        objectives = ["auto", *(name for name, objective in OBJECTIVES.items() if objective.task == task)]
-        if settings.objective not in objectives:
-            choices = ", ".join(map(repr, objectives))
-            raise SettingError(
-                f"objective must be one of {choices} for {type(self).__name__}, but is {settings.objective!r}."
-            )
-        columns, initial = Columns.of(dataset), self._initial_booster(dataset)
-        fields, roles = roles_of(self, columns, task, initial)
-        roles, settings = settled(roles, settings, initial._contents if initial else None, camel_case)
-        self._check_outputs(settings.objective)
-        settings = with_found_names(settings, columns, fields[: len(roles.features)])
-        booster, summary = _run(self, dataset, fields, roles, settings, initial)
-
-        warn_if_constant(booster)
-        model = self._model_class(booster)
-        model._summary = summary
-        self._copyValues(model._resetUid(self.uid))
-        model._set(customObjective=None, customMetric=None)
-        if settings.device == "cuda":  # insisting on a GPU for the fit must not tie the model to GPUs
-            model._set(device=None)
-        return model
-
-    def _check_outputs(self, objective: str) -> None:
-        """Whether the model will have the output columns that are asked for."""
-
-    def _initial_booster(self, dataset: DataFrame) -> Booster | None:
-        initial = self._optional("initialModel")
-        if isinstance(initial, str):
-            initial = self._model_class.read().session(dataset.sparkSession).load(initial)
-        return initial.booster if isinstance(initial, BoostingModel) else initial
 
 
 @with_getters("numTreesToUse")
@@ -178,7 +91,9 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
             + ["offset"] * (contents.offset is not None)
         )
         fields, roles = roles_of(self, Columns.of(dataset), self._task, self._booster, others)
-        return _run(self, dataset, fields, *settled(roles, settings, contents), self._booster)[0].history[metric]
+        roles, settings = settled(roles, settings, contents)
+        measured, _ = train_on_cluster(dataset, fields, roles, settings, self._settings(ClusterSettings), self._booster)
+        return measured.history[metric]
 
     def write(self) -> ModelWriter:
         return ModelWriter(self)
