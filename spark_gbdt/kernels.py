@@ -50,8 +50,11 @@ class GrowingKernels(Protocol):
     def sum_root(self, growth: Growth) -> None:
         """Give the root the totals of its histogram."""
 
-    def find_splits(self, growth: Growth, window: Window) -> None:
-        """Turn each parent's histogram into that of its heavier child, and give each node its best split."""
+    def find_candidates(self, growth: Growth, window: Window) -> None:
+        """Turn each parent's histogram into that of its heavier child, and find each node's best split by column."""
+
+    def choose_splits(self, growth: Growth, window: Window) -> None:
+        """Give each node the best of its candidates."""
 
     def prune(self, growth: Growth, batch: Batch) -> None:
         """Take back the splits that best-first growth would not reach, of those that are known."""
@@ -76,7 +79,7 @@ class ObliviousKernels(Protocol):
     """One split for all nodes of a level."""
 
     def score_level(self, growth: Growth, window: Window) -> None:
-        """Subtract as `find_splits` does, add the window's nodes to each split's score, and find each column's best."""
+        """Subtract as `find_candidates` does, add the window's nodes to each split's score, find each column's best."""
 
     def choose_level(self, growth: Growth) -> None:
         """Pick the level's split, or none."""

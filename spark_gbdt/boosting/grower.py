@@ -116,7 +116,8 @@ class Grower:
             self._split_alike(batch)
         else:
             for window in self._built_windows(batch):
-                kernels.find_splits(growth, window)
+                kernels.find_candidates(growth, window)
+                kernels.choose_splits(growth, window)
         if 0 < self._most_splits < 2 * batch.end_slot:  # fewer nodes cannot have too many splits
             kernels.prune(growth, batch)
         kernels.split_nodes(growth, batch.end_slot)

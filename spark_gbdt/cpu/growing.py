@@ -71,7 +71,7 @@ class CpuGrowing:
     def sum_root(self, growth: Growth) -> None:
         nodes.sum_root(growth.tree, growth.nodes, growth.histograms[0, 0, : growth.selection.dense_offsets[1]])
 
-    def find_splits(self, growth: Growth, window: Window) -> None:
+    def find_candidates(self, growth: Growth, window: Window) -> None:
         layout, selection = growth.layout, growth.selection
         self._run(
             splits.search,
@@ -79,7 +79,9 @@ class CpuGrowing:
             *(growth.tree, growth.nodes, window.first_slot, growth.histograms, selection.columns, selection.positions),
             *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.constraints, growth.candidates),
         )
-        splits.choose(growth.tree, growth.nodes, growth.candidates, selection.columns)
+
+    def choose_splits(self, growth: Growth, window: Window) -> None:
+        splits.choose(growth.tree, growth.nodes, growth.candidates, growth.selection.columns)
 
     def prune(self, growth: Growth, batch: Batch) -> None:
         nodes.prune(growth.tree, growth.nodes)

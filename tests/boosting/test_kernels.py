@@ -52,7 +52,7 @@ def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
             assert np.array_equal([found[0, :, 0], found[0, :, 1], found[1, :, 0]], direct)
             checked.append(node)
 
-    spy_after(monkeypatch, device, "find_splits", look)
+    spy_after(monkeypatch, device, "choose_splits", look)
     table, arguments = PARITY_CASES["counted rows"]
     train(table, **arguments, device=device)
     assert len(checked) > 100
