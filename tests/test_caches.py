@@ -16,13 +16,13 @@ from tests.read_only import run_with_read_only_home
 PROGRAM = """
 import json, os, sys
 sys.path.insert(0, sys.argv[1])
-from spark_gbdt.cpu import intrinsics
+from spark_gbdt.cpu import board
 from spark_gbdt.cuda import source, table_source
 
-assert intrinsics.__file__.startswith(sys.argv[1]) and intrinsics.share(1, 3, 9) == (3, 6)
+assert board.__file__.startswith(sys.argv[1]) and len(board.new_board())
 print(json.dumps({
-    "numba": intrinsics.share.stats.cache_path,
-    "hits": len(intrinsics.share.stats.cache_hits),
+    "numba": board._act.stats.cache_path,
+    "hits": len(board._act.stats.cache_hits),
     "cupy": os.environ.get("CUPY_CACHE_DIR"),
     "programs": source.program("predict.cu") + table_source.program(),
 }))

@@ -14,6 +14,7 @@ from spark_gbdt.cpu.oblivious import CpuOblivious
 from spark_gbdt.cpu.predictor import CpuPredictor
 from spark_gbdt.cpu.ranking import CpuRanking
 from spark_gbdt.cpu.sampling import CpuSampling
+from spark_gbdt.cpu.team import Team
 from spark_gbdt.cpu.threads import Threads, compressed, read_only
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.sparse import SparseMatrix, starts_of
@@ -25,16 +26,17 @@ class CpuBackend(CpuPredictor):
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._threads = own = Threads(threads)
-        super().__init__(own)
-        self.losses, self.ranking = CpuLosses(own), CpuRanking(own)
-        self.growing, self.oblivious = CpuGrowing(own), CpuOblivious(own)
-        self.sampling, self.leaves = CpuSampling(own), CpuLeaves(own)
+        self._threads, self._team = Threads(threads), Team(threads)
+        super().__init__(self._threads)
+        self.losses, self.ranking = CpuLosses(self._team), CpuRanking(self._team)
+        self.growing, self.oblivious = CpuGrowing(self._team), CpuOblivious(self._team)
+        self.sampling, self.leaves = CpuSampling(self._team), CpuLeaves(self._team)
 
     def __enter__(self) -> "CpuBackend":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._team.close()
         self._threads.close()
 
     def records(self, kind: np.dtype, count: int) -> ndarray:
@@ -61,17 +63,17 @@ class CpuBackend(CpuPredictor):
         extremes: ndarray,
     ) -> None:
         row_weights = np.empty(0, np.int64) if row_weights is None else row_weights
-        tasks = self._tasks(8 * len(matrix) * len(ranges.features))
+        tasks = self._team.tasks(8 * len(matrix) * len(ranges.features))
         arguments = (row_weights, *vars(ranges).values(), weights, extremes)
         if isinstance(matrix, SparseMatrix):
-            self._run(sparse.count_cells, tasks, *compressed(matrix), *arguments)
+            self._team.run(sparse.count_cells, tasks, *compressed(matrix), *arguments)
         else:
-            self._run(binning.count_cells, tasks, read_only(matrix), *arguments)
+            self._team.run(binning.count_cells, tasks, read_only(matrix), *arguments)
 
     def bin_rows(self, matrix: ndarray, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
-        self._run(
+        self._team.run(
             binning.bin_rows,
-            self._tasks(8 * len(matrix) * len(layout.features)),
+            self._team.small_tasks(8 * len(matrix) * len(layout.features)),
             *(
                 read_only(matrix),
                 layout.features,
@@ -93,9 +95,9 @@ class CpuBackend(CpuPredictor):
         entry_starts = starts_of(entries_by_feature.astype(np.uint8)[matrix.features])[matrix.starts]
         entries = np.empty(entry_starts[-1], np.uint32)
         first_columns = layout.features.searchsorted(np.arange(matrix.width + 1))
-        self._run(
+        self._team.run(
             sparse.bin_rows,
-            self._tasks(8 * len(matrix.values)),
+            self._team.small_tasks(8 * len(matrix.values)),
             *(*compressed(matrix), first_columns, *_edges(layout), layout.locations, by_row, entry_starts, entries),
         )
         return by_row, entry_starts, entries

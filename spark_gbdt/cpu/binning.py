@@ -3,7 +3,9 @@
 import numpy as np
 from numpy import ndarray, uint32, uint64
 
-from spark_gbdt.cpu.intrinsics import bits_of, borrowed, inlined, kernel, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import allocates, helper, inlined
+from spark_gbdt.cpu.intrinsics import bits_of, share
 
 _SKETCH_TILE = 32_768  # enough rows of one feature to repay bringing its cells into the cache
 _FEATURES_AT_ONCE = 16  # a cache line of a row-major matrix
@@ -14,19 +16,19 @@ _FEW_EDGES = 16  # are compared all at once, where a search would wait for each 
 _LEAST_NORMAL = np.finfo(np.float32).tiny
 
 
-@kernel
+@helper
 def canonical(value: np.float32) -> np.float32:
     return np.float32(0) if abs(value) < _LEAST_NORMAL else value
 
 
-@kernel
+@helper
 def key_of(value: np.float32) -> uint32:
     """Keys order as their values do."""
     bits = bits_of(canonical(value))
     return uint32(bits ^ ((bits >> 31) | 0x80000000)) if value == value else _MISSING_KEY
 
 
-@kernel
+@helper
 def _fill_directory(directory: ndarray, highs: ndarray, first_range: int, end_range: int) -> None:
     """For each bucket of keys, the first range that does not end before it, or else the last."""
     at = np.int64(first_range)
@@ -53,7 +55,8 @@ def count_key(
         extremes[cell, 1] = max(extremes[cell, 1], np.int64(key))
 
 
-@kernel
+@parallel
+@allocates
 def count_cells(
     task: int,
     tasks: int,
@@ -70,8 +73,7 @@ def count_cells(
 ) -> None:
     """Tasks take different features. `row_weights` is empty if every row weighs 1."""
     keys, directory = np.empty((_FEATURES_AT_ONCE, _SKETCH_TILE + 16), uint32), np.empty(_BUCKETS + 1, uint32)
-    ranges = (borrowed(lows), borrowed(highs), borrowed(shifts), borrowed(first_cells))
-    weights, extremes = borrowed(weights), borrowed(extremes)
+    ranges = (lows, highs, shifts, first_cells)
     begin, end = share(task, tasks, len(features))
     for first_sketch in range(begin, end, _FEATURES_AT_ONCE):
         together = features[first_sketch : min(first_sketch + _FEATURES_AT_ONCE, end)]
@@ -102,7 +104,7 @@ def bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
     return uint64(0) if needs_match and below and edges[below - uint64(1)] != value else below
 
 
-@kernel
+@parallel
 def bin_rows(
     task: int,
     tasks: int,
@@ -117,7 +119,6 @@ def bin_rows(
     by_column: ndarray,
     first_row: int,
 ) -> None:
-    matrix, edges, by_row, by_column = borrowed(matrix), borrowed(edges), borrowed(by_row), borrowed(by_column)
     width = by_row.shape[2]
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, _BIN_TILE):

@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy import float64, ndarray
 
-from spark_gbdt.cpu.intrinsics import inlined, kernel
+from spark_gbdt.cpu.compiling import helper, inlined
 
 
-@kernel
+@helper
 def shares_group(constraints: ndarray, nodes: ndarray, index: int, column: int) -> bool:
     """Whether one group holds the column and those of all the node's ancestors."""
     for word in range(1, constraints.shape[1]):

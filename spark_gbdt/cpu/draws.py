@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy import float64, int64, uint64
 
-from spark_gbdt.cpu.intrinsics import inlined, kernel
+from spark_gbdt.cpu.compiling import helper, inlined
 from spark_gbdt.records import MIX_FIRST, MIX_OFFSET, MIX_SECOND, SHUFFLE_ROUNDS
 
 _OFFSET, _FIRST, _SECOND = uint64(MIX_OFFSET), uint64(MIX_FIRST), uint64(MIX_SECOND)
@@ -18,7 +18,7 @@ def mixed(bits: uint64) -> uint64:
     return bits ^ bits >> uint64(31)
 
 
-@kernel
+@helper
 def _shuffled(position: int, count: int, seed: uint64) -> int64:
     """Where a random order of `count` things puts one of them: a Feistel network, applied until it lands in range."""
     half = uint64(1)
@@ -33,12 +33,12 @@ def _shuffled(position: int, count: int, seed: uint64) -> int64:
             return int64(at)
 
 
-@kernel
+@helper
 def _level_seed(tree: Any, depth: int) -> uint64:
     return mixed(tree.seed + uint64(depth + 1))
 
 
-@kernel
+@helper
 def is_drawn(tree: Any, node: Any, position: int) -> bool:
     """Whether a node may split on the feature at this position among the tree's."""
     if position >= 0 and tree.level_features < tree.tree_features:
@@ -50,7 +50,7 @@ def is_drawn(tree: Any, node: Any, position: int) -> bool:
     return bool(_shuffled(position, tree.level_features, node.key) < tree.node_features)
 
 
-@kernel
+@helper
 def normal(tree: Any, depth: int, position: int) -> float64:
     """Nearly standard normal: the sum of twelve uniform draws."""
     total, bits = int64(0), ~_level_seed(tree, depth) + uint64(position)

@@ -3,15 +3,17 @@
 import numpy as np
 from numpy import ndarray, uint64
 
+from spark_gbdt.cpu.compiling import allocates, helper, kernel
 from spark_gbdt.cpu.draws import mixed
-from spark_gbdt.cpu.intrinsics import kernel, prefetch
+from spark_gbdt.cpu.intrinsics import prefetch
 
 _PRIOR = 4.0  # in rows; residuals are noisier than labels
 _LEAST_SPREAD = 1e-9
 _AHEAD = 16
 
 
-@kernel
+@helper
+@allocates
 def _groups(codes: ndarray, members: ndarray) -> tuple[ndarray, int]:
     """Numbers the distinct values in the order in which they come."""
     rows, slots, found = codes.shape[1], 2, 0
@@ -35,7 +37,8 @@ def _groups(codes: ndarray, members: ndarray) -> tuple[ndarray, int]:
     return groups, found
 
 
-@kernel
+@helper
+@allocates
 def _rarities(groups: ndarray, found: int, weights: ndarray) -> tuple[ndarray, float]:
     """By group: one over the root of its rows, less the mean of that. Also their weighted sum of squares."""
     rows, masses = np.zeros(found), np.zeros(found)
@@ -52,6 +55,7 @@ def _rarities(groups: ndarray, found: int, weights: ndarray) -> tuple[ndarray, f
 
 
 @kernel
+@allocates
 def explain(codes: ndarray, members: ndarray, weights: ndarray, residuals: ndarray, takes: bool) -> tuple[float, int]:
     """The mean gain over the outcomes, in rows' variances, and the number of values. `weights` have a mean of 1.
 

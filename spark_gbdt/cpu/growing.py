@@ -3,14 +3,17 @@
 import numpy as np
 from numpy import ndarray
 
-from spark_gbdt.cpu import histograms, nodes, rows, sparse, splits
-from spark_gbdt.cpu.threads import Threads
+from spark_gbdt.cpu import categories, histograms, nodes, rows, sparse, splits
+from spark_gbdt.cpu.team import Team
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
+
+_SPARE_COST = 4  # a task of histograms must be this many times as long as others, to repay its spare histogram
 
 
 class CpuGrowing:
-    def __init__(self, threads: Threads) -> None:
-        self._run, self._tasks = threads.run, threads.tasks
+    def __init__(self, team: Team) -> None:
+        self._run, self._tasks, self._small_tasks = team.run, team.tasks, team.small_tasks
+        self._spare = np.empty((0, 0, 0, 2), np.int64)
 
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         growth.tree.view(np.uint8)[: growth.rules.nbytes] = growth.rules.view(np.uint8)
@@ -56,32 +59,41 @@ class CpuGrowing:
     def _build_dense(self, growth: Growth, window: Window, block: RowState, arguments: tuple) -> None:
         pool, selection = growth.histograms, growth.selection
         work = histograms.plan(growth.tree, growth.nodes, window.first_slot, block.ranges, block.work)
-        tasks = self._tasks(work * selection.places)
-        spare = np.empty((tasks, 1 + growth.counts_rows, selection.dense_offsets[-1], 2), np.int64)
-        spare_targets = np.zeros((tasks, 3), np.int64)
+        group_bins = int(min(histograms.GROUP_BINS, selection.dense_offsets[-1]))
+        tasks, shape = (
+            self._small_tasks(work * selection.places // _SPARE_COST),
+            (1 + growth.counts_rows, group_bins, 2),
+        )
+        if len(self._spare) < tasks or self._spare.shape[1:] != shape:
+            self._spare = np.empty((tasks, *shape), np.int64)
+        spare_targets = np.empty((tasks, 3), np.int64)
         self._run(
             histograms.build,
             tasks,
             *(block.bins.for_histograms(selection).view(np.uint32), block.work, *arguments),
-            *(selection.dense_offsets, selection.place_bits, pool, spare, spare_targets),
+            *(selection.dense_offsets, selection.place_bits, pool, self._spare, spare_targets),
         )
-        for task, (slot, begin, end) in enumerate(spare_targets.tolist()):
-            pool[slot, block.plane : block.plane + spare.shape[1], begin:end] += spare[task, :, begin:end]
+        if tasks > 1:
+            steps = (tasks - 1) * self._spare[0].size
+            self._run(histograms.add_spares, self._tasks(steps), self._spare, spare_targets, block.plane, pool)
 
     def sum_root(self, growth: Growth) -> None:
         nodes.sum_root(growth.tree, growth.nodes, growth.histograms[0, 0, : growth.selection.dense_offsets[1]])
 
     def find_candidates(self, growth: Growth, window: Window) -> None:
         layout, selection = growth.layout, growth.selection
-        self._run(
-            splits.search,
-            self._tasks(10 * window.items * selection.total_bins),
-            *(growth.tree, growth.nodes, window.first_slot, growth.histograms, selection.columns, selection.positions),
-            *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.constraints, growth.candidates),
-        )
+        where = (growth.tree, growth.nodes, growth.histograms, selection.columns, selection.positions)
+        how = (selection.bin_offsets, layout.bin_counts, growth.constraints, growth.candidates)
+        tasks = self._small_tasks(10 * window.items * selection.total_bins)
+        self._run(splits.search, tasks, *where, *how, window.first_slot, layout.is_categorical)
+        if len(selection.categorical):
+            tasks = self._small_tasks(20 * window.items * len(selection.categorical) * selection.most_bins)
+            self._run(categories.search, tasks, *where, *how, selection.categorical)
 
     def choose_splits(self, growth: Growth, window: Window) -> None:
-        splits.choose(growth.tree, growth.nodes, growth.candidates, growth.selection.columns)
+        columns = growth.selection.columns
+        tasks = self._tasks(4 * window.items * window.members * len(columns))
+        self._run(splits.choose, tasks, growth.tree, growth.nodes, growth.candidates, columns)
 
     def prune(self, growth: Growth, batch: Batch) -> None:
         nodes.prune(growth.tree, growth.nodes)
@@ -97,7 +109,7 @@ class CpuGrowing:
             work = rows.plan_partition(growth.tree, growth.nodes, block.ranges, block.work)
             self._run(
                 rows.partition,
-                self._tasks(2 * work),
+                self._small_tasks(2 * work),
                 *(growth.tree, growth.nodes, _stored(block, growth), block.ranges, block.work),
                 *(block.order[1 - batch.depth % 2], block.order[batch.depth % 2]),
             )
@@ -109,8 +121,10 @@ class CpuGrowing:
         self._walk(growth, block, block.margins[0, :0], block.leaves)
 
     def _walk(self, growth: Growth, block: RowState, margins: ndarray, leaves: ndarray) -> None:
-        tasks = self._tasks(12 * block.bins.rows)
-        self._run(rows.walk, tasks, growth.tree, growth.nodes, _stored(block, growth), margins, leaves)
+        tasks = self._small_tasks(12 * block.bins.rows)
+        stored, starts = _stored(block, growth), np.empty(len(growth.nodes), np.int64)
+        is_plain = rows.plan_walk(growth.tree, growth.nodes, stored[0], growth.layout.locations, starts)
+        self._run(rows.walk, tasks, growth.tree, growth.nodes, stored, starts, is_plain, margins, leaves)
 
 
 def _stored(block: RowState, growth: Growth) -> tuple[ndarray, ...]:

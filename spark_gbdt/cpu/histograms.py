@@ -3,35 +3,55 @@
 import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
-from spark_gbdt.cpu.intrinsics import add_pair, bits_of, borrowed, kernel, prefetch, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import helper, kernel
+from spark_gbdt.cpu.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share
 from spark_gbdt.records import BINS, PLACE_MEMBERS
 
+GROUP_BINS = 32 * BINS  # the most that the places of one group have
 _TILE = 2048
+_PADDED_TILE = _TILE + 16  # keeps the runs of words from sharing cache sets
 _PREFETCH_ROWS = 24
 _CLEARING_COST = 128  # clearing a histogram costs about as much as adding this many rows to it
 
 
-@kernel
+@parallel
 def start_rows(task: int, tasks: int, trees: ndarray, gradients: ndarray, order: ndarray) -> None:
     """Overwrite float32 gradients with their int32 forms, and list every row unless `order` is empty."""
     begin, end = share(task, tasks, len(gradients))
     gradient_scale, hessian_scale = np.float32(trees[0].gradient_scale), np.float32(trees[0].hessian_scale)
     pairs, own_order = gradients[begin:end], order[begin:end]
-    integers = pairs.view(int32)
+    integers = flat(pairs, int32)
     for row in range(len(pairs)):
         gradient, hessian = pairs[row, 0], pairs[row, 1]
-        integers[row, 0] = int32(np.rint(gradient * gradient_scale))
-        integers[row, 1] = max(int32(np.rint(hessian * hessian_scale)), int32(bits_of(hessian) > 0))  # stays positive
+        integers[2 * row] = int32(np.rint(gradient * gradient_scale))
+        least = int32(bits_of(hessian) > 0)  # it stays positive
+        integers[2 * row + 1] = max(int32(np.rint(hessian * hessian_scale)), least)
     for row in range(len(own_order)):
         own_order[row] = begin + row
 
 
-@kernel
+@helper
+def clear(sums: ndarray) -> None:
+    cells = flat(sums, int64)
+    for cell in range(len(cells)):
+        cells[cell] = 0
+
+
+@helper
+def totals_of(sums: ndarray) -> tuple[int, int]:
+    gradients = hessians = 0
+    for own in range(len(sums)):
+        gradients, hessians = gradients + sums[own, 0], hessians + sums[own, 1]
+    return gradients, hessians
+
+
+@helper
 def window_items(trees: ndarray) -> int:
     return trees[0].window_size // trees[0].members
 
 
-@kernel
+@helper
 def built_node(trees: ndarray, nodes: ndarray, first_slot: int, item: int) -> int:
     first = trees[0].window_first + trees[0].members * item
     return first + (nodes[first].slot != first_slot + item)
@@ -47,7 +67,7 @@ def plan(trees: ndarray, nodes: ndarray, first_slot: int, ranges: ndarray, work:
     return work[window_items(trees)]
 
 
-@kernel
+@helper
 def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile: ndarray, pairs: ndarray) -> None:
     """Copy the first `count` of `rows`, with each word of four bins in a run of its own."""
     width = words.shape[1]
@@ -65,7 +85,7 @@ def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile:
                 tile[word, place] = words[row, word]
 
 
-@kernel
+@helper
 def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, out: ndarray) -> None:
     """Four columns at a time, so that their histograms fit the first-level cache."""
     for first in range(0, len(offsets), 4):
@@ -86,9 +106,9 @@ def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, out: 
                 add_pair(one, 2 * (int64(words[place]) >> shift & 255), pairs[place, 0], pairs[place, 1])
 
 
-@kernel
+@helper
 def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) -> None:
-    """Adds each byte's sums to the bins of the columns that share it."""
+    """Adds each byte's sums to the bins of the columns that share it. `out` begins with the first of those."""
     for place in range(len(place_bits)):
         bits = place_bits[place]
         for byte in range(BINS):
@@ -96,10 +116,11 @@ def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) 
             for member in range(8 // bits if gradients or hessians else 0):
                 first, end = bounds[PLACE_MEMBERS * place + member], bounds[PLACE_MEMBERS * place + member + 1]
                 if first < end:
-                    add_pair(out, 2 * (first + (byte >> member * bits & (1 << bits) - 1)), gradients, hessians)
+                    own = first - bounds[0] + (byte >> member * bits & (1 << bits) - 1)
+                    add_pair(out, 2 * own, gradients, hessians)
 
 
-@kernel
+@parallel
 def build(
     task: int,
     tasks: int,
@@ -123,51 +144,60 @@ def build(
     """Tasks take equal parts of the work of all items and groups.
 
     A task that joins a histogram midway sums into its `spare` one, and says in `spare_targets` where that belongs:
-    the slot, and the first and last bin. Columns that share a byte are summed as one, by that byte.
+    the slot, the first bin and the number of bins. Columns that share a byte are summed as one, by that byte.
     """
-    words, gradients, histograms = borrowed(words), borrowed(gradients), borrowed(histograms)
     groups, width, planes = len(words), 4 * words.shape[2], 1 + counts_rows
-    # The padding keeps the runs from sharing cache sets.
-    tile, pairs = np.empty((8, _TILE + 16), np.uint32), np.empty((_TILE, 2), int64)
-    joint, offsets = np.empty((planes, width * BINS, 2), int64), np.empty(width, int32)
+    tile, pairs = scratch((8, _PADDED_TILE), np.uint32), scratch((_TILE, 2), int64)
+    joint, offsets = scratch((2, GROUP_BINS, 2), int64), scratch((32,), int64)
+    spare_targets[task, 2] = 0
     at, stop = share(task, tasks, work[window_items(trees)] * groups)
     item = 0
     while at < stop:
         while work[item + 1] * groups <= at:
             item += 1
         span = work[item + 1] - work[item]
-        group, skipped = divmod(at - work[item] * groups, span)
+        group = (at - work[item] * groups) // span
+        skipped = at - work[item] * groups - group * span
         taken = min(span - skipped, stop - at)
         at += taken
 
         bits = place_bits[group * width : (group + 1) * width]
-        bounds = dense_offsets[PLACE_MEMBERS * group * width :][: PLACE_MEMBERS * len(bits) + 1]
-        out, is_packed = histograms[first_slot + item, plane : plane + planes], bits[-1] < 8
+        bounds = dense_offsets[PLACE_MEMBERS * group * width :]
+        first_bin, is_packed = bounds[0], bits[-1] < 8
+        bins = bounds[PLACE_MEMBERS * len(bits)] - first_bin
         if skipped:
-            out = spare[task]
-            spare_targets[task, 0], spare_targets[task, 1], spare_targets[task, 2] = (
-                first_slot + item,
-                bounds[0],
-                bounds[-1],
-            )
-        for own in range(planes):
-            if skipped or clears:
-                out[own, bounds[0] : bounds[-1]].reshape(-1)[:] = 0
-            if is_packed:
-                joint[own, : len(bits) * BINS].reshape(-1)[:] = 0
+            spare_targets[task, 0], spare_targets[task, 1], spare_targets[task, 2] = first_slot + item, first_bin, bins
         for place in range(len(bits)):
-            offsets[place] = place * BINS if is_packed else bounds[PLACE_MEMBERS * place]
-
-        node, sums = built_node(trees, nodes, first_slot, item), joint if is_packed else out
+            offsets[place] = place * BINS if is_packed else bounds[PLACE_MEMBERS * place] - first_bin
+        node = built_node(trees, nodes, first_slot, item)
         begin = ranges[node, 0] + skipped
         end = min(begin + taken, ranges[node, 1])
+        slot = histograms[first_slot + item]
+        for own in range(planes):
+            if skipped or clears:
+                clear(spare[task, own, :bins] if skipped else slot[plane + own, first_bin : first_bin + bins])
+            if is_packed:
+                clear(joint[own, : len(bits) * BINS])
         for first in range(begin, end, _TILE):
             count = min(_TILE, end - first)
             _gather(words[group], gradients, order[first:end], count, tile, pairs)
-            _add_tile(tile, pairs, count, offsets[: len(bits)], sums[0])
-            if counts_rows:
-                for place in range(count):
+            for own in range(planes):
+                for place in range(count * own):
                     pairs[place, 0], pairs[place, 1] = 1, 0
-                _add_tile(tile, pairs, count, offsets[: len(bits)], sums[1])
+                sums = joint[own] if is_packed else spare[task, own] if skipped else slot[plane + own, first_bin:]
+                _add_tile(tile, pairs, count, offsets[: len(bits)], sums)
         for own in range(planes * is_packed):
-            _unpack(joint[own], bits, bounds, out[own])
+            _unpack(joint[own], bits, bounds, spare[task, own] if skipped else slot[plane + own, first_bin:])
+
+
+@parallel
+def add_spares(task: int, tasks: int, spare: ndarray, spare_targets: ndarray, plane: int, histograms: ndarray) -> None:
+    """Spares of one group have the same bins, so tasks that take the same part of each never meet."""
+    for number in range(len(spare_targets)):
+        slot, first_bin = spare_targets[number, 0], spare_targets[number, 1]
+        begin, end = share(task, tasks, spare_targets[number, 2])
+        for own in range(spare.shape[1] if begin < end else 0):
+            source = flat(spare[number, own, begin:end], int64)
+            target = flat(histograms[slot, plane + own, first_bin + begin :], int64)
+            for cell in range(len(source)):
+                target[cell] += source[cell]

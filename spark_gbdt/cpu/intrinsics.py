@@ -1,31 +1,17 @@
-"""The kernel decorator, and the machine operations that Numba does not offer."""
+"""The machine operations that Numba does not offer, or that it takes long to compile."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
-from spark_gbdt.cpu.kernel_cache import SOURCE_DIGEST, located
+from spark_gbdt.cpu.compiling import inlined
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-
-
-def kernel(function: Callable[..., Any], forceinline: bool = False) -> Any:
-    """No fastmath: results must equal the GPU's, so nothing may be fused or reordered."""
-    # Numba notices a change only in a cached kernel's own file, so its name also carries the state of the others.
-    function.__qualname__ += f"_{SOURCE_DIGEST}"
-    options = {"error_model": "numpy", "forceinline": forceinline, "no_cfunc_wrapper": True}  # nothing calls from C
-    with located():
-        return numba.njit(nogil=True, cache=True, **options)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """For a step of a hot loop, which a call would keep from being vectorised."""
-    return kernel(function, forceinline=True)
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -34,16 +20,63 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.int64)])
 
 
-@intrinsic
-def borrowed(typing_context: Any, array: Any) -> Any:
-    """A view of an argument that counts no references. Threads that slice one array would contend for its count."""
+def _array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    array, strides = context.make_array(kind)(context, builder), [_INT64(kind.dtype.bitwidth // 8)]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    populate_array(array, builder.bitcast(data, array.data.type), shape, strides, strides[-1], meminfo=None)
+    return array._getvalue()
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing_context: Any, shape: Any, dtype: Any) -> Any:
+    """As `np.empty` for a tuple of constants, but on the stack: it lasts until the function returns."""
+    if not all(isinstance(length, types.IntegerLiteral) for length in shape):
+        return None
+    lengths, kind = [length.literal_value for length in shape], types.Array(dtype.dtype, len(shape), "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(array)(context, builder, arguments[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), math.prod(lengths))
+        data.align = 64
+        return _array_at(context, builder, kind, data, list(map(_INT64, lengths)))
 
-    return array(array), generate
+    return kind(shape, dtype), generate
+
+
+@intrinsic
+def flat(typing_context: Any, array: Any, dtype: Any) -> Any:
+    """`array.reshape(-1).view(dtype)` of a contiguous array, which must outlast it."""
+    if array.layout != "C":
+        return None
+    kind = types.Array(dtype.dtype, 1, "C", readonly=not array.mutable)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        length = builder.udiv(builder.mul(whole.nitems, _INT64(array.dtype.bitwidth)), _INT64(kind.dtype.bitwidth))
+        return _array_at(context, builder, kind, whole.data, [length])
+
+    return kind(array, dtype), generate
+
+
+@intrinsic
+def address_of(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(_element(context, builder, signature, arguments), _INT64)
+
+    return types.int64(array, index), generate
+
+
+@intrinsic(prefer_literal=True)
+def call_c(typing_context: Any, name: Any, addresses: Any) -> Any:
+    """Calls a function of the C library that takes pointers, and drops its status."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_INT32, [cgutils.voidptr_t] * len(addresses))
+        pointers = [builder.inttoptr(own, cgutils.voidptr_t) for own in cgutils.unpack_tuple(builder, arguments[1])]
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, name.literal_value), pointers)
+        return context.get_dummy_value()
+
+    return (types.void(name, addresses), generate) if isinstance(name, types.StringLiteral) else None
 
 
 @intrinsic
@@ -56,6 +89,18 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+@intrinsic
+def stay_scalar(typing_context: Any) -> Any:
+    """Keeps a loop from being vectorised. Gathers are several times slower than plain loads on many processors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        nothing = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        nothing.attributes.add("nounwind")
+        return context.get_dummy_value()
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -79,9 +124,26 @@ def atomic_add(typing_context: Any, array: Any, index: Any, amount: Any) -> Any:
     """Returns the value before the addition."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", _element(context, builder, signature, arguments), arguments[2], "monotonic")
+        return builder.atomic_rmw("add", _element(context, builder, signature, arguments), arguments[2], "seq_cst")
 
     return array.dtype(array, index, array.dtype), generate
+
+
+@intrinsic
+def atomic_read(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_element(context, builder, signature, arguments), "seq_cst", 8)
+
+    return types.int64(array, index), generate
+
+
+@intrinsic
+def atomic_write(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.atomic_rmw("xchg", _element(context, builder, signature, arguments), arguments[2], "seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(array, index, types.int64), generate
 
 
 @intrinsic
@@ -94,7 +156,7 @@ def float_of(typing_context: Any, bits: Any) -> Any:
     return types.float32(types.int32), lambda context, builder, _, values: builder.bitcast(values[0], ir.FloatType())
 
 
-@kernel
+@inlined
 def share(task: int, tasks: int, total: int) -> tuple[int, int]:
     """Where a task's equal part of `total` begins and ends."""
     return total * task // tasks, total * (task + 1) // tasks

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy import float32, float64, int64, ndarray
 
-from spark_gbdt.cpu.intrinsics import kernel
+from spark_gbdt.cpu.compiling import allocates, helper, kernel
 
 
-@kernel
+@helper
+@allocates
 def _exclude_each_other(
     splits: Any, list_ends: ndarray, one: int, one_is_left: bool, other: int, other_is_left: bool
 ) -> bool:
@@ -35,7 +36,8 @@ def _exclude_each_other(
     return (one_is_left or other_is_left) and low >= high
 
 
-@kernel
+@helper
+@allocates
 def _ordered_pairs(left_children: ndarray, directions: ndarray, splits: Any) -> list[tuple[int64, int64]]:
     """Each leaf that must be no higher than another, with that other."""
     features, list_ends = splits[0], splits[3].cumsum()
@@ -73,7 +75,8 @@ def _ordered_pairs(left_children: ndarray, directions: ndarray, splits: Any) -> 
     return pairs
 
 
-@kernel
+@helper
+@allocates
 def _rising_leaves(left_children: ndarray, directions: ndarray, features: ndarray) -> list[int64]:
     leaves, stack = [int64(0)][:0], [int64(0)]
     while stack:
@@ -86,7 +89,8 @@ def _rising_leaves(left_children: ndarray, directions: ndarray, features: ndarra
     return leaves
 
 
-@kernel
+@helper
+@allocates
 def _pool_of(pools: ndarray, leaf: int) -> int:
     while pools[leaf] != leaf:
         pools[leaf] = pools[pools[leaf]]
@@ -95,6 +99,7 @@ def _pool_of(pools: ndarray, leaf: int) -> int:
 
 
 @kernel
+@allocates
 def project(left_children: ndarray, directions: ndarray, splits: Any, covers: ndarray, values: ndarray) -> ndarray:
     """Generalised pooling of adjacent violators: each leaf in turn absorbs the highest pool below that exceeds it."""
     pairs, leaves = (

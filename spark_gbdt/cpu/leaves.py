@@ -3,9 +3,12 @@
 import numpy as np
 from numpy import float32, float64, int32, int64, ndarray, uint64
 
-from spark_gbdt.cpu.intrinsics import kernel, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import helper
+from spark_gbdt.cpu.intrinsics import share
 from spark_gbdt.cpu.objectives import both_probabilities, exponential, logarithm
-from spark_gbdt.cpu.threads import Threads, or_empty
+from spark_gbdt.cpu.team import Team
+from spark_gbdt.cpu.threads import or_empty
 from spark_gbdt.records import KEY_RANGE
 from spark_gbdt.state import Growth, RowState
 
@@ -13,32 +16,32 @@ from spark_gbdt.state import Growth, RowState
 class CpuLeaves:
     """`kernels.LeafKernels` says what each method does."""
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def sum_gradients(self, growth: Growth, block: RowState, output: int, sums: ndarray) -> None:
         rows = (block.bins.keys, block.key_range[1], block.leaves, block.gradients[output].view(int32))
-        self._threads.summed(_sum_gradients, 2 * block.bins.rows, sums, *rows)
+        self._team.summed(_sum_gradients, 2 * block.bins.rows, sums, *rows)
 
     def sum_outputs(self, block: RowState, outputs: slice, scales: ndarray, sums: ndarray) -> None:
         rows = (block.bins.keys, block.key_range[1], block.leaves, block.gradients[outputs])
-        self._threads.summed(_sum_outputs, 4 * len(scales) * block.bins.rows, sums, *rows, scales)
+        self._team.summed(_sum_outputs, 4 * len(scales) * block.bins.rows, sums, *rows, scales)
 
     def write_logits(self, block: RowState, output: int) -> None:
         bins = block.bins
         arrays = (block.margins, bins.labels, or_empty(bins.weights), or_empty(bins.offsets), block.gradients[output])
-        self._threads.run(_write_logits, self._threads.tasks(4 * block.margins.size), output, *arrays)
+        self._team.run(_write_logits, self._team.tasks(4 * block.margins.size), output, *arrays)
 
     def sum_trials(self, block: RowState, output: int, trials: ndarray, scale: float, sums: ndarray) -> None:
         rows = (block.bins.keys, block.key_range[1], block.leaves, block.gradients[output])
-        self._threads.summed(_sum_trials, 30 * block.bins.rows, sums, *rows, trials, scale)
+        self._team.summed(_sum_trials, 30 * block.bins.rows, sums, *rows, trials, scale)
 
     def add_values(self, block: RowState, output: int, values: ndarray) -> None:
         margins = block.margins[output : output + len(values)]
-        self._threads.run(_add_values, self._threads.tasks(margins.size), block.leaves, values, margins)
+        self._team.run(_add_values, self._team.tasks(margins.size), block.leaves, values, margins)
 
 
-@kernel
+@parallel
 def _add_values(task: int, tasks: int, leaves: ndarray, values: ndarray, margins: ndarray) -> None:
     begin, end = share(task, tasks, len(leaves))
     for output in range(len(values)):
@@ -46,7 +49,7 @@ def _add_values(task: int, tasks: int, leaves: ndarray, values: ndarray, margins
             margins[output, row] += values[output, leaves[row]]
 
 
-@kernel
+@parallel
 def _sum_gradients(
     task: int, tasks: int, keys: ndarray, end_key: int, leaves: ndarray, gradients: ndarray, sums: ndarray
 ) -> None:
@@ -57,7 +60,7 @@ def _sum_gradients(
             sums[task, leaves[row], 1] += gradients[row, 1]
 
 
-@kernel
+@parallel
 def _sum_outputs(
     task: int,
     tasks: int,
@@ -82,7 +85,7 @@ def _sum_outputs(
                 totals[leaves[row], 1] += int64(np.rint(float64(own[row, 1]) * hessian_scale))
 
 
-@kernel
+@parallel
 def _write_logits(
     task: int,
     tasks: int,
@@ -109,13 +112,13 @@ def _write_logits(
         logits[row, 0], logits[row, 1] = logit, weight if has_class else -weight
 
 
-@kernel
+@helper
 def _log_loss(logit: float32) -> float64:
     """Of a row whose own class has these log odds."""
     return float64(max(-logit, float32(0))) + float64(logarithm(float32(1) + exponential(-abs(logit))))
 
 
-@kernel
+@parallel
 def _sum_trials(
     task: int,
     tasks: int,

@@ -4,9 +4,11 @@ from numpy import float32, int64, ndarray, uint64
 
 from spark_gbdt import elementary
 from spark_gbdt.cpu import objectives
+from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.draws import mixed
-from spark_gbdt.cpu.intrinsics import kernel, share
-from spark_gbdt.cpu.threads import Threads, or_empty
+from spark_gbdt.cpu.intrinsics import share
+from spark_gbdt.cpu.team import Team
+from spark_gbdt.cpu.threads import or_empty
 from spark_gbdt.records import SKETCH_UNIT, TERM_BITS
 from spark_gbdt.state import Magnitudes, RowState
 
@@ -16,37 +18,37 @@ _TILE = 2048
 class CpuLosses:
     """`kernels.LossKernels` says what each method does."""
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def compute_gradients(self, loss: int, parameter: float, block: RowState, magnitudes: Magnitudes) -> None:
         bins = block.bins
         arrays = (block.margins, bins.labels, or_empty(bins.weights), or_empty(bins.offsets), block.gradients)
-        self._threads.tallied(
-            objectives.compute_gradients, 4 * block.margins.size, magnitudes, loss, float32(parameter), *arrays
+        self._team.tallied(
+            objectives.GRADIENT_KERNELS[loss], 4 * block.margins.size, magnitudes, float32(parameter), *arrays
         )
 
     def add_exponents(self, gradients: ndarray, magnitudes: Magnitudes) -> None:
-        self._threads.tallied(_add_exponents, gradients.size, magnitudes, gradients)
+        self._team.tallied(_add_exponents, gradients.size, magnitudes, gradients)
 
     def sketch_gradients(self, block: RowState, seed: int) -> None:
-        self._threads.run(_sketch_gradients, self._threads.tasks(block.margins.size), block.gradients, seed)
+        self._team.run(_sketch_gradients, self._team.tasks(block.margins.size), block.gradients, seed)
 
     def add_terms(self, terms: ndarray, cells: ndarray) -> None:
-        self._threads.summed(_add_terms, len(terms), cells, terms.view(int64))
+        self._team.summed(_add_terms, len(terms), cells, terms.view(int64))
 
     def logarithms(self, values: ndarray) -> ndarray:
         return elementary.log(values)
 
 
-@kernel
+@parallel
 def _add_exponents(task: int, tasks: int, gradients: ndarray, totals: ndarray, largest: ndarray) -> None:
     begin, end = share(task, tasks, gradients.shape[1])
     for output in range(len(gradients)):
         objectives.add_exponents(gradients[output, begin:end], totals[task, output], largest[task, output])
 
 
-@kernel
+@parallel
 def _sketch_gradients(task: int, tasks: int, gradients: ndarray, seed: int) -> None:
     first, stop = share(task, tasks, gradients.shape[1])
     for begin in range(first, stop, _TILE):
@@ -60,7 +62,7 @@ def _sketch_gradients(task: int, tasks: int, gradients: ndarray, seed: int) -> N
                 sketch[row, 1] += own[row, 1]
 
 
-@kernel
+@parallel
 def _add_terms(task: int, tasks: int, terms: ndarray, cells: ndarray) -> None:
     begin, end = share(task, tasks, len(terms))
     for bits in terms[begin:end]:

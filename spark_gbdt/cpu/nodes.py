@@ -6,27 +6,29 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray, uint64
 
+from spark_gbdt.cpu.compiling import allocates, helper, kernel
 from spark_gbdt.cpu.draws import mixed
-from spark_gbdt.cpu.intrinsics import float_of, kernel
+from spark_gbdt.cpu.histograms import totals_of
+from spark_gbdt.cpu.intrinsics import float_of
 from spark_gbdt.cpu.splits import shrunk
 from spark_gbdt.records import BINS, TYPICAL_BITS
 
 
-@kernel
+@helper
 def _scale(exponent_total: int, count: int, largest_exponent: int, magnitude_bits: int) -> float:
     typical_exponent = exponent_total // count if count else 127
     shift = min(TYPICAL_BITS + 127 - typical_exponent, magnitude_bits + 126 - largest_exponent)
     return float64(float_of(np.int32((min(max(shift, -126), 127) + 127) << 23)))
 
 
-@kernel
+@helper
 def _make_leaf(node: Any, index: int) -> None:
     node.gain, node.column, node.last_left_bin, node.left = 0.0, 0, 0, index
     for word in range(BINS // 32):
         node.left_bins[word] = 0xFFFFFFFF
 
 
-@kernel
+@helper
 def _set_sums(node: Any, gradients: int, hessians: int, tree: Any) -> None:
     """Only an oblivious tree has children that are too light. They add nothing."""
     node.sum_gradients, node.sum_hessians = gradients, hessians
@@ -59,7 +61,8 @@ def start_tree(totals: ndarray, largest: ndarray, trees: ndarray, nodes: ndarray
 
 @kernel
 def sum_root(trees: ndarray, nodes: ndarray, first_column: ndarray) -> None:
-    _set_sums(nodes[0], first_column[:, 0].sum(), first_column[:, 1].sum(), trees[0])
+    gradients, hessians = totals_of(first_column)
+    _set_sums(nodes[0], gradients, hessians, trees[0])
 
 
 @kernel
@@ -92,6 +95,7 @@ def split_nodes(trees: ndarray, nodes: ndarray, first_slot: int) -> None:
 
 
 @kernel
+@allocates
 def prune(trees: ndarray, nodes: ndarray) -> None:
     """Plays best-first growth through. Ties go to the earlier node, which is no deeper."""
     is_reached = np.zeros(trees[0].batch_first + trees[0].batch_size, np.bool_)
@@ -109,6 +113,7 @@ def prune(trees: ndarray, nodes: ndarray) -> None:
 
 
 @kernel
+@allocates
 def drop_pruned(trees: ndarray, nodes: ndarray) -> None:
     tree = trees[0]
     moved_to, kept = np.zeros(tree.batch_first + tree.batch_size, np.int32), 1

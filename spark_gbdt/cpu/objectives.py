@@ -1,9 +1,14 @@
 """Gradients, in float32 and in the order of operations of cuda/objectives.cu."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy import float32, int32, ndarray
 
-from spark_gbdt.cpu.intrinsics import bits_of, float_of, inlined, kernel, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import helper, inlined
+from spark_gbdt.cpu.intrinsics import bits_of, flat, float_of, scratch, share
 from spark_gbdt.records import (
     HUBER,
     INDICATORS,
@@ -13,6 +18,7 @@ from spark_gbdt.records import (
     LEAST_TERM,
     LOGISTIC,
     QUANTILE,
+    SOFTMAX,
     SQUARED,
     TWEEDIE,
 )
@@ -61,6 +67,28 @@ def both_probabilities(margin: float32) -> tuple[float32, float32]:
 
 
 @inlined
+def _squared(margin: float32, label: float32, parameter: float32) -> tuple[float32, float32]:
+    return margin - label, _ONE
+
+
+@inlined
+def _logistic(margin: float32, label: float32, parameter: float32) -> tuple[float32, float32]:
+    positive, negative = both_probabilities(margin)
+    return -negative if label > 0 else positive, max(positive * negative, float32(LEAST_HESSIAN))
+
+
+@inlined
+def _quantile(margin: float32, label: float32, level: float32) -> tuple[float32, float32]:
+    excess = margin - label
+    return _ONE - level if excess > 0 else -level if excess < 0 else float32(0), _ONE
+
+
+@inlined
+def _huber(margin: float32, label: float32, limit: float32) -> tuple[float32, float32]:
+    return min(max(margin - label, -limit), limit), _ONE
+
+
+@inlined
 def _tweedie(margin: float32, label: float32, power: float32) -> tuple[float32, float32]:
     margin = min(max(margin, float32(LEAST_EXPONENT)), float32(-LEAST_EXPONENT))
     fitted = min(exponential((float32(2) - power) * margin), float32(LARGEST_TERM))
@@ -69,9 +97,13 @@ def _tweedie(margin: float32, label: float32, power: float32) -> tuple[float32, 
     return fitted - seen, max((float32(2) - power) * fitted + (power - _ONE) * seen, float32(LEAST_TERM))
 
 
-@kernel
-def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, begin: int, end: int) -> None:
-    largest, total = np.full(end - begin, -np.inf, float32), np.zeros(end - begin, float32)
+@helper
+def _softmax(
+    parameter: float32, margins: ndarray, labels: ndarray, offsets: ndarray, gradients: ndarray, begin: int, end: int
+) -> None:
+    largest, total = scratch((_TILE,), float32), scratch((_TILE,), float32)
+    for row in range(end - begin):
+        largest[row], total[row] = -np.inf, 0
     for output in range(len(margins)):
         own = margins[output, begin:end]
         for row in range(len(own)):
@@ -89,9 +121,9 @@ def _softmax_gradients(margins: ndarray, labels: ndarray, gradients: ndarray, be
             out[row, 1] = max(float32(2) * probability * (_ONE - probability), float32(LEAST_HESSIAN))
 
 
-@kernel
+@helper
 def add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
-    words = pairs.reshape(-1).view(np.int64)
+    words = flat(pairs, np.int64)
     for channel in range(2):
         total = count = most = 0
         for row in range(len(words)):
@@ -102,58 +134,85 @@ def add_exponents(pairs: ndarray, totals: ndarray, largest: ndarray) -> None:
         largest[channel] = max(largest[channel], most)
 
 
-@kernel
-def compute_gradients(
-    task: int,
-    tasks: int,
-    loss: int,
-    parameter: float32,
-    margins: ndarray,
-    labels: ndarray,
-    weights: ndarray,
-    offsets: ndarray,
-    gradients: ndarray,
-    totals: ndarray,
-    largest: ndarray,
+@helper
+def _indicators(
+    parameter: float32, margins: ndarray, labels: ndarray, offsets: ndarray, gradients: ndarray, begin: int, end: int
 ) -> None:
-    """`totals` and `largest` are those of `Magnitudes`, by task."""
-    first, stop = share(task, tasks, len(labels))
-    for begin in range(first, stop, _TILE):
-        end = min(begin + _TILE, stop)
-        own_margins, own_labels, flat = margins[0, begin:end], labels[begin:end], gradients[0, begin:end].reshape(-1)
+    for output in range(len(margins)):
+        for row in range(begin, end):
+            gradients[output, row, 0] = margins[output, row] - float32(labels[row] == output)
+            gradients[output, row, 1] = _ONE
+
+
+@helper
+def _weigh_and_tally(
+    weights: ndarray, gradients: ndarray, begin: int, end: int, totals: ndarray, largest: ndarray
+) -> None:
+    own_weights = weights[begin:end]
+    for output in range(len(totals)):
+        out = gradients[output, begin:end]
+        for row in range(len(own_weights)):
+            out[row, 0] *= own_weights[row]
+            out[row, 1] *= own_weights[row]
+        add_exponents(out, totals[output], largest[output])
+
+
+def _by_row(derivatives: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes the function of a tile of rows from that of one margin and its label."""
+
+    def write_tile(
+        parameter: float32,
+        margins: ndarray,
+        labels: ndarray,
+        offsets: ndarray,
+        gradients: ndarray,
+        begin: int,
+        end: int,
+    ) -> None:
+        own_margins, own_labels, own_offsets = margins[0, begin:end], labels[begin:end], offsets[begin:end]
+        out, shifted = flat(gradients[0, begin:end], float32), scratch((_TILE,), float32)
+        for row in range(len(own_offsets)):
+            shifted[row] = own_margins[row] + own_offsets[row]
         if len(offsets):
-            own_margins = own_margins + offsets[begin:end]
-        if loss == SQUARED:
-            for row in range(len(own_labels)):
-                flat[2 * row], flat[2 * row + 1] = own_margins[row] - own_labels[row], _ONE
-        elif loss == LOGISTIC:
-            for row in range(len(own_labels)):
-                positive, negative = both_probabilities(own_margins[row])
-                flat[2 * row] = -negative if own_labels[row] > 0 else positive
-                flat[2 * row + 1] = max(positive * negative, float32(LEAST_HESSIAN))
-        elif loss == QUANTILE:
-            for row in range(len(own_labels)):
-                excess = own_margins[row] - own_labels[row]
-                flat[2 * row] = _ONE - parameter if excess > 0 else -parameter if excess < 0 else float32(0)
-                flat[2 * row + 1] = _ONE
-        elif loss == HUBER:
-            for row in range(len(own_labels)):
-                excess = own_margins[row] - own_labels[row]
-                flat[2 * row], flat[2 * row + 1] = min(max(excess, -parameter), parameter), _ONE
-        elif loss == TWEEDIE:
-            for row in range(len(own_labels)):
-                flat[2 * row], flat[2 * row + 1] = _tweedie(own_margins[row], own_labels[row], parameter)
-        elif loss == INDICATORS:
-            for output in range(len(margins)):
-                for row in range(begin, end):
-                    gradients[output, row, 0] = margins[output, row] - float32(labels[row] == output)
-                    gradients[output, row, 1] = _ONE
-        else:
-            _softmax_gradients(margins, labels, gradients, begin, end)
-        own_weights = weights[begin:end]
-        for output in range(len(margins)):
-            out = gradients[output, begin:end]
-            for row in range(len(own_weights)):
-                out[row, 0] *= own_weights[row]
-                out[row, 1] *= own_weights[row]
-            add_exponents(out, totals[task, output], largest[task, output])
+            own_margins = shifted
+        for row in range(len(own_labels)):
+            out[2 * row], out[2 * row + 1] = derivatives(own_margins[row], own_labels[row], parameter)
+
+    return helper(write_tile)
+
+
+def _gradient_kernel(loss: int, write_tile: Callable[..., Any]) -> Any:
+    def compute_gradients(
+        task: int,
+        tasks: int,
+        parameter: float32,
+        margins: ndarray,
+        labels: ndarray,
+        weights: ndarray,
+        offsets: ndarray,
+        gradients: ndarray,
+        totals: ndarray,
+        largest: ndarray,
+    ) -> None:
+        """`totals` and `largest` are those of `Magnitudes`, by task."""
+        first, stop = share(task, tasks, len(labels))
+        for begin in range(first, stop, _TILE):
+            end = min(begin + _TILE, stop)
+            write_tile(parameter, margins, labels, offsets, gradients, begin, end)
+            _weigh_and_tally(weights, gradients, begin, end, totals[task, : len(margins)], largest[task])
+
+    compute_gradients.__name__ += f"_{loss}"
+    return parallel(compute_gradients)
+
+
+_TILE_WRITERS = {
+    SQUARED: _by_row(_squared),
+    LOGISTIC: _by_row(_logistic),
+    QUANTILE: _by_row(_quantile),
+    HUBER: _by_row(_huber),
+    TWEEDIE: _by_row(_tweedie),
+    SOFTMAX: _softmax,
+    INDICATORS: _indicators,
+}
+# One for each loss, so that a fit compiles only its own.
+GRADIENT_KERNELS = {loss: _gradient_kernel(loss, write_tile) for loss, write_tile in _TILE_WRITERS.items()}

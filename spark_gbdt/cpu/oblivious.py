@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.categories import ranking_step
+from spark_gbdt.cpu.compiling import allocates, helper, inlined, kernel
 from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn, normal
-from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
-from spark_gbdt.cpu.splits import node_score, ranking_step, shrunk, subtract_sibling
-from spark_gbdt.cpu.threads import Threads
+from spark_gbdt.cpu.histograms import totals_of
+from spark_gbdt.cpu.intrinsics import share
+from spark_gbdt.cpu.splits import node_score, shrunk, subtract_sibling
+from spark_gbdt.cpu.team import Team
 from spark_gbdt.records import BINS, LEAST_GAIN, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES, NO_SCORE
 from spark_gbdt.state import Growth, Window
 
@@ -21,14 +25,14 @@ from spark_gbdt.state import Growth, Window
 class CpuOblivious:
     """`kernels.ObliviousKernels` says what each method does."""
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def score_level(self, growth: Growth, window: Window) -> None:
         layout, selection, pool = growth.layout, growth.selection, growth.histograms
-        self._threads.run(
+        self._team.run(
             _score_level,
-            self._threads.tasks(20 * window.items * pool[0].size),
+            self._team.small_tasks(20 * window.items * pool[0].size),
             *(growth.tree, growth.nodes, window.first_slot, pool, selection.columns, selection.positions),
             *(selection.bin_offsets, layout.bin_counts, layout.is_categorical, growth.constraints),
             *(growth.ranked_bins, growth.level_scores, growth.candidates),
@@ -58,17 +62,17 @@ def _terms(body_gradients: int, body_hessians: int, gradients: int, hessians: in
     return step * _signed_pull(gradients, tree.l1), step * step * curvature
 
 
-@kernel
+@helper
 def _score(sums: ndarray, tree: Any) -> float:
     if tree.is_cosine:
         return sums[0] * abs(sums[0]) / sums[1] if sums[1] > 0 else 0.0
     return 2.0 * sums[0] - sums[1]
 
 
-@kernel
+@helper
 def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, direction: int, scores: ndarray) -> None:
     """`body` and `tail` are one column's histograms, and are the same unless boosting is ordered."""
-    every = (body[:, 0].sum(), body[:, 1].sum(), tail[:, 0].sum(), tail[:, 1].sum())
+    every = totals_of(body) + totals_of(tail)
     missing = (body[0, 0], body[0, 1], tail[0, 0], tail[0, 1])
     has_missing = missing != (0, 0, 0, 0)
     for side in range(1 + has_missing):
@@ -87,7 +91,8 @@ def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, directio
                 scores[last, target, 2] += float64(left[3])
 
 
-@kernel
+@helper
+@allocates
 def _rank(sums: ndarray, is_categorical: bool, tree: Any, ranked: ndarray) -> None:
     """Categories by their leaf values at the root, and then by bin. The missing bin stays first."""
     steps = np.zeros(len(ranked))
@@ -99,7 +104,7 @@ def _rank(sums: ndarray, is_categorical: bool, tree: Any, ranked: ndarray) -> No
         steps[place], ranked[place] = step, own
 
 
-@kernel
+@helper
 def _best(scores: ndarray, ranked: ndarray, is_categorical: bool, tree: Any, best: Any) -> None:
     """Ties go to the lowest bin, then to missing values on the right. The last split sends every row left."""
     end = len(ranked) - 1
@@ -121,7 +126,7 @@ def _best(scores: ndarray, ranked: ndarray, is_categorical: bool, tree: Any, bes
         best.left_bins[own >> 5] |= 1 << (own & 31)
 
 
-@kernel
+@parallel
 def _score_level(
     task: int,
     tasks: int,
@@ -140,8 +145,7 @@ def _score_level(
     candidates: ndarray,
 ) -> None:
     """Tasks take different columns, since the nodes must be added in order."""
-    trees, nodes, histograms = borrowed(trees), borrowed(nodes), borrowed(histograms)
-    tree, ranked_bins, level_scores = trees[0], borrowed(ranked_bins), borrowed(level_scores)
+    tree = trees[0]
     first_index, end_index = share(task, tasks, len(columns))
     for index in range(first_index, end_index):
         column = columns[index]
@@ -183,7 +187,7 @@ def _choose_level(trees: ndarray, nodes: ndarray, positions: ndarray, candidates
             tree.chosen, best_score = index, score
 
 
-@kernel
+@helper
 def _own_score(gradients: int, hessians: int, tree: Any) -> float:
     if float64(hessians) < tree.min_hessian:
         return 0.0

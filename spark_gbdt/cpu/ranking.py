@@ -3,9 +3,11 @@
 import numpy as np
 from numpy import float64, int64, ndarray
 
-from spark_gbdt.cpu.intrinsics import kernel, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import allocates
+from spark_gbdt.cpu.intrinsics import share
 from spark_gbdt.cpu.objectives import both_probabilities
-from spark_gbdt.cpu.threads import Threads
+from spark_gbdt.cpu.team import Team
 from spark_gbdt.records import LEAST_SCORE_GAP, MOST_PARTNERS
 from spark_gbdt.state import RankedRows
 
@@ -13,21 +15,22 @@ from spark_gbdt.state import RankedRows
 class CpuRanking:
     """`kernels.RankingKernels` says what each method does."""
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def rank_rows(self, scores: ndarray, firsts: ndarray, ends: ndarray, longest: int) -> ndarray:
         order = np.empty(len(scores), int64)
-        self._threads.run(_rank_rows, self._threads.tasks(20 * len(scores)), scores, firsts, ends, order)
+        self._team.run(_rank_rows, self._team.small_tasks(20 * len(scores)), scores, firsts, ends, order)
         return order
 
     def pair_gradients(self, rows: RankedRows, discounts: ndarray, truncation: int) -> ndarray:
         sums = np.empty((3, len(rows.scores)))
-        self._threads.run(_pair_gradients, self._threads.tasks(100 * sums.size), *rows, discounts, truncation, sums)
+        self._team.run(_pair_gradients, self._team.small_tasks(100 * sums.size), *rows, discounts, truncation, sums)
         return sums
 
 
-@kernel
+@parallel
+@allocates
 def _rank_rows(task: int, tasks: int, scores: ndarray, firsts: ndarray, ends: ndarray, order: ndarray) -> None:
     begin, end = share(task, tasks, len(scores))
     for place in range(begin, end):
@@ -35,7 +38,7 @@ def _rank_rows(task: int, tasks: int, scores: ndarray, firsts: ndarray, ends: nd
             order[place : ends[place]] = place + np.argsort(-scores[place : ends[place]], kind="mergesort")
 
 
-@kernel
+@parallel
 def _pair_gradients(
     task: int,
     tasks: int,

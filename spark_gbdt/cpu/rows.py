@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import int32, ndarray, uint32, uint64
 
-from spark_gbdt.cpu.intrinsics import atomic_add, borrowed, inlined, kernel, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import inlined, kernel
+from spark_gbdt.cpu.intrinsics import atomic_add, flat, scratch, share, stay_scalar
 from spark_gbdt.cpu.sparse import sparse_bin
 from spark_gbdt.records import BINS
 
@@ -21,10 +23,9 @@ def _place_start(grouped_bins: ndarray, place: int) -> int:
 
 
 @inlined
-def dense_bins(grouped_bins: ndarray, location: int) -> tuple[ndarray, int, int]:
-    """A column's bytes, one in each group width, and the shift and the mask of its bins."""
-    bins = grouped_bins.reshape(-1)[_place_start(grouped_bins, location >> 8) :]
-    return bins, location & 15, (1 << (location >> 4 & 15)) - 1
+def dense_column(grouped_bins: ndarray, location: int) -> tuple[int, int, int]:
+    """The first of a column's bytes, of which each group width has one, and the shift and the mask of its bins."""
+    return _place_start(grouped_bins, location >> 8), location & 15, (1 << (location >> 4 & 15)) - 1
 
 
 @kernel
@@ -41,7 +42,7 @@ def plan_partition(trees: ndarray, nodes: ndarray, ranges: ndarray, work: ndarra
     return work[pairs]
 
 
-@kernel
+@parallel
 def partition(
     task: int,
     tasks: int,
@@ -55,9 +56,8 @@ def partition(
 ) -> None:
     """Tiles land in any order, which integer sums do not mind."""
     grouped_bins, entry_starts, entries, locations, zero_bins = stored
-    entry_starts, entries = borrowed(entry_starts), borrowed(entries)
-    lefts, rights = np.empty(_PARTITION_TILE, int32), np.empty(_PARTITION_TILE, int32)
-    goes_left, width = np.empty(BINS, np.uint8), grouped_bins.shape[2]
+    lefts, rights = scratch((_PARTITION_TILE,), int32), scratch((_PARTITION_TILE,), int32)
+    goes_left, width = scratch((BINS,), np.uint8), grouped_bins.shape[2]
     at, stop = share(task, tasks, work[trees[0].batch_size // 2])
     pair = 0
     while at < stop:
@@ -67,7 +67,8 @@ def partition(
         parent = nodes[nodes[left].parent]
         column, first = parent.column, ranges[nodes[left].parent, 0] + at - work[pair]
         is_dense = locations[column] >= 0
-        bins, shift, mask = dense_bins(grouped_bins, locations[column] if is_dense else _WHOLE_BYTE)
+        start, shift, mask = dense_column(grouped_bins, locations[column] if is_dense else _WHOLE_BYTE)
+        bins = flat(grouped_bins, np.uint8)[start:]
         rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
         at += len(rows)
         for byte in range(BINS):
@@ -99,34 +100,43 @@ def _child(node: Any, value: uint32) -> uint32:
 
 
 @kernel
+def plan_walk(trees: ndarray, nodes: ndarray, grouped_bins: ndarray, locations: ndarray, starts: ndarray) -> bool:
+    """Notes where the bytes of each node's column start, and returns whether each of those has whole bytes."""
+    is_plain = True
+    for index in range(trees[0].batch_first + trees[0].batch_size):
+        location = locations[nodes[index].column] if nodes[index].left != index else _WHOLE_BYTE
+        starts[index] = _place_start(grouped_bins, location >> 8) if location >= 0 else 0
+        is_plain &= location & 255 == _WHOLE_BYTE
+    return is_plain
+
+
+@parallel
 def walk(
     task: int,
     tasks: int,
     trees: ndarray,
     nodes: ndarray,
     stored: tuple[ndarray, ...],
+    starts: ndarray,
+    is_plain: bool,
     margins: ndarray,
     leaves: ndarray,
 ) -> None:
     """Adds to `margins` or fills `leaves`. A tile of rows goes one level at a time: a leaf leads to itself."""
     grouped_bins, entry_starts, entries, locations, zero_bins = stored
-    entry_starts, entries = borrowed(entry_starts), borrowed(entries)
-    reached, flat_bins, width = np.empty(_WALK_TILE, uint32), grouped_bins.reshape(-1), grouped_bins.shape[2]
-    count = trees[0].batch_first + trees[0].batch_size
-    starts, own_locations, is_plain = np.empty(count, np.int64), np.empty(count, int32), True
-    for index in range(count):
-        own_locations[index] = location = locations[nodes[index].column] if nodes[index].left != index else _WHOLE_BYTE
-        starts[index] = _place_start(grouped_bins, max(location, 0) >> 8)
-        is_plain &= location & 255 == _WHOLE_BYTE
+    reached, width = scratch((_WALK_TILE,), uint32), grouped_bins.shape[2]
     begin, end = share(task, tasks, grouped_bins.shape[1])
     for first in range(begin, end, _WALK_TILE):
-        size, bins = min(_WALK_TILE, end - first), flat_bins[first * width :]
-        reached[:] = 0
-        for _ in range(nodes[count - 1].depth):
+        size, bins = min(_WALK_TILE, end - first), flat(grouped_bins, np.uint8)[first * width :]
+        for row in range(size):
+            reached[row] = 0
+        for _ in range(nodes[trees[0].batch_first + trees[0].batch_size - 1].depth):
             for row in range(size if is_plain else 0):
+                stay_scalar()
                 reached[row] = _child(nodes[reached[row]], uint32(bins[uint64(starts[reached[row]] + row * width)]))
             for row in range(0 if is_plain else size):
-                node, location = nodes[reached[row]], own_locations[reached[row]]
+                node = nodes[reached[row]]
+                location = locations[node.column] if node.left != reached[row] else _WHOLE_BYTE
                 if location >= 0:
                     byte = bins[uint64(starts[reached[row]] + row * width)]
                     value = uint32(byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1)
@@ -135,6 +145,7 @@ def walk(
                 reached[row] = _child(node, value)
         own_margins, own_leaves = margins[first : first + size], leaves[first : first + size]
         for row in range(len(own_margins)):
+            stay_scalar()
             own_margins[row] += nodes[reached[row]].value
         for row in range(len(own_leaves)):
             own_leaves[row] = reached[row]

@@ -5,10 +5,13 @@ from numpy import float32, float64, int32, int64, ndarray, uint32, uint64
 
 from spark_gbdt.bins import BinLayout, BinnedRows, Selection
 from spark_gbdt.cpu.binning import canonical
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import inlined
 from spark_gbdt.cpu.draws import mixed
-from spark_gbdt.cpu.intrinsics import atomic_add, bits_of, inlined, kernel, share
-from spark_gbdt.cpu.rows import dense_bins
-from spark_gbdt.cpu.threads import Threads, compressed, read_only
+from spark_gbdt.cpu.intrinsics import atomic_add, bits_of, flat, scratch, share
+from spark_gbdt.cpu.rows import dense_column
+from spark_gbdt.cpu.team import Team
+from spark_gbdt.cpu.threads import compressed, read_only
 from spark_gbdt.records import BY_COUNT, BY_QUANTILE, PLACE_MEMBERS, SIZE_CELLS, SIZE_SHIFT
 from spark_gbdt.sparse import SparseMatrix
 from spark_gbdt.state import Magnitudes, RowDraw, RowState
@@ -20,29 +23,29 @@ _LARGEST = np.finfo(float32).max
 class CpuSampling:
     """`kernels.SamplingKernels` says what each method does."""
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def hash_rows(self, matrix: ndarray | SparseMatrix) -> ndarray:
-        hashes, run = np.zeros((len(matrix), 2), uint64), self._threads.run
+        hashes, run = np.zeros((len(matrix), 2), uint64), self._team.run
         if isinstance(matrix, SparseMatrix):
-            run(_hash_entries, self._threads.tasks(4 * len(matrix.values)), *compressed(matrix), hashes)
+            run(_hash_entries, self._team.tasks(4 * len(matrix.values)), *compressed(matrix), hashes)
         else:
-            run(_hash_values, self._threads.tasks(4 * matrix.size), read_only(matrix), hashes)
+            run(_hash_values, self._team.tasks(4 * matrix.size), read_only(matrix), hashes)
         return hashes
 
     def count_sizes(self, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
-        self._threads.summed(_count_sizes, 4 * len(gradients), counts, gradients, hessian_factor)
+        self._team.summed(_count_sizes, 4 * len(gradients), counts, gradients, hessian_factor)
 
     def sample_rows(self, draw: RowDraw, block: RowState, magnitudes: Magnitudes, output: int) -> None:
         block.ranges[0] = 0
         rows = (block.bins.keys, *block.key_range, block.gradients[output], block.order[0], block.ranges)
-        self._threads.tallied(_sample_rows, 8 * block.bins.rows, magnitudes[output], *draw, *rows)
+        self._team.tallied(_sample_rows, 8 * block.bins.rows, magnitudes[output], *draw, *rows)
 
     def select_bins(self, layout: BinLayout, selection: Selection, bins: BinnedRows) -> None:
-        self._threads.run(
+        self._team.run(
             _select_bins,
-            self._threads.tasks(bins.rows * selection.places),
+            self._team.tasks(bins.rows * selection.places),
             *(bins.for_splits, layout.locations, selection.place_columns, selection.place_bits),
             bins.for_histograms(selection),
         )
@@ -57,7 +60,7 @@ def _add_value(hashes: ndarray, row: int, feature: int, value: float32) -> None:
         hashes[row, 1] += mixed(~item)
 
 
-@kernel
+@parallel
 def _hash_values(task: int, tasks: int, matrix: ndarray, hashes: ndarray) -> None:
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, 64):
@@ -66,7 +69,7 @@ def _hash_values(task: int, tasks: int, matrix: ndarray, hashes: ndarray) -> Non
                 _add_value(hashes, row, feature, matrix[row, feature])
 
 
-@kernel
+@parallel
 def _hash_entries(task: int, tasks: int, starts: ndarray, features: ndarray, values: ndarray, hashes: ndarray) -> None:
     begin, end = share(task, tasks, len(hashes))
     for row in range(begin, end):
@@ -80,14 +83,14 @@ def _size_cell(gradient: float32, hessian: float32, hessian_factor: float) -> in
     return bits_of(float32(np.sqrt(pull * pull + mass * mass))) >> SIZE_SHIFT & SIZE_CELLS - 1  # NaN may have a sign
 
 
-@kernel
+@parallel
 def _count_sizes(task: int, tasks: int, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
     begin, end = share(task, tasks, len(gradients))
     for row in range(begin, end):
         counts[task, _size_cell(gradients[row, 0], gradients[row, 1], hessian_factor)] += 1
 
 
-@kernel
+@parallel
 def _sample_rows(
     task: int,
     tasks: int,
@@ -104,7 +107,7 @@ def _sample_rows(
     totals: ndarray,
     largest: ndarray,
 ) -> None:
-    listed = np.empty(_TILE, int32)
+    listed = scratch((_TILE,), int32)
     begin, end = share(task, tasks, len(keys))
     for first in range(begin, end, _TILE):
         count = int64(0)
@@ -134,7 +137,7 @@ def _sample_rows(
             target[place] = listed[place]
 
 
-@kernel
+@parallel
 def _select_bins(
     task: int,
     tasks: int,
@@ -153,7 +156,8 @@ def _select_bins(
                 column = place_columns[PLACE_MEMBERS * place + member]
                 if column < 0:
                     break
-                bins, shift, mask = dense_bins(source, locations[column])
+                start, shift, mask = dense_column(source, locations[column])
+                bins = flat(source, np.uint8)[start:]
                 for row in range(len(out)):
                     value = bins[uint64((first + row) * source_width)] >> shift & mask
                     out[row] = (out[row] if member else 0) | value << member * place_bits[place]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, ndarray
 
-from spark_gbdt.cpu.intrinsics import inlined, kernel
+from spark_gbdt.cpu.compiling import allocates, helper, inlined, kernel
 from spark_gbdt.records import ACROSS, DOWN, FOLLOWS, HAD_STRAYED, SHAP_PLANES, SHAP_POINTS, STRAYS
 
 _TILE = 64
@@ -50,7 +50,8 @@ def _leave(factors: ndarray, edge: int, states: ndarray, depth: int, sums: ndarr
             parts[depth, row] += sums[point, row] * _chosen(states[depth, row], first, second, third)
 
 
-@kernel
+@helper
+@allocates
 def _walk(
     visits: ndarray,
     factors: ndarray,
@@ -93,6 +94,7 @@ def _walk(
 
 
 @kernel
+@allocates
 def add_shap_values(
     task: int,
     tasks: int,

@@ -6,13 +6,16 @@ import numpy as np
 from numpy import int64, ndarray, uint32, uint64
 
 from spark_gbdt.cpu.binning import bin_of, count_key, key_of
-from spark_gbdt.cpu.histograms import built_node, window_items
-from spark_gbdt.cpu.intrinsics import add_pair, borrowed, inlined, kernel, prefetch, share
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import allocates, helper, inlined
+from spark_gbdt.cpu.histograms import built_node, clear, totals_of, window_items
+from spark_gbdt.cpu.intrinsics import add_pair, prefetch, share
 
 _PREFETCH_ROWS = 4
 
 
-@kernel
+@parallel
+@allocates
 def count_cells(
     task: int,
     tasks: int,
@@ -33,8 +36,8 @@ def count_cells(
     begin, end = share(task, tasks, len(features))
     if begin == end:
         return
-    ranges = (borrowed(lows), borrowed(highs), borrowed(shifts), borrowed(first_cells))
-    weights, extremes, first = borrowed(weights), borrowed(extremes), int64(features[begin])
+    ranges = (lows, highs, shifts, first_cells)
+    first = int64(features[begin])
     sketches = np.full(int64(features[end - 1]) + 1 - first, -1, np.int32)
     for sketch in range(begin, end):
         sketches[features[sketch] - first] = sketch
@@ -54,7 +57,7 @@ def count_cells(
             count_key(key, total - present[at], first_ranges[at], first_ranges[at + 1] - 1, ranges, weights, extremes)
 
 
-@kernel
+@parallel
 def bin_rows(
     task: int,
     tasks: int,
@@ -72,7 +75,7 @@ def bin_rows(
     entries: ndarray,
 ) -> None:
     """`by_row` comes filled with the bins of 0. `first_columns` is by feature, with one more for the end."""
-    edges, width = borrowed(edges), by_row.shape[2]
+    width = by_row.shape[2]
     begin, end = share(task, tasks, len(starts) - 1)
     for row in range(begin, end):
         written = entry_starts[row]
@@ -107,13 +110,14 @@ def sparse_bin(entry_starts: ndarray, entries: ndarray, row: int, column: int, z
     return int64(entries[at] & 255) if at < end and entries[at] >> 8 == column else int64(zero_bin)
 
 
-@kernel
+@helper
+@allocates
 def _columns_of(task: int, tasks: int, sparse_columns: ndarray, sparse_work: ndarray) -> ndarray:
     least, most = share(task, tasks, sparse_work[-1])
     return sparse_columns[np.searchsorted(sparse_work, least) : np.searchsorted(sparse_work, most)]
 
 
-@kernel
+@parallel
 def build(
     task: int,
     tasks: int,
@@ -135,7 +139,6 @@ def build(
     histograms: ndarray,
 ) -> None:
     """Tasks take different columns, as a copy of so large a histogram for each would cost more than the sums."""
-    histograms, entries = borrowed(histograms), borrowed(entries)
     own = _columns_of(task, tasks, sparse_columns, sparse_work)
     if not len(own):
         return
@@ -148,7 +151,7 @@ def build(
         )
         rows, sums, counts = order[ranges[node, 0] : ranges[node, 1]], out[0], out[-1]
         for each in range(len(out) if clears else 0):
-            out[each, bin_offsets[first_column] : end_bin + end_bin % 2].reshape(-1)[:] = 0
+            clear(out[each, bin_offsets[first_column] : end_bin + end_bin % 2])
         for place in range(len(rows)):
             if place + 2 * _PREFETCH_ROWS < len(rows):
                 prefetch(entry_starts, rows[place + 2 * _PREFETCH_ROWS])
@@ -168,7 +171,7 @@ def build(
                     add_pair(counts, cell, 1, 0)
 
 
-@kernel
+@parallel
 def add_zeros(
     task: int,
     tasks: int,
@@ -183,11 +186,11 @@ def add_zeros(
     histograms: ndarray,
 ) -> None:
     """Gives the bin of 0 what a sparse column lacks of the totals of the first column, which is dense."""
-    histograms, own = borrowed(histograms), _columns_of(task, tasks, sparse_columns, sparse_work)
+    own = _columns_of(task, tasks, sparse_columns, sparse_work)
     for item in range(window_items(trees)):
         for plane in range(histograms.shape[1]):
             sums = histograms[first_slot + item, plane]
-            all_gradients, all_hessians = sums[:first_column_bins, 0].sum(), sums[:first_column_bins, 1].sum()
+            all_gradients, all_hessians = totals_of(sums[:first_column_bins])
             for column in own:
                 gradients, hessians, first = all_gradients, all_hessians, uint64(bin_offsets[column])
                 for cell in range(first, first + uint64(bin_counts[column])):

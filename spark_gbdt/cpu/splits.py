@@ -5,20 +5,22 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
+from spark_gbdt.cpu.board import parallel
+from spark_gbdt.cpu.compiling import helper, inlined
 from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn
-from spark_gbdt.cpu.histograms import built_node, window_items
-from spark_gbdt.cpu.intrinsics import borrowed, inlined, kernel, share
-from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN, MAX_LISTED_CATEGORIES
+from spark_gbdt.cpu.histograms import built_node, totals_of, window_items
+from spark_gbdt.cpu.intrinsics import flat, share
+from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN
 
 
-@kernel
+@helper
 def shrunk(gradients: int, l1: float) -> float:
     """The magnitude of a gradient sum after the L1 penalty."""
     return max(abs(float64(gradients)) - l1, 0.0)
 
 
-@kernel
+@helper
 def node_score(pull: float, curvature: float, max_step: float) -> float:
     if max_step > 0 and pull > max_step * curvature:
         return max_step * (2.0 * pull - curvature * max_step)
@@ -26,7 +28,7 @@ def node_score(pull: float, curvature: float, max_step: float) -> float:
 
 
 @inlined
-def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: Any) -> float:
+def children_score(left_gradients: int, left_hessians: int, node: Any, tree: Any) -> float:
     """0 if a child is too light."""
     left_mass, right_mass = float64(left_hessians), float64(node.sum_hessians - left_hessians)
     if left_mass < tree.min_hessian or right_mass < tree.min_hessian:
@@ -38,10 +40,10 @@ def _children_score(left_gradients: int, left_hessians: int, node: Any, tree: An
     return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature)
 
 
-@kernel
+@helper
 def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direction: int, best: Any) -> None:
     """Ties go to the lowest bin, then to missing values on the right. `counts` is empty if rows are not counted."""
-    rows = counts[:, 0].sum()
+    rows = totals_of(counts)[0]
     best_score, best_bin, best_side, best_gradients, best_hessians = 0.0, 0, 0, 0, 0
     for missing_goes_left in range(1 + (sums[0, 1] > 0)):
         gradients, hessians = missing_goes_left * sums[0, 0], missing_goes_left * sums[0, 1]
@@ -54,7 +56,7 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direct
                 left_rows += counts[last, 0] if rows else 0
             if rows and min(left_rows, rows - left_rows) < tree.min_rows:
                 continue
-            score = _children_score(gradients, hessians, node, tree)
+            score = children_score(gradients, hessians, node, tree)
             if score >= best_score and (score > best_score or last < best_bin):
                 if last and goes_wrong_way(direction, gradients, hessians, node.sum_gradients, node.sum_hessians, tree):
                     continue
@@ -65,69 +67,6 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direct
     best.missing_goes_left = best_side if sums[0, 1] else best_hessians > node.sum_hessians - best_hessians
 
 
-@kernel
-def ranking_step(gradients: int, hessians: int, tree: Any) -> float:
-    """A category that is too light to be a child counts as 0, unless its gradients are large: few labels are noise."""
-    pull, mass = float64(gradients), float64(hessians)
-    is_telling = (
-        mass >= tree.min_hessian or abs(pull) >= 2.0 * tree.min_hessian * tree.gradient_scale / tree.hessian_scale
-    )
-    return pull / (mass + tree.l2) if hessians and is_telling else 0.0
-
-
-@kernel
-def _ranked_bins(sums: ndarray, tree: Any, ranked: ndarray, steps: ndarray) -> int:
-    """Fill `ranked` with the categories by their leaf values and then by bin, and return how many it has."""
-    present = 0
-    for category in range(1, len(sums)):
-        if sums[category, 1]:
-            step, place = ranking_step(sums[category, 0], sums[category, 1], tree), present
-            while place and steps[place - 1] > step:
-                steps[place], ranked[place] = steps[place - 1], ranked[place - 1]
-                place -= 1
-            steps[place], ranked[place] = step, category
-            present += 1
-    return present
-
-
-@kernel
-def _search_categorical(
-    sums: ndarray, counts: ndarray, node: Any, tree: Any, best: Any, ranked: ndarray, steps: ndarray
-) -> None:
-    """Sends left the categories from one end of their ranking, or else all. Ties go to the low end, then to fewer."""
-    rows, present = counts[:, 0].sum(), _ranked_bins(sums, tree, ranked, steps)
-    best.score, best.left_hessians, best.last_left_bin = 0.0, 0, -1
-    best_first = best_size = 0
-    for from_top in range(2):
-        gradients = hessians = left_rows = 0
-        for size in range(1, min(present, MAX_LISTED_CATEGORIES) + 1):
-            category = ranked[present - size if from_top else size - 1]
-            gradients, hessians = gradients + sums[category, 0], hessians + sums[category, 1]
-            left_rows += counts[category, 0] if rows else 0
-            if rows and min(left_rows, rows - left_rows) < tree.min_rows:
-                continue
-            score = _children_score(gradients, hessians, node, tree)
-            if score > best.score:
-                best.score, best.left_gradients, best.left_hessians = score, gradients, hessians
-                best_first, best_size = from_top * (present - size), size
-    best.missing_goes_left = not sums[0, 1] and best.left_hessians > node.sum_hessians - best.left_hessians
-    for word in range(BINS // 32):
-        best.left_bins[word] = 0
-    for place in range(best_first, best_first + best_size):
-        best.left_bins[ranked[place] >> 5] |= 1 << (ranked[place] & 31)
-    if best.missing_goes_left:
-        for category in range(BINS):
-            if category >= len(sums) or not sums[category, 1]:
-                best.left_bins[category >> 5] |= 1 << (category & 31)
-
-    gradients, hessians = node.sum_gradients - sums[0, 0], node.sum_hessians - sums[0, 1]
-    score = _children_score(gradients, hessians, node, tree)
-    if score > best.score and not (rows and min(counts[0, 0], rows - counts[0, 0]) < tree.min_rows):
-        best.score, best.left_gradients, best.left_hessians = score, gradients, hessians
-        for word in range(BINS // 32):
-            best.left_bins[word] = 0xFFFFFFFF  # `choose` sets the missing bin's bit
-
-
 @inlined
 def subtract_sibling(
     trees: ndarray, nodes: ndarray, first_slot: int, member: int, histograms: ndarray, begin: int, end: int
@@ -136,35 +75,39 @@ def subtract_sibling(
     item, index = member // trees[0].members, trees[0].window_first + member
     if index != built_node(trees, nodes, first_slot, item):
         for plane in range(histograms.shape[1]):
-            parent = histograms[nodes[index].slot, plane, begin:end].reshape(-1)
-            sibling = histograms[first_slot + item, plane, begin:end].reshape(-1)
+            parent = flat(histograms[nodes[index].slot, plane, begin:end], np.int64)
+            sibling = flat(histograms[first_slot + item, plane, begin:end], np.int64)
             for cell in range(len(parent)):
                 parent[cell] -= sibling[cell]
 
 
-@kernel
+@helper
+def may_split(tree: Any, nodes: ndarray, index: int, position: int, column: int, constraints: ndarray) -> bool:
+    is_open = nodes[index].sum_hessians >= 1.99 * tree.min_hessian and is_drawn(tree, nodes[index], position)
+    return is_open and shares_group(constraints, nodes, index, column)
+
+
+@parallel
 def search(
     task: int,
     tasks: int,
     trees: ndarray,
     nodes: ndarray,
-    first_slot: int,
     histograms: ndarray,
     columns: ndarray,
     positions: ndarray,
     bin_offsets: ndarray,
     bin_counts: ndarray,
-    is_categorical: ndarray,
     constraints: ndarray,
     candidates: ndarray,
+    first_slot: int,
+    is_categorical: ndarray,
 ) -> None:
-    """Tasks take equal parts of all items and columns."""
-    trees, nodes, histograms = borrowed(trees), borrowed(nodes), borrowed(histograms)
-    constraints = borrowed(constraints)
-    tree, ranked, steps = trees[0], np.empty(BINS, np.int64), np.empty(BINS, float64)
+    """Subtracts for all columns, and searches the numeric ones. Tasks take equal parts of all items and columns."""
+    tree = trees[0]
     first_part, end_part = share(task, tasks, window_items(trees) * len(columns))
     for part in range(first_part, end_part):
-        item, index = divmod(part, len(columns))
+        item, index = part // len(columns), part % len(columns)
         column = columns[index]
         begin, end = bin_offsets[column], bin_offsets[column] + bin_counts[column]
         for member in range(tree.members * item, tree.members * (item + 1)):
@@ -172,21 +115,21 @@ def search(
             subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)
             own = histograms[node.slot]
             sums, counts = own[0, begin:end], own[-1, begin : end if len(own) > 1 else begin]
-            is_open = node.sum_hessians >= 1.99 * tree.min_hessian and is_drawn(tree, node, positions[index])
-            if not (is_open and shares_group(constraints, nodes, tree.window_first + member, column)):
+            if is_categorical[column] or not may_split(
+                tree, nodes, tree.window_first + member, positions[index], column, constraints
+            ):
                 best.score = 0.0
-            elif is_categorical[column]:
-                _search_categorical(sums, counts, node, tree, best, ranked, steps)
             else:
                 _search_numeric(sums, counts, node, tree, direction_of(constraints, column), best)
 
 
-@kernel
-def choose(trees: ndarray, nodes: ndarray, candidates: ndarray, columns: ndarray) -> None:
+@parallel
+def choose(task: int, tasks: int, trees: ndarray, nodes: ndarray, candidates: ndarray, columns: ndarray) -> None:
     """Give each node of the window its best candidate, if that gains enough. Ties go to the lowest column."""
     tree = trees[0]
     cost = tree.derived_cost / max(float64(nodes[0].sum_hessians), 1.0)
-    for member in range(tree.window_size):
+    first_member, end_member = share(task, tasks, tree.window_size)
+    for member in range(first_member, end_member):
         node, own, index, net_score = nodes[tree.window_first + member], candidates[member * len(columns) :], 0, 0.0
         for other in range(len(columns)):
             score = own[other].score - (cost if columns[other] >= tree.first_derived else 0.0)

@@ -1,4 +1,4 @@
-"""Runs a kernel's tasks on threads."""
+"""Runs the tasks of scoring on Python's threads, which need no Numba, and prepares arrays for any kernel."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +8,12 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.sparse import SparseMatrix
-from spark_gbdt.state import Magnitudes
 
-# Waking a thread costs about as much as this many simple steps, such as adding one row to one column's histogram.
+# Waking a thread costs about as much as this many simple steps.
 _LEAST_STEPS_PER_TASK = 100_000
 
 
 class Threads:
-    """Its own, not Numba's: those are shared by the whole process, and survive neither fork nor two fits."""
-
     def __init__(self, count: int) -> None:
         self._count = count
         self._pool = ThreadPoolExecutor(max(count - 1, 1), "spark-gbdt")
@@ -32,20 +29,6 @@ class Threads:
         kernel(0, tasks, *arguments)
         for other in others:
             other.result()
-
-    def summed(self, kernel: Callable[..., None], steps: int, total: ndarray, *arguments: Any) -> None:
-        """For a kernel whose last argument is its task's own zeroed copy of `total`."""
-        parts = np.zeros((self.tasks(steps), *total.shape), total.dtype)
-        self.run(kernel, len(parts), *arguments, parts)
-        total += parts.sum(axis=0)
-
-    def tallied(self, kernel: Callable[..., None], steps: int, magnitudes: Magnitudes, *arguments: Any) -> None:
-        """For a kernel whose last two arguments hold its task's own zeroed `magnitudes`."""
-        tasks = self.tasks(steps)
-        totals, largest = (np.zeros((tasks, *array.shape), np.int64) for array in vars(magnitudes).values())
-        self.run(kernel, tasks, *arguments, totals, largest)
-        magnitudes.totals[:] += totals.sum(axis=0)
-        np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
 
 def read_only(matrix: ndarray) -> ndarray:

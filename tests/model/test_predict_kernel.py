@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
 
@@ -101,7 +102,8 @@ def test_the_gpus_kernels_for_many_trees(settings, width):
 
 def test_scoring_and_training_have_one_exponential():
     powers = -np.concatenate([np.linspace(0, 70, 50_001), np.logspace(-44, 38, 1000), [np.inf]]).astype(np.float32)
-    np.testing.assert_array_equal(_exponential(powers), np.array([exponential(x) for x in powers], np.float32))
+    compiled = numba.njit(lambda x: exponential(x))
+    np.testing.assert_array_equal(_exponential(powers), np.array([compiled(x) for x in powers], np.float32))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
