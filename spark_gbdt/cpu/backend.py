@@ -63,12 +63,12 @@ class CpuBackend(CpuPredictor):
         extremes: ndarray,
     ) -> None:
         row_weights = np.empty(0, np.int64) if row_weights is None else row_weights
-        tasks = self._team.tasks(8 * len(matrix) * len(ranges.features))
+        tasks = min(self._team.tasks(8 * len(matrix) * len(ranges.features)), len(ranges.features))
         arguments = (row_weights, *vars(ranges).values(), weights, extremes)
         if isinstance(matrix, SparseMatrix):
             self._team.run(sparse.count_cells, tasks, *compressed(matrix), *arguments)
         else:
-            self._team.run(binning.count_cells, tasks, read_only(matrix), *arguments)
+            self._team.run(binning.count_cells, tasks, read_only(matrix), *arguments, binning.new_key_tiles(tasks))
 
     def bin_rows(self, matrix: ndarray, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
         self._team.run(

@@ -4,16 +4,22 @@ import numpy as np
 from numpy import ndarray, uint32, uint64
 
 from spark_gbdt.cpu.board import parallel
-from spark_gbdt.cpu.compiling import allocates, helper, inlined
-from spark_gbdt.cpu.intrinsics import bits_of, share
+from spark_gbdt.cpu.compiling import helper, inlined
+from spark_gbdt.cpu.intrinsics import bits_of, count_not_above, flat, float_of, prefetch, scratch, share, stay_scalar
+from spark_gbdt.records import BINS
 
 _SKETCH_TILE = 32_768  # enough rows of one feature to repay bringing its cells into the cache
 _FEATURES_AT_ONCE = 16  # a cache line of a row-major matrix
-_BUCKETS, _BUCKET_SHIFT = 4096, uint32(20)
+_BUCKET_SHIFT, _DIRECTORY_SIZE = uint32(20), 4096 + 1
 _MISSING_KEY = uint32(0)  # no number has it
 _BIN_TILE = 256
-_FEW_EDGES = 16  # are compared all at once, where a search would wait for each load in turn
+_PREFETCH_ROWS = 16
 _LEAST_NORMAL = np.finfo(np.float32).tiny
+
+
+def new_key_tiles(tasks: int) -> ndarray:
+    """For `count_cells`. The padding keeps the features from sharing cache sets."""
+    return np.empty((tasks, _FEATURES_AT_ONCE, _SKETCH_TILE + 16), uint32)
 
 
 @helper
@@ -29,10 +35,27 @@ def key_of(value: np.float32) -> uint32:
 
 
 @helper
+def _write_keys(tile: ndarray, features: ndarray, keys: ndarray) -> None:
+    """Copies the values by feature, and then turns them into keys a vector at a time."""
+    values, step = flat(keys, np.float32), tile.strides[0] // 4
+    first, last = features[0] * (tile.strides[1] // 4), features[-1] * (tile.strides[1] // 4)
+    for row in range(len(tile)):
+        prefetch(tile, (row + _PREFETCH_ROWS) * step + first)
+        prefetch(tile, (row + _PREFETCH_ROWS) * step + last)
+        for place in range(len(features)):
+            stay_scalar()
+            values[uint64(place * keys.shape[1] + row)] = tile[row, features[place]]
+    for place in range(len(features)):
+        own = keys[place]
+        for row in range(len(tile)):
+            own[row] = key_of(float_of(np.int32(own[row])))
+
+
+@helper
 def _fill_directory(directory: ndarray, highs: ndarray, first_range: int, end_range: int) -> None:
     """For each bucket of keys, the first range that does not end before it, or else the last."""
     at = np.int64(first_range)
-    for bucket in range(_BUCKETS + 1):
+    for bucket in range(_DIRECTORY_SIZE):
         while at + 1 < end_range and highs[at] >> _BUCKET_SHIFT < bucket:
             at += 1
         directory[bucket] = at
@@ -56,7 +79,6 @@ def count_key(
 
 
 @parallel
-@allocates
 def count_cells(
     task: int,
     tasks: int,
@@ -70,18 +92,17 @@ def count_cells(
     first_cells: ndarray,
     weights: ndarray,
     extremes: ndarray,
+    key_tiles: ndarray,
 ) -> None:
     """Tasks take different features. `row_weights` is empty if every row weighs 1."""
-    keys, directory = np.empty((_FEATURES_AT_ONCE, _SKETCH_TILE + 16), uint32), np.empty(_BUCKETS + 1, uint32)
+    keys, directory = key_tiles[task], scratch((_DIRECTORY_SIZE,), uint32)
     ranges = (lows, highs, shifts, first_cells)
     begin, end = share(task, tasks, len(features))
     for first_sketch in range(begin, end, _FEATURES_AT_ONCE):
         together = features[first_sketch : min(first_sketch + _FEATURES_AT_ONCE, end)]
         for first_row in range(0, len(matrix), _SKETCH_TILE):
             tile, tile_weights = matrix[first_row : first_row + _SKETCH_TILE], row_weights[first_row:]
-            for row in range(len(tile)):
-                for place in range(len(together)):
-                    keys[place, row] = key_of(tile[row, together[place]])
+            _write_keys(tile, together, keys)
             for place in range(len(together)):
                 sketch = first_sketch + place
                 _fill_directory(directory, highs, first_ranges[sketch], first_ranges[sketch + 1])
@@ -91,17 +112,21 @@ def count_cells(
                     count_key(key, weight, directory[bucket], directory[bucket + uint32(1)], ranges, weights, extremes)
 
 
-@inlined
-def bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
-    """`edges` end with NaN."""
-    value, below, last = canonical(value), uint64(0), uint64(len(edges) - 1)
-    if last < _FEW_EDGES:
-        for edge in range(last):
-            below += uint64(edges[edge] <= value)
-    else:
-        for level in range(7, -1, -1):
-            below += uint64(edges[min(below + uint64((1 << level) - 1), last)] <= value) << uint64(level)
-    return uint64(0) if needs_match and below and edges[below - uint64(1)] != value else below
+@helper
+def _find_bins(values: ndarray, edges: ndarray, needs_match: int, bins: ndarray) -> None:
+    """One comparison of 16 edges finds a stretch of 16, and a second the place in it. `edges` end with NaN."""
+    padded, stretch_ends = scratch((BINS,), np.float32), scratch((16,), np.float32)
+    for edge in range(len(edges)):
+        padded[edge] = edges[edge]
+    for edge in range(len(edges), BINS):
+        padded[uint64(edge)] = np.nan
+    for stretch in range(16):
+        stretch_ends[stretch] = padded[16 * stretch + 15]
+    for row in range(len(values)):
+        value = canonical(values[row])
+        below = 16 * count_not_above(stretch_ends, 0, value)
+        below += count_not_above(padded, below, value)
+        bins[row] = 0 if needs_match and below and padded[below - 1] != value else below
 
 
 @parallel
@@ -119,20 +144,26 @@ def bin_rows(
     by_column: ndarray,
     first_row: int,
 ) -> None:
-    width = by_row.shape[2]
+    width, values, bins = by_row.shape[2], scratch((_BIN_TILE,), np.float32), scratch((_BIN_TILE,), np.uint8)
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, _BIN_TILE):
+        tile = matrix[first : min(first + _BIN_TILE, end)]
         for column in range(len(features)):
-            values = matrix[first : min(first + _BIN_TILE, end), features[column]]
+            feature = uint64(features[column])
+            for row in range(len(tile)):
+                stay_scalar()
+                values[row] = tile[row, feature]
             own_edges = edges[edge_offsets[column] : edge_offsets[column] + bin_counts[column]]
-            place, shift, needs_match = locations[column] >> 8, uint64(locations[column] & 15), is_categorical[column]
-            in_rows = by_row[place // width, first_row + first :, place % width]
-            for row in range(len(values)):
-                # A byte's members come in the order of their columns.
-                in_rows[row] = (in_rows[row] if shift else np.uint8(0)) | bin_of(
-                    values[row], own_edges, needs_match
-                ) << shift
+            _find_bins(values[: len(tile)], own_edges, is_categorical[column], bins)
+            place, shift = locations[column] >> 8, locations[column] & 15
+            in_rows = flat(by_row[place // width, first_row + first :], np.uint8)[place % width :]
+            for row in range(len(tile)):
+                stay_scalar()
+                at = uint64(row * width)
+                if shift:  # a byte's members come in the order of their columns
+                    bins[row] = in_rows[at] | bins[row] << shift
+                in_rows[at] = bins[row]
             if len(by_column):
                 in_column = by_column[place, first_row + first :]
-                for row in range(len(values)):
-                    in_column[row] = in_rows[row]
+                for row in range(len(tile)):
+                    in_column[row] = bins[row]

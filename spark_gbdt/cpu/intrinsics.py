@@ -120,6 +120,22 @@ def add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: An
 
 
 @intrinsic
+def count_not_above(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    """How many of the 16 float32 from `index` on do not exceed `value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.FloatType(), 16)
+        address = builder.bitcast(_element(context, builder, signature, arguments), kind.as_pointer())
+        values = ir.Constant(kind, None)
+        for lane in range(kind.count):
+            values = builder.insert_element(values, arguments[2], _INT32(lane))
+        found = builder.fcmp_ordered("<=", builder.load(address, align=4), values)
+        return builder.ctpop(builder.zext(builder.bitcast(found, ir.IntType(kind.count)), _INT64))
+
+    return types.int64(array, index, types.float32), generate
+
+
+@intrinsic
 def atomic_add(typing_context: Any, array: Any, index: Any, amount: Any) -> Any:
     """Returns the value before the addition."""
 

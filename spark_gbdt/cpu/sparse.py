@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy import int64, ndarray, uint32, uint64
 
-from spark_gbdt.cpu.binning import bin_of, count_key, key_of
+from spark_gbdt.cpu.binning import canonical, count_key, key_of
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import allocates, helper, inlined
 from spark_gbdt.cpu.histograms import built_node, clear, totals_of, window_items
 from spark_gbdt.cpu.intrinsics import add_pair, prefetch, share
 
 _PREFETCH_ROWS = 4
+_FEW_EDGES = 16  # are compared all at once, where a search would wait for each load in turn
 
 
 @parallel
@@ -57,6 +58,19 @@ def count_cells(
             count_key(key, total - present[at], first_ranges[at], first_ranges[at + 1] - 1, ranges, weights, extremes)
 
 
+@inlined
+def _bin_of(value: np.float32, edges: ndarray, needs_match: int) -> uint64:
+    """`edges` end with NaN."""
+    value, below, last = canonical(value), uint64(0), uint64(len(edges) - 1)
+    if last < _FEW_EDGES:
+        for edge in range(last):
+            below += uint64(edges[edge] <= value)
+    else:
+        for level in range(7, -1, -1):
+            below += uint64(edges[min(below + uint64((1 << level) - 1), last)] <= value) << uint64(level)
+    return uint64(0) if needs_match and below and edges[below - uint64(1)] != value else below
+
+
 @parallel
 def bin_rows(
     task: int,
@@ -82,7 +96,7 @@ def bin_rows(
         for entry in range(starts[row], starts[row + 1]):
             for column in range(first_columns[features[entry]], first_columns[features[entry] + 1]):
                 own_edges = edges[edge_offsets[column] : edge_offsets[column] + bin_counts[column]]
-                found, location = int64(bin_of(values[entry], own_edges, is_categorical[column])), locations[column]
+                found, location = int64(_bin_of(values[entry], own_edges, is_categorical[column])), locations[column]
                 if location >= 0:
                     group, place = divmod(location >> 8, width)
                     others = by_row[group, row, place] & ~((1 << (location >> 4 & 15)) - 1 << (location & 15))

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-from numpy import float64, ndarray
+from numpy import float64, int64, ndarray, uint64
 
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import helper, inlined
 from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn
 from spark_gbdt.cpu.histograms import built_node, totals_of, window_items
-from spark_gbdt.cpu.intrinsics import flat, share
+from spark_gbdt.cpu.intrinsics import flat, prefetch, scratch, share
 from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN
 
 
@@ -28,43 +27,94 @@ def node_score(pull: float, curvature: float, max_step: float) -> float:
 
 
 @inlined
+def _unclipped_score(left_gradients: int, left_hessians: int, gradients: int, hessians: int, rules: tuple) -> float:
+    """Of both children, or 0 if one is too light. It has no branches, so that a loop of it is vectorised."""
+    l1, l2, min_hessian = rules
+    left_mass, right_mass = float64(left_hessians), float64(hessians - left_hessians)
+    left, right = shrunk(left_gradients, l1), shrunk(gradients - left_gradients, l1)
+    left_curvature, right_curvature = left_mass + l2, right_mass + l2
+    score = (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature)
+    return 0.0 if (left_mass < min_hessian) | (right_mass < min_hessian) else score
+
+
+@inlined
 def children_score(left_gradients: int, left_hessians: int, node: Any, tree: Any) -> float:
     """0 if a child is too light."""
     left_mass, right_mass = float64(left_hessians), float64(node.sum_hessians - left_hessians)
-    if left_mass < tree.min_hessian or right_mass < tree.min_hessian:
-        return 0.0
-    left, right = shrunk(left_gradients, tree.l1), shrunk(node.sum_gradients - left_gradients, tree.l1)
-    left_curvature, right_curvature, max_step = left_mass + tree.l2, right_mass + tree.l2, tree.max_step
-    if max_step > 0 and (left > max_step * left_curvature or right > max_step * right_curvature):
-        return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step)
-    return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature)
+    if tree.max_step > 0 and not (left_mass < tree.min_hessian or right_mass < tree.min_hessian):
+        left, right = shrunk(left_gradients, tree.l1), shrunk(node.sum_gradients - left_gradients, tree.l1)
+        left_curvature, right_curvature, max_step = left_mass + tree.l2, right_mass + tree.l2, tree.max_step
+        if left > max_step * left_curvature or right > max_step * right_curvature:
+            return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step)
+    rules = (tree.l1, tree.l2, tree.min_hessian)
+    return _unclipped_score(left_gradients, left_hessians, node.sum_gradients, node.sum_hessians, rules)
+
+
+@helper
+def _add_up(sums: ndarray, missing_goes_left: int, gradients: ndarray, hessians: ndarray) -> None:
+    """The sums of the left child, by its last bin."""
+    left_gradients, left_hessians = missing_goes_left * sums[0, 0], missing_goes_left * sums[0, 1]
+    gradients[0], hessians[0] = left_gradients, left_hessians
+    for last in range(uint64(1), uint64(len(sums))):
+        prefetch(sums, 2 * int64(last + uint64(BINS)))  # the next column
+        left_gradients, left_hessians = left_gradients + sums[last, 0], left_hessians + sums[last, 1]
+        gradients[last], hessians[last] = left_gradients, left_hessians
+
+
+@helper
+def _restrict(
+    scores: ndarray, lefts: tuple, counts: ndarray, missing_goes_left: int, direction: int, node: Any, tree: Any
+) -> None:
+    """Clips the steps, and gives 0 to splits that leave too few rows or run against the direction."""
+    rows, left_rows = totals_of(counts)[0], 0
+    for last in range(len(scores)):
+        gradients, hessians = lefts[0][last], lefts[1][last]
+        if rows and (last or missing_goes_left):
+            left_rows += counts[last, 0]
+        is_barred = rows > 0 and (left_rows < tree.min_rows or rows - left_rows < tree.min_rows)
+        if direction and last:
+            is_barred |= goes_wrong_way(direction, gradients, hessians, node.sum_gradients, node.sum_hessians, tree)
+        if is_barred:
+            scores[last] = 0.0
+        elif tree.max_step > 0:
+            scores[last] = children_score(gradients, hessians, node, tree)
+
+
+@helper
+def _first_greatest(scores: ndarray) -> int:
+    """Or -1 if none is positive. Positive numbers order as their bits do, and only a maximum of integers vectorises."""
+    bits, greatest = flat(scores, int64), 0
+    for place in range(len(bits)):
+        own = bits[place] if scores[place] > 0 else 0
+        greatest = own if own > greatest else greatest
+    first = len(bits)
+    for place in range(len(bits)):
+        own = place if bits[place] == greatest else BINS
+        first = own if own < first else first
+    return first if greatest else -1
 
 
 @helper
 def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direction: int, best: Any) -> None:
     """Ties go to the lowest bin, then to missing values on the right. `counts` is empty if rows are not counted."""
-    rows = totals_of(counts)[0]
-    best_score, best_bin, best_side, best_gradients, best_hessians = 0.0, 0, 0, 0, 0
+    gradients, hessians, scores = scratch((BINS,), int64), scratch((BINS,), int64), scratch((BINS,), float64)
+    all_gradients, all_hessians, rules = node.sum_gradients, node.sum_hessians, (tree.l1, tree.l2, tree.min_hessian)
+    best.score, best.left_gradients, best.left_hessians, best.last_left_bin, best.missing_goes_left = 0.0, 0, 0, 0, 0
     for missing_goes_left in range(1 + (sums[0, 1] > 0)):
-        gradients, hessians = missing_goes_left * sums[0, 0], missing_goes_left * sums[0, 1]
-        left_rows = missing_goes_left * counts[0, 0] if rows else 0
-        for last in range(len(sums) - 1):
-            if last:
-                if not (rows or sums[last, 0] or sums[last, 1]):
-                    continue  # the same split as the last
-                gradients, hessians = gradients + sums[last, 0], hessians + sums[last, 1]
-                left_rows += counts[last, 0] if rows else 0
-            if rows and min(left_rows, rows - left_rows) < tree.min_rows:
-                continue
-            score = children_score(gradients, hessians, node, tree)
-            if score >= best_score and (score > best_score or last < best_bin):
-                if last and goes_wrong_way(direction, gradients, hessians, node.sum_gradients, node.sum_hessians, tree):
-                    continue
-                best_score, best_bin, best_side = score, last, missing_goes_left
-                best_gradients, best_hessians = gradients, hessians
-    best.score, best.left_gradients, best.left_hessians = best_score, best_gradients, best_hessians
-    best.last_left_bin = best_bin
-    best.missing_goes_left = best_side if sums[0, 1] else best_hessians > node.sum_hessians - best_hessians
+        _add_up(sums, missing_goes_left, gradients, hessians)
+        # The last bin is no split, but with it a full column is a whole number of vectors.
+        own = scores[: len(sums)]
+        for last in range(len(own)):
+            own[last] = _unclipped_score(gradients[last], hessians[last], all_gradients, all_hessians, rules)
+        if direction or len(counts) or tree.max_step > 0:
+            _restrict(own, (gradients, hessians), counts, missing_goes_left, direction, node, tree)
+        own[-1] = 0.0
+        found = _first_greatest(own)
+        if found >= 0 and (own[found] > best.score or (own[found] == best.score and found < best.last_left_bin)):
+            best.score, best.last_left_bin, best.missing_goes_left = own[found], found, missing_goes_left
+            best.left_gradients, best.left_hessians = gradients[found], hessians[found]
+    if not sums[0, 1]:
+        best.missing_goes_left = best.left_hessians > all_hessians - best.left_hessians
 
 
 @inlined
@@ -75,8 +125,8 @@ def subtract_sibling(
     item, index = member // trees[0].members, trees[0].window_first + member
     if index != built_node(trees, nodes, first_slot, item):
         for plane in range(histograms.shape[1]):
-            parent = flat(histograms[nodes[index].slot, plane, begin:end], np.int64)
-            sibling = flat(histograms[first_slot + item, plane, begin:end], np.int64)
+            parent = flat(histograms[nodes[index].slot, plane, begin:end], int64)
+            sibling = flat(histograms[first_slot + item, plane, begin:end], int64)
             for cell in range(len(parent)):
                 parent[cell] -= sibling[cell]
 
@@ -147,4 +197,4 @@ def choose(task: int, tasks: int, trees: ndarray, nodes: ndarray, candidates: nd
         for word in range(BINS // 32):
             numeric_bits = (1 << min(max(best.last_left_bin + 1 - 32 * word, 0), 32)) - 1
             node.left_bins[word] = best.left_bins[word] if best.last_left_bin < 0 else numeric_bits
-        node.left_bins[0] = (np.int64(node.left_bins[0]) & ~1) | best.missing_goes_left
+        node.left_bins[0] = (int64(node.left_bins[0]) & ~1) | best.missing_goes_left
