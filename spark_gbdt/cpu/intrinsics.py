@@ -136,6 +136,25 @@ def count_not_above(typing_context: Any, array: Any, index: Any, value: Any) -> 
 
 
 @intrinsic
+def greatest_of(typing_context: Any, array: Any, index: Any) -> Any:
+    """Of 0 and the 16 float64 from `index` on, without those that are NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def greater(one: Any, other: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", one, other), one, other)
+
+        kind = ir.VectorType(ir.DoubleType(), 16)
+        address = builder.bitcast(_element(context, builder, signature, arguments), kind.as_pointer())
+        values = greater(builder.load(address, align=8), ir.Constant(kind, None))
+        for half in (8, 4, 2, 1):
+            lanes = (ir.VectorType(_INT32, half)(list(range(first, first + half))) for first in (0, half))
+            values = greater(*(builder.shuffle_vector(values, values, own) for own in lanes))
+        return builder.extract_element(values, _INT32(0))
+
+    return types.float64(array, index), generate
+
+
+@intrinsic
 def atomic_add(typing_context: Any, array: Any, index: Any, amount: Any) -> Any:
     """Returns the value before the addition."""
 

@@ -9,7 +9,7 @@ from spark_gbdt.cpu.compiling import helper, inlined
 from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn
 from spark_gbdt.cpu.histograms import built_node, totals_of, window_items
-from spark_gbdt.cpu.intrinsics import flat, prefetch, scratch, share
+from spark_gbdt.cpu.intrinsics import flat, greatest_of, prefetch, scratch, share, stay_scalar
 from spark_gbdt.records import BINS, LEAST_RELATIVE_GAIN
 
 
@@ -81,17 +81,19 @@ def _restrict(
 
 
 @helper
-def _first_greatest(scores: ndarray) -> int:
-    """Or -1 if none is positive. Positive numbers order as their bits do, and only a maximum of integers vectorises."""
-    bits, greatest = flat(scores, int64), 0
-    for place in range(len(bits)):
-        own = bits[place] if scores[place] > 0 else 0
+def _first_greatest(scores: ndarray, count: int) -> int:
+    """Of the first `count`, or -1 if none is positive. Those after them are overwritten."""
+    for place in range(count, count + 15 & ~15):
+        stay_scalar()
+        scores[uint64(place)] = 0.0
+    greatest, found = 0.0, -1
+    for first in range(0, count, 16):
+        own = greatest_of(scores, first)
+        found = first if own > greatest else found
         greatest = own if own > greatest else greatest
-    first = len(bits)
-    for place in range(len(bits)):
-        own = place if bits[place] == greatest else BINS
-        first = own if own < first else first
-    return first if greatest else -1
+    while found >= 0 and scores[found] != greatest:
+        found += 1
+    return found
 
 
 @helper
@@ -108,8 +110,7 @@ def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direct
             own[last] = _unclipped_score(gradients[last], hessians[last], all_gradients, all_hessians, rules)
         if direction or len(counts) or tree.max_step > 0:
             _restrict(own, (gradients, hessians), counts, missing_goes_left, direction, node, tree)
-        own[-1] = 0.0
-        found = _first_greatest(own)
+        found = _first_greatest(scores, len(own) - 1)
         if found >= 0 and (own[found] > best.score or (own[found] == best.score and found < best.last_left_bin)):
             best.score, best.last_left_bin, best.missing_goes_left = own[found], found, missing_goes_left
             best.left_gradients, best.left_hessians = gradients[found], hessians[found]
