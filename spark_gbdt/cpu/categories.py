@@ -86,8 +86,8 @@ def search(
     positions: ndarray,
     bin_offsets: ndarray,
     bin_counts: ndarray,
-    constraints: ndarray,
     candidates: ndarray,
+    constraints: ndarray,
     indexes: ndarray,
 ) -> None:
     """After `splits.search`, which subtracts the histograms of these columns too, and gives them a score of 0."""

@@ -1,7 +1,8 @@
 """The decorators that make kernels of Python functions.
 
 No fastmath: results must equal the GPU's, so nothing may be fused or reordered. Counting references to arrays takes
-long to compile, and threads would contend for the counts, so only a function that `allocates` does it.
+long to compile, and threads would contend for the counts, so only a function that `allocates` does it. Numba leaves out
+a branch on whether an argument is None, so kernels take None for what a plain fit does not need.
 """
 
 from collections.abc import Callable
@@ -62,6 +63,9 @@ def inlined(function: Function) -> Any:
 
 class _LinkedLibrary(JITCodeLibrary):
     """Numba would optimise and assemble a function by itself, and once more for each caller on the way to a kernel."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass

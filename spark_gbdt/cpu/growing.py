@@ -67,11 +67,12 @@ class CpuGrowing:
         if len(self._spare) < tasks or self._spare.shape[1:] != shape:
             self._spare = np.empty((tasks, *shape), np.int64)
         spare_targets = np.empty((tasks, 3), np.int64)
+        packed_bits = selection.place_bits if selection.is_packed else None
         self._run(
             histograms.build,
             tasks,
             *(block.bins.for_histograms(selection).view(np.uint32), block.work, *arguments),
-            *(selection.dense_offsets, selection.place_bits, pool, self._spare, spare_targets),
+            *(selection.dense_offsets, packed_bits, pool, self._spare, spare_targets),
         )
         if tasks > 1:
             steps = (tasks - 1) * self._spare[0].size
@@ -83,12 +84,13 @@ class CpuGrowing:
     def find_candidates(self, growth: Growth, window: Window) -> None:
         layout, selection = growth.layout, growth.selection
         where = (growth.tree, growth.nodes, growth.histograms, selection.columns, selection.positions)
-        how = (selection.bin_offsets, layout.bin_counts, growth.constraints, growth.candidates)
+        how = (selection.bin_offsets, layout.bin_counts, growth.candidates)
+        constraints = growth.constraints if _is_restricted(growth) else None
         tasks = self._small_tasks(10 * window.items * selection.total_bins)
-        self._run(splits.search, tasks, *where, *how, window.first_slot, layout.is_categorical)
+        self._run(splits.search, tasks, *where, *how, constraints, window.first_slot, layout.is_categorical)
         if len(selection.categorical):
             tasks = self._small_tasks(20 * window.items * len(selection.categorical) * selection.most_bins)
-            self._run(categories.search, tasks, *where, *how, selection.categorical)
+            self._run(categories.search, tasks, *where, *how, growth.constraints, selection.categorical)
 
     def choose_splits(self, growth: Growth, window: Window) -> None:
         columns = growth.selection.columns
@@ -105,12 +107,14 @@ class CpuGrowing:
         nodes.split_nodes(growth.tree, growth.nodes, first_slot)
 
     def partition_rows(self, growth: Growth, batch: Batch) -> None:
+        layout = growth.layout
         for block in growth.blocks:
             work = rows.plan_partition(growth.tree, growth.nodes, block.ranges, block.work)
+            lookup = block.bins.lookup(layout) if len(layout.stored.sparse_columns) else None
             self._run(
                 rows.partition,
                 self._small_tasks(2 * work),
-                *(growth.tree, growth.nodes, _stored(block, growth), block.ranges, block.work),
+                *(growth.tree, growth.nodes, block.bins.for_splits, layout.locations, lookup, block.ranges, block.work),
                 *(block.order[1 - batch.depth % 2], block.order[batch.depth % 2]),
             )
 
@@ -121,14 +125,22 @@ class CpuGrowing:
         self._walk(growth, block, block.margins[0, :0], block.leaves)
 
     def _walk(self, growth: Growth, block: RowState, margins: ndarray, leaves: ndarray) -> None:
-        tasks = self._small_tasks(12 * block.bins.rows)
-        stored, starts = _stored(block, growth), np.empty(len(growth.nodes), np.int64)
-        is_plain = rows.plan_walk(growth.tree, growth.nodes, stored[0], growth.layout.locations, starts)
-        self._run(rows.walk, tasks, growth.tree, growth.nodes, stored, starts, is_plain, margins, leaves)
+        layout, tree, bins = growth.layout, growth.tree[0], block.bins.for_splits
+        columns = growth.nodes["column"][: tree["batch_first"] + tree["batch_size"]]
+        lookup = block.bins.lookup(layout) if layout.stored.is_packed or len(layout.stored.sparse_columns) else None
+        self._run(
+            rows.walk,
+            self._small_tasks(12 * block.bins.rows),
+            *(growth.tree, growth.nodes, bins, lookup, rows.byte_starts(bins, layout.locations[columns])),
+            *(margins, leaves),
+        )
 
 
-def _stored(block: RowState, growth: Growth) -> tuple[ndarray, ...]:
-    return block.bins.for_splits, *block.bins.lookup(growth.layout)
+def _is_restricted(growth: Growth) -> bool:
+    """Whether more than its children's weight can bar a split or change its score."""
+    rules = growth.rules[0]
+    draws_features = rules["node_features"] < rules["tree_features"]
+    return bool(growth.counts_rows or len(growth.constraints) or rules["max_step"] > 0 or draws_features)
 
 
 def _sparse_columns(growth: Growth) -> tuple[ndarray, ...]:

@@ -5,7 +5,7 @@ from numpy import int32, int64, ndarray, uint64
 
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import helper, kernel
-from spark_gbdt.cpu.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share
+from spark_gbdt.cpu.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share, stay_scalar
 from spark_gbdt.records import BINS, PLACE_MEMBERS
 
 GROUP_BINS = 32 * BINS  # the most that the places of one group have
@@ -86,13 +86,13 @@ def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile:
 
 
 @helper
-def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, out: ndarray) -> None:
+def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, columns: int, out: ndarray) -> None:
     """Four columns at a time, so that their histograms fit the first-level cache."""
-    for first in range(0, len(offsets), 4):
+    for first in range(0, columns, 4):
         words = tile[first >> 2]
-        if first + 4 <= len(offsets):
-            one, two = out[offsets[first] :], out[offsets[first + 1] :]
-            three, four = out[offsets[first + 2] :], out[offsets[first + 3] :]
+        if first + 4 <= columns:
+            one, two = out[offsets[first]], out[offsets[first + 1]]
+            three, four = out[offsets[first + 2]], out[offsets[first + 3]]
             for place in range(count):
                 word, gradient, hessian = int64(words[place]), pairs[place, 0], pairs[place, 1]
                 add_pair(one, 2 * (word & 255), gradient, hessian)
@@ -100,8 +100,8 @@ def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, out: 
                 add_pair(three, 2 * (word >> 16 & 255), gradient, hessian)
                 add_pair(four, 2 * (word >> 24), gradient, hessian)
             continue
-        for column in range(first, len(offsets)):
-            one, shift = out[offsets[column] :], 8 * (column - first)
+        for column in range(first, columns):
+            one, shift = out[offsets[column]], 8 * (column - first)
             for place in range(count):
                 add_pair(one, 2 * (int64(words[place]) >> shift & 255), pairs[place, 0], pairs[place, 1])
 
@@ -136,7 +136,7 @@ def build(
     counts_rows: bool,
     clears: bool,
     dense_offsets: ndarray,
-    place_bits: ndarray,
+    place_bits: ndarray | None,
     histograms: ndarray,
     spare: ndarray,
     spare_targets: ndarray,
@@ -145,6 +145,7 @@ def build(
 
     A task that joins a histogram midway sums into its `spare` one, and says in `spare_targets` where that belongs:
     the slot, the first bin and the number of bins. Columns that share a byte are summed as one, by that byte.
+    `place_bits` is None if there are no such columns.
     """
     groups, width, planes = len(words), 4 * words.shape[2], 1 + counts_rows
     tile, pairs = scratch((8, _PADDED_TILE), np.uint32), scratch((_TILE, 2), int64)
@@ -161,33 +162,37 @@ def build(
         taken = min(span - skipped, stop - at)
         at += taken
 
-        bits = place_bits[group * width : (group + 1) * width]
-        bounds = dense_offsets[PLACE_MEMBERS * group * width :]
-        first_bin, is_packed = bounds[0], bits[-1] < 8
-        bins = bounds[PLACE_MEMBERS * len(bits)] - first_bin
+        first_place = group * width
+        places = min(width, len(dense_offsets) // PLACE_MEMBERS - first_place)
+        bounds, is_packed = dense_offsets[PLACE_MEMBERS * first_place :], False
+        if place_bits is not None:
+            is_packed = place_bits[first_place + places - 1] < 8
+        first_bin, bins = bounds[0], bounds[PLACE_MEMBERS * places] - bounds[0]
         if skipped:
             spare_targets[task, 0], spare_targets[task, 1], spare_targets[task, 2] = first_slot + item, first_bin, bins
-        for place in range(len(bits)):
+        for place in range(places):
+            stay_scalar()
             offsets[place] = place * BINS if is_packed else bounds[PLACE_MEMBERS * place] - first_bin
         node = built_node(trees, nodes, first_slot, item)
         begin = ranges[node, 0] + skipped
         end = min(begin + taken, ranges[node, 1])
-        slot = histograms[first_slot + item]
+        out, at_bin = (spare[task], int32(0)) if skipped else (histograms[first_slot + item, plane:], first_bin)
         for own in range(planes):
             if skipped or clears:
-                clear(spare[task, own, :bins] if skipped else slot[plane + own, first_bin : first_bin + bins])
+                clear(out[own, at_bin : at_bin + bins])
             if is_packed:
-                clear(joint[own, : len(bits) * BINS])
+                clear(joint[own, : places * BINS])
         for first in range(begin, end, _TILE):
             count = min(_TILE, end - first)
             _gather(words[group], gradients, order[first:end], count, tile, pairs)
             for own in range(planes):
                 for place in range(count * own):
                     pairs[place, 0], pairs[place, 1] = 1, 0
-                sums = joint[own] if is_packed else spare[task, own] if skipped else slot[plane + own, first_bin:]
-                _add_tile(tile, pairs, count, offsets[: len(bits)], sums)
-        for own in range(planes * is_packed):
-            _unpack(joint[own], bits, bounds, spare[task, own] if skipped else slot[plane + own, first_bin:])
+                sums = joint[own] if is_packed else out[own, at_bin:]
+                _add_tile(tile, pairs, count, offsets, places, sums)
+        if place_bits is not None:
+            for own in range(planes * is_packed):
+                _unpack(joint[own], place_bits[first_place:][:places], bounds, out[own, at_bin:])
 
 
 @parallel

@@ -17,7 +17,7 @@ _WHOLE_BYTE = 8 << 4  # as a location
 
 
 @inlined
-def _place_start(grouped_bins: ndarray, place: int) -> int:
+def _place_start(grouped_bins: ndarray, place: Any) -> Any:
     _, rows, width = grouped_bins.shape
     return place // width * rows * width + place % width
 
@@ -48,14 +48,15 @@ def partition(
     tasks: int,
     trees: ndarray,
     nodes: ndarray,
-    stored: tuple[ndarray, ...],
+    grouped_bins: ndarray,
+    locations: ndarray,
+    lookup: tuple[ndarray, ...] | None,
     ranges: ndarray,
     work: ndarray,
     source: ndarray,
     target: ndarray,
 ) -> None:
-    """Tiles land in any order, which integer sums do not mind."""
-    grouped_bins, entry_starts, entries, locations, zero_bins = stored
+    """Tiles land in any order, which integer sums do not mind. `lookup` is None if no column is sparse."""
     lefts, rights = scratch((_PARTITION_TILE,), int32), scratch((_PARTITION_TILE,), int32)
     goes_left, width = scratch((BINS,), np.uint8), grouped_bins.shape[2]
     at, stop = share(task, tasks, work[trees[0].batch_size // 2])
@@ -72,6 +73,7 @@ def partition(
         rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
         at += len(rows)
         for byte in range(BINS):
+            stay_scalar()
             value = byte >> shift & mask
             goes_left[byte] = parent.left_bins[value >> 5] >> (value & 31) & 1
 
@@ -80,10 +82,11 @@ def partition(
             row = rows[place]
             lefts[left_count] = rights[uint64(place) - left_count] = row
             left_count += uint64(goes_left[bins[uint64(row * width)]])
-        for place in range(0 if is_dense else len(rows)):
-            row = rows[place]
-            lefts[left_count] = rights[uint64(place) - left_count] = row
-            left_count += uint64(goes_left[sparse_bin(entry_starts, entries, row, column, zero_bins[column])])
+        if lookup is not None:
+            for place in range(0 if is_dense else len(rows)):
+                row = rows[place]
+                lefts[left_count] = rights[uint64(place) - left_count] = row
+                left_count += uint64(goes_left[sparse_bin(lookup, row, column)])
         to_left = int32(left_count)
         to_right = int32(len(rows) - to_left)
         left_target = target[atomic_add(ranges, 2 * left + 1, to_left) :]
@@ -99,15 +102,9 @@ def _child(node: Any, value: uint32) -> uint32:
     return uint32(uint32(node.left) + (~(node.left_bins[value >> uint32(5)] >> (value & uint32(31))) & 1))
 
 
-@kernel
-def plan_walk(trees: ndarray, nodes: ndarray, grouped_bins: ndarray, locations: ndarray, starts: ndarray) -> bool:
-    """Notes where the bytes of each node's column start, and returns whether each of those has whole bytes."""
-    is_plain = True
-    for index in range(trees[0].batch_first + trees[0].batch_size):
-        location = locations[nodes[index].column] if nodes[index].left != index else _WHOLE_BYTE
-        starts[index] = _place_start(grouped_bins, location >> 8) if location >= 0 else 0
-        is_plain &= location & 255 == _WHOLE_BYTE
-    return is_plain
+def byte_starts(grouped_bins: ndarray, locations: ndarray) -> ndarray:
+    """For `walk`: where the bytes of these columns start."""
+    return _place_start(grouped_bins, np.maximum(locations, 0, dtype=np.int64) >> 8)
 
 
 @parallel
@@ -116,14 +113,16 @@ def walk(
     tasks: int,
     trees: ndarray,
     nodes: ndarray,
-    stored: tuple[ndarray, ...],
+    grouped_bins: ndarray,
+    lookup: tuple[ndarray, ...] | None,
     starts: ndarray,
-    is_plain: bool,
     margins: ndarray,
     leaves: ndarray,
 ) -> None:
-    """Adds to `margins` or fills `leaves`. A tile of rows goes one level at a time: a leaf leads to itself."""
-    grouped_bins, entry_starts, entries, locations, zero_bins = stored
+    """Adds to `margins` or fills `leaves`. A tile of rows goes one level at a time: a leaf leads to itself.
+
+    `starts` is by node. `lookup` is None if every column has whole bytes.
+    """
     reached, width = scratch((_WALK_TILE,), uint32), grouped_bins.shape[2]
     begin, end = share(task, tasks, grouped_bins.shape[1])
     for first in range(begin, end, _WALK_TILE):
@@ -131,17 +130,15 @@ def walk(
         for row in range(size):
             reached[row] = 0
         for _ in range(nodes[trees[0].batch_first + trees[0].batch_size - 1].depth):
-            for row in range(size if is_plain else 0):
+            for row in range(size):
                 stay_scalar()
-                reached[row] = _child(nodes[reached[row]], uint32(bins[uint64(starts[reached[row]] + row * width)]))
-            for row in range(0 if is_plain else size):
-                node = nodes[reached[row]]
-                location = locations[node.column] if node.left != reached[row] else _WHOLE_BYTE
-                if location >= 0:
-                    byte = bins[uint64(starts[reached[row]] + row * width)]
-                    value = uint32(byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1)
-                else:
-                    value = uint32(sparse_bin(entry_starts, entries, first + row, node.column, zero_bins[node.column]))
+                node, value = nodes[reached[row]], uint32(bins[uint64(starts[reached[row]] + row * width)])
+                if lookup is not None:
+                    location = lookup[2][node.column] if node.left != reached[row] else _WHOLE_BYTE
+                    if location >= 0:
+                        value = uint32(value >> (location & 15) & (1 << (location >> 4 & 15)) - 1)
+                    else:
+                        value = uint32(sparse_bin(lookup, first + row, node.column))
                 reached[row] = _child(node, value)
         own_margins, own_leaves = margins[first : first + size], leaves[first : first + size]
         for row in range(len(own_margins)):

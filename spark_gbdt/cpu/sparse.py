@@ -118,10 +118,11 @@ def _first_entry(entries: ndarray, begin: int, end: int, column: int) -> Any:
 
 
 @inlined
-def sparse_bin(entry_starts: ndarray, entries: ndarray, row: int, column: int, zero_bin: int) -> int64:
+def sparse_bin(lookup: tuple[ndarray, ...], row: int, column: int) -> int64:
+    entry_starts, entries, _, zero_bins = lookup
     end = entry_starts[row + 1]
     at = _first_entry(entries, entry_starts[row], end, column)
-    return int64(entries[at] & 255) if at < end and entries[at] >> 8 == column else int64(zero_bin)
+    return int64(entries[at] & 255) if at < end and entries[at] >> 8 == column else int64(zero_bins[column])
 
 
 @helper

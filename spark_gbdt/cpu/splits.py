@@ -65,7 +65,10 @@ def _add_up(sums: ndarray, missing_goes_left: int, gradients: ndarray, hessians:
 def _restrict(
     scores: ndarray, lefts: tuple, counts: ndarray, missing_goes_left: int, direction: int, node: Any, tree: Any
 ) -> None:
-    """Clips the steps, and gives 0 to splits that leave too few rows or run against the direction."""
+    """Clips the steps, and gives 0 to splits that leave too few rows or run against the direction.
+
+    `counts` is empty if rows are not counted.
+    """
     rows, left_rows = totals_of(counts)[0], 0
     for last in range(len(scores)):
         gradients, hessians = lefts[0][last], lefts[1][last]
@@ -97,22 +100,27 @@ def _first_greatest(scores: ndarray, count: int) -> int:
 
 
 @helper
-def _search_numeric(sums: ndarray, counts: ndarray, node: Any, tree: Any, direction: int, best: Any) -> None:
-    """Ties go to the lowest bin, then to missing values on the right. `counts` is empty if rows are not counted."""
+def _search_numeric(
+    planes: ndarray, begin: int, end: int, column: int, constraints: ndarray | None, node: Any, tree: Any, best: Any
+) -> None:
+    """Ties go to the lowest bin, then to missing values on the right."""
+    sums = planes[0, begin:end]
     gradients, hessians, scores = scratch((BINS,), int64), scratch((BINS,), int64), scratch((BINS,), float64)
     all_gradients, all_hessians, rules = node.sum_gradients, node.sum_hessians, (tree.l1, tree.l2, tree.min_hessian)
     best.score, best.left_gradients, best.left_hessians, best.last_left_bin, best.missing_goes_left = 0.0, 0, 0, 0, 0
     for missing_goes_left in range(1 + (sums[0, 1] > 0)):
         _add_up(sums, missing_goes_left, gradients, hessians)
         # The last bin is no split, but with it a full column is a whole number of vectors.
-        own = scores[: len(sums)]
-        for last in range(len(own)):
-            own[last] = _unclipped_score(gradients[last], hessians[last], all_gradients, all_hessians, rules)
-        if direction or len(counts) or tree.max_step > 0:
-            _restrict(own, (gradients, hessians), counts, missing_goes_left, direction, node, tree)
-        found = _first_greatest(scores, len(own) - 1)
-        if found >= 0 and (own[found] > best.score or (own[found] == best.score and found < best.last_left_bin)):
-            best.score, best.last_left_bin, best.missing_goes_left = own[found], found, missing_goes_left
+        for last in range(len(sums)):
+            scores[last] = _unclipped_score(gradients[last], hessians[last], all_gradients, all_hessians, rules)
+        if constraints is not None:
+            counts, direction = planes[-1, begin : end if len(planes) > 1 else begin], direction_of(constraints, column)
+            if direction or len(counts) or tree.max_step > 0:
+                _restrict(scores[: len(sums)], (gradients, hessians), counts, missing_goes_left, direction, node, tree)
+        found = _first_greatest(scores, len(sums) - 1)
+        score = scores[found] if found >= 0 else -1.0
+        if score > best.score or (score == best.score and found < best.last_left_bin):
+            best.score, best.last_left_bin, best.missing_goes_left = score, found, missing_goes_left
             best.left_gradients, best.left_hessians = gradients[found], hessians[found]
     if not sums[0, 1]:
         best.missing_goes_left = best.left_hessians > all_hessians - best.left_hessians
@@ -133,9 +141,11 @@ def subtract_sibling(
 
 
 @helper
-def may_split(tree: Any, nodes: ndarray, index: int, position: int, column: int, constraints: ndarray) -> bool:
-    is_open = nodes[index].sum_hessians >= 1.99 * tree.min_hessian and is_drawn(tree, nodes[index], position)
-    return is_open and shares_group(constraints, nodes, index, column)
+def may_split(tree: Any, nodes: ndarray, index: int, position: int, column: int, constraints: ndarray | None) -> bool:
+    is_open = nodes[index].sum_hessians >= 1.99 * tree.min_hessian and 0 <= position < tree.tree_features
+    if constraints is not None:
+        return is_open and is_drawn(tree, nodes[index], position) and shares_group(constraints, nodes, index, column)
+    return is_open
 
 
 @parallel
@@ -149,12 +159,15 @@ def search(
     positions: ndarray,
     bin_offsets: ndarray,
     bin_counts: ndarray,
-    constraints: ndarray,
     candidates: ndarray,
+    constraints: ndarray | None,
     first_slot: int,
     is_categorical: ndarray,
 ) -> None:
-    """Subtracts for all columns, and searches the numeric ones. Tasks take equal parts of all items and columns."""
+    """Subtracts for all columns, and searches the numeric ones. Tasks take equal parts of all items and columns.
+
+    `constraints` is None if the tree has none, and does not draw features, count rows or clip steps either.
+    """
     tree = trees[0]
     first_part, end_part = share(task, tasks, window_items(trees) * len(columns))
     for part in range(first_part, end_part):
@@ -164,14 +177,12 @@ def search(
         for member in range(tree.members * item, tree.members * (item + 1)):
             node, best = nodes[tree.window_first + member], candidates[member * len(columns) + index]
             subtract_sibling(trees, nodes, first_slot, member, histograms, begin, end)
-            own = histograms[node.slot]
-            sums, counts = own[0, begin:end], own[-1, begin : end if len(own) > 1 else begin]
             if is_categorical[column] or not may_split(
                 tree, nodes, tree.window_first + member, positions[index], column, constraints
             ):
                 best.score = 0.0
             else:
-                _search_numeric(sums, counts, node, tree, direction_of(constraints, column), best)
+                _search_numeric(histograms[node.slot], begin, end, column, constraints, node, tree, best)
 
 
 @parallel
