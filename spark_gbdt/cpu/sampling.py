@@ -107,7 +107,9 @@ def _sample_rows(
     totals: ndarray,
     largest: ndarray,
 ) -> None:
-    listed = scratch((_TILE,), int32)
+    listed, tally = scratch((_TILE,), int32), scratch((2, 3), int64)  # the tasks' `totals` share cache lines
+    for channel in range(2):
+        tally[channel, 0] = tally[channel, 1] = tally[channel, 2] = 0
     begin, end = share(task, tasks, len(keys))
     for first in range(begin, end, _TILE):
         count = int64(0)
@@ -127,14 +129,17 @@ def _sample_rows(
             for channel in range(2):
                 gradients[row, channel] = min(max(gradients[row, channel] * weight, -_LARGEST), _LARGEST)
                 exponent = bits_of(gradients[row, channel]) >> 23 & 255
-                totals[task, channel, 0] += exponent
-                totals[task, channel, 1] += exponent > 0
-                largest[task, channel] = max(largest[task, channel], exponent)
+                tally[channel, 0] += exponent
+                tally[channel, 1] += exponent > 0
+                tally[channel, 2] = max(tally[channel, 2], exponent)
             listed[count] = row
             count += weight > 0
         target = order[atomic_add(ranges, 1, int32(count)) :]
         for place in range(count):
             target[place] = listed[place]
+    for channel in range(2):
+        totals[task, channel, 0], totals[task, channel, 1] = tally[channel, 0], tally[channel, 1]
+        largest[task, channel] = tally[channel, 2]
 
 
 @parallel
