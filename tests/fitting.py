@@ -3,6 +3,7 @@
 import numpy as np
 
 from spark_gbdt.backend import open_backend
+from spark_gbdt.boosting import reducing
 from spark_gbdt.boosting.checkpoints.folder import CheckpointFolder
 from spark_gbdt.boosting.fit import Fits, fit_rows
 from spark_gbdt.boosting.sharing import Point
@@ -69,6 +70,21 @@ def fit_shards(shards, arguments, devices=None):
     )
 
 
+def search_some_columns(replace):
+    """Workers scatter the sums of any table with more than a column of bins for each, a few planes at a time."""
+    for name, value in [("SAVED_BYTES", 0), ("BINS_BY_COLUMN", 0), ("COLUMNS_BY_WORKER", 1)]:
+        replace(reducing, f"_LEAST_{name}", value)
+    replace(reducing, "_MOST_STAGED_BYTES", 200_000)
+
+
+def give_the_gpu_few_blocks(replace):
+    """Each then takes many histograms, as on a large table."""
+    from spark_gbdt.cuda.launcher import Launcher
+
+    resident = Launcher.resident
+    replace(Launcher, "resident", lambda *arguments: min(resident(*arguments), 3))
+
+
 def backend_class(device):
     with open_backend(device, 1) as backend:
         return type(backend)
@@ -84,9 +100,11 @@ def shuffled(table, seed=0):
 
 
 def parity_fingerprints_over_nccl(collective):
-    """The first case leaves rank 1 without rows."""
+    """The first case leaves rank 1 without rows. The later half scatter their sums."""
     found = {}
     for name, (table, arguments) in PARITY_CASES.items():
+        if len(found) == len(PARITY_CASES) // 2:
+            search_some_columns(setattr)  # the process ends with this
         cut = table.num_rows // 3 if found else table.num_rows
         shard = table.slice(cut) if collective.rank else table.slice(0, cut)
         found[name] = fit_shard(collective, shard, arguments, "cuda").fingerprint()

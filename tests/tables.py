@@ -370,6 +370,19 @@ class _Cases(UserDict):
         return case() if callable(case) else case
 
 
+def heavy_bin_problem(rows, columns):
+    """Half of each column is one value, and a fifth of the rows weigh so much that two overflow 32 bits."""
+    random = np.random.default_rng(0)
+    matrix = random.standard_normal((rows, columns), np.float32).clip(0)
+    label = matrix[:, 0] - matrix[:, 1] * matrix[:, -1] + random.normal(size=rows)
+    return matrix, {
+        "label": label,
+        "weight": np.where(random.random(rows) < 0.2, 1e5, 1),
+        "max_iter": 2,
+        "max_depth": 7,
+    }
+
+
 PARITY_CASES = _Cases(
     FRESH_CASES
     | {

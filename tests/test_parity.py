@@ -19,10 +19,12 @@ from tests.fitting import (
     cut_off_at,
     fit_shards,
     fit_with_summary,
+    give_the_gpu_few_blocks,
     parity_fingerprints_over_nccl,
+    search_some_columns,
     shuffled,
 )
-from tests.tables import PARITY_CASES, dense_values
+from tests.tables import PARITY_CASES, dense_values, heavy_bin_problem
 
 each_case = pytest.mark.parametrize("case", PARITY_CASES)
 
@@ -91,6 +93,14 @@ def test_workers_with_rows_sorted_by_label(case, shares):
         assert_same(booster, case)
 
 
+@each_case
+def test_workers_that_each_search_some_columns(case, device, monkeypatch):
+    search_some_columns(monkeypatch.setattr)
+    table, arguments = PARITY_CASES[case]
+    for booster in fit_shards([table.slice(0, 500), table.slice(500)], arguments, [device, "cpu"]):
+        assert_same(booster, case)
+
+
 @pytest.mark.parametrize("case", [case for case in PARITY_CASES if "refitted" not in case])
 def test_a_fit_of_two_workers_that_is_cut_off_and_resumed_by_one(case, device, tmp_path):
     table, arguments = PARITY_CASES[case]
@@ -103,6 +113,14 @@ def test_a_fit_of_two_workers_that_is_cut_off_and_resumed_by_one(case, device, t
     booster, summary = fit_with_summary(SingleProcess(), shuffled(table), arguments, device)
     assert summary.resumed_rounds == halfway
     assert_same(booster, case)
+
+
+@each_case
+@pytest.mark.gpu
+def test_a_gpu_with_few_blocks(case, monkeypatch):
+    give_the_gpu_few_blocks(monkeypatch.setattr)
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(table, **arguments, device="cuda"), case)
 
 
 @each_case
@@ -157,4 +175,16 @@ def test_sums_that_overflow_the_gpus_32_bit_cells(columns):
     weight = np.where(random.random(len(matrix)) < 0.2, 1e5, 1)
     arguments = {"weight": weight, "categorical": [2], "max_iter": 3, "max_depth": 11, "min_instances_per_node": 2}
     on_gpu, on_cpu = (train(matrix, label, **arguments, device=device) for device in ("cuda", "cpu"))
+    assert on_gpu.to_bytes() == on_cpu.to_bytes()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("columns", [13, 28, 140])
+@pytest.mark.parametrize(
+    "changes", [{}, {"min_instances_per_node": 2, "subsampling_rate": 0.8}], ids=["plain", "drawn"]
+)
+def test_many_tiles_of_rows_with_one_heavy_bin(columns, changes, monkeypatch):
+    give_the_gpu_few_blocks(monkeypatch.setattr)
+    matrix, arguments = heavy_bin_problem(300_000, columns)
+    on_gpu, on_cpu = (train(matrix, **arguments, **changes, device=device) for device in ("cuda", "cpu"))
     assert on_gpu.to_bytes() == on_cpu.to_bytes()

@@ -11,12 +11,13 @@ from spark_gbdt import records
 from spark_gbdt.arrays import read_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.pool import Pool
+from spark_gbdt.boosting.reducing import Reducer
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.settings import Settings
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
 # To this depth the GPU works on whole levels, so that the host need not wait to learn how many nodes exist.
-_BLIND_DEPTH = 8
+BLIND_DEPTH = 8
 _SPARE_REPLAYS = 128  # besides one for each output, for drawn columns. Each costs several trees' launches to make
 
 
@@ -35,17 +36,17 @@ class Grower:
         collective: Collective,
         added_to: list[RowState],
     ) -> None:
-        self._growth, self._magnitudes, self._backend, self._collective = growth, magnitudes, backend, collective
+        self._growth, self._magnitudes, self._backend = growth, magnitudes, backend
         self._kernels, self._is_oblivious = backend.growing, settings.grow_policy == "oblivious"
         self._max_depth, self._most_splits = settings.max_depth, most_splits(settings)
         self._added_to = added_to
-        self._pool = Pool(growth, settings, backend)
+        self._pool, self._reducer = Pool(growth, settings, backend), Reducer(growth, settings, backend, collective)
         # The same on every worker, as the sizes of their reductions must be: only TCP joins CPUs to GPUs.
         never_waits = backend.name == "cuda" and not collective.waits_for_device
         self._can_replay = collective.size == 1
         # A leaf-wise tree is far deeper than a balanced one. Levels that it lacks cost a replay less than a wait does.
         leaf_wise = self._most_splits.bit_length() * (4 if self._can_replay else 1)
-        deepest = leaf_wise if 0 < self._most_splits < 2**_BLIND_DEPTH else _BLIND_DEPTH
+        deepest = leaf_wise if 0 < self._most_splits < 2**BLIND_DEPTH else BLIND_DEPTH
         self._blind_depth = min(deepest, self._max_depth or deepest) if never_waits else 1
         self._replays: dict[tuple[int, ...], Callable[[], None]] = {}
         self._most_replays = len(magnitudes.largest) + _SPARE_REPLAYS
@@ -116,7 +117,7 @@ class Grower:
             self._split_alike(batch)
         else:
             for window in self._built_windows(batch):
-                kernels.find_candidates(growth, window)
+                self._reducer.find_candidates(window)
                 kernels.choose_splits(growth, window)
         if 0 < self._most_splits < 2 * batch.end_slot:  # fewer nodes cannot have too many splits
             kernels.prune(growth, batch)
@@ -144,8 +145,7 @@ class Grower:
 
     def _built(self, window: Window) -> Window:
         self._kernels.build_histograms(self._growth, window)
-        if self._collective.size > 1:
-            self._collective.sum(self._growth.histograms[window.first_slot : window.first_slot + window.items])
+        self._reducer.sum_histograms(window)
         if not window.batch.depth:
             self._kernels.sum_root(self._growth)
         return window
