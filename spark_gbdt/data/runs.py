@@ -12,6 +12,7 @@ from spark_gbdt.sparse import SparseMatrix
 
 _SHARE_OF_GPU = 0.4  # of its free memory that raw values may take, since their bins must fit beside them
 _VALUES_MADE_DENSE_AT_ONCE = 1 << 24
+_VALUES_UPLOADED_AT_ONCE = 1 << 27  # of a table that does not stay on the GPU
 _ON_HOST = ("times", "queries")
 
 
@@ -70,10 +71,11 @@ class Placer:
         if self._is_sparse:
             yield run.moved(to_host, self._kept_sparse(matrix))
         elif isinstance(matrix, SparseMatrix):
-            step = max(1, _VALUES_MADE_DENSE_AT_ONCE // matrix.width)
-            for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
-                arrays = {name: array[rows] for name, array in run.by_row.items()}
+            for rows, arrays in _pieces(run, _VALUES_MADE_DENSE_AT_ONCE // matrix.width):
                 yield from self.placed(EncodedRows(matrix[rows].dense, **arrays))
+        elif backend.name == "cuda" and not (self.uses_gpu or is_on_device(matrix)):
+            for rows, arrays in _pieces(run, _VALUES_UPLOADED_AT_ONCE // matrix.shape[1]):
+                yield EncodedRows(run.load_matrix, **arrays).moved(backend.to_device, self._kept_dense(matrix[rows]))
         else:
             yield run.moved(backend.to_device, self._kept_dense(backend.to_device(matrix) if self.uses_gpu else matrix))
 
@@ -85,3 +87,9 @@ class Placer:
         sparse = matrix if isinstance(matrix, SparseMatrix) else SparseMatrix.of_dense(matrix)
         width, kept = sparse.width, [self._shelf.keep(own) for own in (sparse.starts, sparse.features, sparse.values)]
         return lambda: SparseMatrix(kept[0].load(), kept[1].load(), kept[2].load(), width)
+
+
+def _pieces(run: EncodedRows, most_rows: int) -> Iterator[tuple[slice, dict[str, Array]]]:
+    step = max(most_rows, 1)
+    for rows in (slice(first, first + step) for first in range(0, run.rows, step)):
+        yield rows, {name: array[rows] for name, array in run.by_row.items()}

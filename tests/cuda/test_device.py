@@ -170,3 +170,16 @@ def test_a_file_is_compiled_on_use_and_outside_captures(cupy, monkeypatch):
     first, second = (train(matrix, label, grow_policy="oblivious", max_iter=2, device="cuda") for _ in range(2))
     assert ("oblivious.cu", False) in compiled and not any(is_capturing for _, is_capturing in compiled)
     assert first.fingerprint() == second.fingerprint()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_matrix_that_the_gpu_cannot_keep_is_uploaded_in_pieces(cupy, monkeypatch, order):
+    from spark_gbdt.cuda import backend
+
+    (matrix, label, _), sizes, upload = problem(5000), [], backend.upload
+    monkeypatch.setattr("spark_gbdt.data.runs._SHARE_OF_GPU", 0)
+    monkeypatch.setattr("spark_gbdt.data.runs._VALUES_UPLOADED_AT_ONCE", 700 * matrix.shape[1])
+    monkeypatch.setattr(backend, "upload", lambda array, threads: sizes.append(array.shape) or upload(array, threads))
+    on_gpu, on_cpu = (train(matrix.copy(order), label, max_iter=3, device=device) for device in ("cuda", "cpu"))
+    assert on_gpu.to_bytes() == on_cpu.to_bytes()
+    assert (700, matrix.shape[1]) in sizes and matrix.shape not in sizes
