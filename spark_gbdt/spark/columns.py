@@ -139,18 +139,28 @@ def reference(name: str) -> Column:
     return functions.col(quoted(name))
 
 
+def path_of(field: types.StructField) -> str:
+    """For `select` and the functions that take names. A Column takes several times as many calls to the JVM."""
+    return quoted(*field.path) if isinstance(field, NestedField) else quoted(field.name)
+
+
 def column_of(field: types.StructField) -> Column:
     """The values of a field that `Columns` found."""
-    return functions.col(quoted(*field.path)) if isinstance(field, NestedField) else reference(field.name)
+    return functions.col(path_of(field))
+
+
+def suits_arrow(field: types.StructField) -> bool:
+    """Whether `for_arrow` leaves it as it is."""
+    return not isinstance(field.dataType, (*_BOUNDED_TEXT, *VECTOR_TYPES))
 
 
 def for_arrow(field: types.StructField) -> Column:
     """The column in a form that Spark writes to Arrow quickly. No value is converted."""
     column = column_of(field)
+    if suits_arrow(field):
+        return column
     if isinstance(field.dataType, _BOUNDED_TEXT):
         return column.cast("string")
-    if not isinstance(field.dataType, VECTOR_TYPES):
-        return column
     # A dense Vector's indices are null, and a column of null lists makes Spark's Arrow writer several times slower.
     vector = functions.unwrap_udt(column)
     return vector.withField("indices", functions.coalesce(vector["indices"], functions.array().cast("array<int>")))

@@ -2,9 +2,10 @@
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import StructField
 
 from spark_gbdt.spark.blocks import as_blocks
-from spark_gbdt.spark.columns import arrow_type, for_arrow
+from spark_gbdt.spark.columns import arrow_type, for_arrow, path_of, suits_arrow
 from spark_gbdt.spark.session import release
 
 # The first block of this many partitions is shared out, so that a small input reaches every worker too.
@@ -15,7 +16,7 @@ _KEYS_PER_WORKER = 40  # that none of them hashes to a given worker has a chance
 
 def deal_rows(frame: DataFrame, workers: int) -> DataFrame:
     """A frame with one partition for each worker, which `receive_rows` reads."""
-    selected = frame.select([for_arrow(field).alias(field.name, metadata=field.metadata) for field in frame.schema])
+    selected = frame.select(*map(_carried, frame.schema))
     numbered = as_blocks(selected).withColumn("id", functions.monotonically_increasing_id())
     partition, index = functions.shiftright("id", _INDEX_BITS), functions.col("id") % (1 << _INDEX_BITS)
     is_shared = (index == 0) & (partition < _SHARED_BLOCKS)
@@ -32,6 +33,10 @@ def deal_rows(frame: DataFrame, workers: int) -> DataFrame:
         dealt = addressed.repartition(workers, _key_of_worker(workers))
     schema = pa.schema((field.name, arrow_type(field)) for field in selected.schema)
     return dealt.withColumn("schema", functions.lit(schema.serialize().to_pybytes()))
+
+
+def _carried(field: StructField) -> Column | str:
+    return path_of(field) if suits_arrow(field) else for_arrow(field).alias(field.name, metadata=field.metadata)
 
 
 def _key_of_worker(workers: int) -> Column:

@@ -14,9 +14,8 @@ from pyspark.sql.types import DataType, StructField
 from spark_gbdt.data.features import TableFeatures
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.spark.cluster import is_local, runs_tasks_here, task_gpus
-from spark_gbdt.spark.columns import NestedField, arrow_type, for_arrow
+from spark_gbdt.spark.columns import arrow_type, for_arrow, path_of
 from spark_gbdt.spark.devices import check_device
-from spark_gbdt.spark.names import quoted
 from spark_gbdt.spark.packing import Packing
 from spark_gbdt.spark.results import regression_scores
 from spark_gbdt.spark.score_task import Result, ScoreTask, StoredBooster
@@ -112,8 +111,7 @@ def _arrow_udf(task: ScoreTask, result_type: DataType) -> Callable[..., Column]:
 
 def _pack(packing: Packing, features: list[StructField]) -> list[Column]:
     """What `packing.unpack` reads."""
-    # A Column takes several times as many calls to the JVM as a name does.
-    names = [quoted(*field.path) if isinstance(field, NestedField) else quoted(field.name) for field in features]
+    names = list(map(path_of, features))
     return [
         functions.array([names[position] for position in group]) if len(group) > 1 else for_arrow(features[group[0]])
         for group in packing.groups

@@ -38,7 +38,7 @@ def release(spark: SparkSession) -> tuple[int, ...]:
 def cluster_setting(spark: SparkSession, key: str, default: str = "") -> str:
     """One that the application started with."""
     if not is_connect(spark):
-        return spark.sparkContext.getConf().get(key, default)
+        return spark.sparkContext._conf.get(key, default)  # `getConf` copies every setting from the JVM
     try:
         return spark.conf.get(key, None) or default
     except PySparkException as error:

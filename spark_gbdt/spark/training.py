@@ -23,7 +23,7 @@ from spark_gbdt.settings import ClusterSettings, Settings
 from spark_gbdt.spark import outcome
 from spark_gbdt.spark.checkpoint_dir import checkpoint_folder
 from spark_gbdt.spark.cluster import Cluster, describe_cluster, driver_addresses, is_local, runs_tasks_here, task_gpus
-from spark_gbdt.spark.columns import column_of
+from spark_gbdt.spark.columns import path_of
 from spark_gbdt.spark.dealing import deal_rows
 from spark_gbdt.spark.devices import check_device
 from spark_gbdt.spark.direct.planning import plan_scan
@@ -110,7 +110,7 @@ class _Training:
         initial: Booster | None,
     ) -> None:
         # mapInArrow fails on a name with a dot, so the workers put the names back.
-        self._frame = dataset.select([column_of(field).alias(f"column_{at}") for at, field in enumerate(fields)])
+        self._frame = dataset.select(*map(path_of, fields)).toDF(*(f"column_{at}" for at in range(len(fields))))
         if self._frame.isStreaming:
             raise DataError(
                 "A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams."

@@ -25,7 +25,7 @@ def dynamic_allocation(spark, monkeypatch):
     context = spark.sparkContext
     conf = context.getConf().set("spark.dynamicAllocation.enabled", "true")
     monkeypatch.setattr(context, "master", "yarn")
-    monkeypatch.setattr(context, "getConf", lambda: conf)
+    monkeypatch.setattr(context, "_conf", conf)
 
 
 def ran_in_a_barrier(frame, **params):
