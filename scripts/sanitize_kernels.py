@@ -18,7 +18,7 @@ import pyarrow as pa
 from spark_gbdt import train
 from spark_gbdt.backend import open_backend
 from spark_gbdt.cuda.source import kernel_files
-from tests.tables import MIXED, PARITY_CASES, mixed_table
+from tests.tables import MIXED, PARITY_CASES, heavy_bin_problem, mixed_table
 
 KERNELS = {*kernel_files(), "to_floats"}
 _MOST_ROUNDS, _EXPLAINED_ROWS = 2, 70
@@ -46,7 +46,7 @@ def run_cases(share: int, shares: int, wanted: list[str] | None) -> None:
 
     from spark_gbdt.cuda.launcher import Launcher
 
-    cases = {"columns": _convert_columns, "long models": _use_long_models}
+    cases = {"columns": _convert_columns, "long models": _use_long_models, "wide table": _fit_wide_table}
     cases |= {name: partial(_fit_and_score, name) for name in PARITY_CASES}
     launch, resident, using_allocator = Launcher.__call__, Launcher.resident, cupy.cuda.using_allocator
     launched: set[str] = set()
@@ -86,6 +86,12 @@ def _use_long_models() -> None:
     train(wide, wide[:, 99], max_iter=35, device="cpu").predict(wide, device="cuda")
     deep = {"grow_policy": "leafwise", "max_depth": 0, "max_leaves": 41, "reg_lambda": 0, "min_child_weight": 0}
     train(rows, 1.1 ** np.arange(41), max_iter=1, device="cpu", **deep).shap_values(rows, device="cuda")
+
+
+def _fit_wide_table() -> None:
+    """Blocks write whole histograms outright, and their cells overflow."""
+    matrix, arguments = heavy_bin_problem(400, 100)
+    train(matrix, **arguments | {"max_iter": 1, "max_depth": 3}, device="cuda")
 
 
 def _convert_columns() -> None:
@@ -136,7 +142,7 @@ def is_clean(tool: str, shares: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", default=["memcheck", "racecheck"])
-    parser.add_argument("--cases", nargs="+", help="of the parity tests, or 'columns' and 'long models'")
+    parser.add_argument("--cases", nargs="+", help="of the parity tests, or 'columns', 'long models' and 'wide table'")
     parser.add_argument("--processes", type=int, default=4)
     parser.add_argument("--share", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--planted", action="store_true", help=argparse.SUPPRESS)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, Protocol
 
@@ -82,6 +82,12 @@ class Backend(Predictor, Protocol):
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """A cheaper way to repeat `work`, which never waits for the device and always makes the same calls."""
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        """Call each. On the device they may overlap, after all earlier work and before all later."""
+
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start to copy an array to the host. The function waits for that, and not for any later work."""
 
     def count_cells(
         self, matrix: Array, row_weights: Array | None, ranges: KeyRanges, weights: Array, extremes: Array

@@ -38,6 +38,9 @@ class RankingKernels(Protocol):
 class GrowingKernels(Protocol):
     """Any tree, a level at a time."""
 
+    def carry_room(self, selection: Selection) -> Array:
+        """What `Growth.carries` must be, for trees with some or all of these columns."""
+
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         """Set the tree's scales, and make the root the batch and the window."""
 

@@ -90,6 +90,8 @@ class Growth:
     # Of an oblivious level, by last left bin and side of missing values: two terms of its score, and the left Hessians.
     level_scores: Array
     ranked_bins: Array  # uint8: the order in which an oblivious tree takes a categorical column's bins
+    carries: Array  # int32 scratch of the GPU's histogram kernel, which leaves it zeroed
+    lanes: int  # the trees that grow side by side, each in a Growth of its own
 
     def in_plane(self, plane: int) -> list[RowState]:
         return [block for block in self.blocks if block.plane == plane]

@@ -1,17 +1,15 @@
 """The boosting loop: gradients, then one tree for each output, round after round."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from spark_gbdt import records
-from spark_gbdt.arrays import Array, read_records
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.checkpoints.keeper import Checkpoints
 from spark_gbdt.boosting.evaluation import Evaluator
 from spark_gbdt.boosting.gradients import Gradients
+from spark_gbdt.boosting.grown import GrownTrees
+from spark_gbdt.boosting.lanes import Lanes
 from spark_gbdt.boosting.pacing import History, Pacer
 from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import Prepared
@@ -20,12 +18,10 @@ from spark_gbdt.boosting.row_states import margin_state, row_states
 from spark_gbdt.boosting.shortening import Course
 from spark_gbdt.boosting.stopping import Stopping
 from spark_gbdt.boosting.sums import Sums
-from spark_gbdt.boosting.trees import TreeFitter
-from spark_gbdt.boosting.unbinning import to_forest
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.extending import appended
-from spark_gbdt.model.forest import Forest, check_bounded
+from spark_gbdt.model.extending import joined
+from spark_gbdt.model.forest import Forest
 
 _START = "initial "  # before a metric's name, in a checkpoint's history
 
@@ -50,20 +46,10 @@ class Loop:
             margin_state(bins, base_margins, backend)
             for bins in (prepared.blocks if watches_training else prepared.held_out)
         ]
-        self._fitter = TreeFitter(
-            self._states,
-            watched,
-            prepared,
-            self._gradients.magnitudes,
-            plan,
-            backend,
-            collective,
-        )
+        self._lanes = Lanes(self._states, watched, prepared, self._gradients.magnitudes, plan, backend, collective)
+        self._fitter = self._lanes.first
         measured = watched if watches_training or prepared.dataset.total_held_out else self._fitter.growth.in_plane(0)
         self._evaluator = Evaluator(metrics, measured, prepared.dataset, objective, settings, Sums(backend, collective))
-        self._trees: list[np.ndarray] = []  # NODE tables, by round and then by output
-        self._values: list[np.ndarray] = []  # by tree, of shape (nodes, leaf width)
-        self._unread: list[tuple[Array, Array, np.ndarray | None]] = []
 
     def run(
         self,
@@ -73,37 +59,34 @@ class Loop:
         as_model: Callable[[Forest, History], ModelContents],
     ) -> tuple[ModelContents, Course]:
         """The last `resumed` rounds of the initial model are this fit's own, from a checkpoint."""
-        settings, growth, history = self._settings, self._fitter.growth, self._evaluator.history
+        settings, history = self._settings, self._evaluator.history
+        grown = GrownTrees(self._prepared.layout, self._base_margins, resumed, self._backend)
         earlier, start = self._catch_up() - resumed, self._start_history(resumed)
         stopping = Stopping(history, settings, start) if settings.early_stopping_rounds else None
         done = resumed
         pacer.begin(resumed, history)
         while done < settings.max_iter and not ((stopping and done == stopping.last_round) or pacer.has_stopped(done)):
             self._gradients.compute(self._states, earlier + done)
-            for output in range(self._objective.trees_per_round):
-                values = self._fitter.fit(earlier + done, output)
-                self._unread.append((growth.tree.copy(), growth.nodes.copy(), values))
+            grown.add_round(self._lanes.fit_round(earlier + done))
             done += 1
             self._evaluator.measure(self._base_margins, done / settings.max_iter)
             is_saved = checkpoints is not None and checkpoints.is_due(done)
             if is_saved or done in (pacer.next_read, settings.max_iter, stopping and stopping.last_round):
-                self._read(resumed)
+                grown.read()
+                self._evaluator.read()
                 if checkpoints and is_saved:
                     noted = {_START + name: [value] for name, value in start.items()}
-                    checkpoints.save(done, as_model(self._forest(), history | noted))
+                    checkpoints.save(done, as_model(self._forest(grown), history | noted))
                 pacer.report(done, history)
                 if stopping:
                     stopping.update()
-        forest = self._forest().first(earlier + (stopping.best_round if stopping else done))
+        forest = self._forest(grown).first(earlier + (stopping.best_round if stopping else done))
         return as_model(forest, history), Course(done, earlier, start)
 
-    def _forest(self) -> Forest:
+    def _forest(self, grown: GrownTrees) -> Forest:
         """The initial model's trees, and those that have been read."""
-        forests = [self._prepared.initial.forest] if self._prepared.initial else []
-        if self._trees:
-            grown = to_forest(self._trees, self._prepared.layout, self._base_margins)
-            forests.append(replace(grown, values=np.concatenate(self._values)))
-        return reduce(appended, forests)
+        initial = self._prepared.initial
+        return joined([initial.forest, *grown.forests] if initial else grown.forests)
 
     def _catch_up(self) -> int:
         """The rounds of the initial model. Folds have no stored leaves, so ordered boosting goes through them again."""
@@ -136,16 +119,3 @@ class Loop:
         evaluator.measure(self._base_margins, 1.0)
         evaluator.read()
         return {name: values.pop() for name, values in evaluator.history.items()}
-
-    def _read(self, resumed: int) -> None:
-        xp, unread = self._backend.xp, self._unread
-        states = read_records(xp.concatenate([tree for tree, _, _ in unread]), records.TREE)
-        sizes = states["batch_first"] + states["batch_size"]
-        used = [nodes[:size] for (_, nodes, _), size in zip(unread, sizes.tolist(), strict=True)]
-        tables = np.split(read_records(xp.concatenate(used), records.NODE), np.cumsum(sizes)[:-1])
-        for table, (_, _, values) in zip(tables, unread, strict=True):
-            self._values.append(table["value"][:, None] if values is None else values.T)
-            check_bounded(self._values[-1], resumed + len(self._trees) // self._objective.trees_per_round + 1)
-            self._trees.append(table)
-        unread.clear()
-        self._evaluator.read()

@@ -58,6 +58,11 @@ def row_states(
     return states
 
 
+def with_own_lists(state: RowState, backend: Backend) -> RowState:
+    """For another tree that grows at the same time, on other outputs' gradients and margins."""
+    return replace(state, **_lists(state.order.shape[1], backend))
+
+
 def fits_leaves(objective: Objective, settings: Settings) -> bool:
     """Whether a tree's leaves need more than its own sums."""
     return (

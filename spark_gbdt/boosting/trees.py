@@ -35,6 +35,7 @@ class TreeFitter:
         prepared: Prepared,
         magnitudes: Magnitudes,
         plan: Plan,
+        lanes: int,
         backend: Backend,
         collective: Collective,
     ) -> None:
@@ -65,6 +66,8 @@ class TreeFitter:
             histograms=xp.empty(0, np.int64),
             level_scores=xp.empty((0, 2, 3), np.float64),
             ranked_bins=xp.empty(0, np.uint8),
+            carries=backend.growing.carry_room(layout.stored),
+            lanes=lanes,
         )
         self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)
         self._sampler = RowSampler(growth, settings, backend, collective) if settings.draws_rows else None
@@ -72,7 +75,7 @@ class TreeFitter:
         if fits_leaves(objective, settings):
 
             def projection(nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
-                return constraints.projected(to_forest([nodes], prepared.layout, np.empty(0)), values)
+                return constraints.projected(to_forest(nodes, [len(nodes)], prepared.layout, np.empty(0)), values)
 
             values = LeafValues(prepared.blocks, total_rows, objective, settings, backend, collective)
             step_size, monotone = float(self._rules["step_size"][0]), projection if constraints.is_monotone else None

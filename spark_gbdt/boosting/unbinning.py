@@ -7,17 +7,13 @@ from spark_gbdt.model.forest import Forest
 from spark_gbdt.records import BINS
 
 
-def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarray) -> Forest:
-    """`trees` are NODE tables, by round and then by output. `layout` is on the host."""
-
-    def joined(field: str) -> np.ndarray:
-        return np.concatenate([tree[field] for tree in trees])
-
-    gains, columns, left_bins = joined("gain"), joined("column"), joined("left_bins")
+def to_forest(nodes: np.ndarray, tree_sizes: list[int], layout: BinLayout, base_margins: np.ndarray) -> Forest:
+    """`nodes` has NODE tables end to end, by round and then by output. `layout` is on the host."""
+    gains, columns, left_bins = nodes["gain"].copy(), nodes["column"].astype(np.intp), nodes["left_bins"]
     is_split, first_edges = gains > 0, layout.edge_offsets[columns]
     by_category = is_split & layout.is_categorical[columns].astype(bool)
     # Bins up to b hold the values below edge b.
-    thresholds = layout.edges[first_edges + np.maximum(joined("last_left_bin"), 0)]
+    thresholds = layout.edges[first_edges + np.maximum(nodes["last_left_bin"], 0)]
 
     goes_left = np.unpackbits(left_bins[by_category].view(np.uint8), axis=1, bitorder="little")
     exists = np.arange(BINS) < layout.bin_counts[columns[by_category], None]
@@ -28,14 +24,14 @@ def to_forest(trees: list[np.ndarray], layout: BinLayout, base_margins: np.ndarr
 
     return Forest(
         base_margins=base_margins,
-        tree_sizes=np.array([len(tree) for tree in trees], np.int32),
+        tree_sizes=np.array(tree_sizes, np.int32),
         features=np.where(is_split, layout.features[columns], -1),
         thresholds=np.where(is_split & ~by_category, thresholds, 0),
         missing_goes_left=(is_split & (left_bins[:, 0] & 1).astype(bool)).astype(np.uint8),
-        left_children=np.where(is_split, joined("left"), 0),
+        left_children=np.where(is_split, nodes["left"], 0),
         category_counts=category_counts,
         categories=layout.edges[first_edges[by_category][listing_splits] + listed_bins - 1].astype(np.int32),
-        values=joined("value")[:, None],
+        values=nodes["value"][:, None].copy(),
         gains=gains,
-        covers=joined("cover"),
+        covers=nodes["cover"].copy(),
     )

@@ -1,6 +1,6 @@
 """Runs the CPU kernels on threads. `backend.Backend` says what each method does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy import ndarray
@@ -53,6 +53,13 @@ class CpuBackend(CpuPredictor):
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        for work in works:
+            work()
+
+    def fetch(self, array: ndarray) -> Callable[[], ndarray]:
+        return lambda: array
 
     def count_cells(
         self,

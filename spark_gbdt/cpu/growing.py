@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
+from spark_gbdt.bins import Selection
 from spark_gbdt.cpu import categories, histograms, nodes, rows, sparse, splits
 from spark_gbdt.cpu.team import Team
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
@@ -14,6 +15,9 @@ class CpuGrowing:
     def __init__(self, team: Team) -> None:
         self._run, self._tasks, self._small_tasks = team.run, team.tasks, team.small_tasks
         self._spare = np.empty((0, 0, 0, 2), np.int64)
+
+    def carry_room(self, selection: Selection) -> ndarray:
+        return np.zeros(0, np.int32)
 
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         growth.tree.view(np.uint8)[: growth.rules.nbytes] = growth.rules.view(np.uint8)

@@ -1,7 +1,7 @@
 """Launches the CUDA kernels. `backend.Backend` says what each method does."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -17,7 +17,7 @@ from spark_gbdt.cuda.losses import CudaLosses
 from spark_gbdt.cuda.oblivious import CudaOblivious
 from spark_gbdt.cuda.ranking import CudaRanking
 from spark_gbdt.cuda.sampling import CudaSampling
-from spark_gbdt.cuda.transfers import mapped_host_bytes, upload
+from spark_gbdt.cuda.transfers import download, mapped_host_bytes, upload
 from spark_gbdt.state import PackedForest, ShapWalk
 
 _SKETCH_ROWS_PER_BLOCK = 4096
@@ -30,6 +30,13 @@ def _identity(device: int) -> str:
     return f"{socket.gethostname()}/{cupy.cuda.runtime.deviceGetPCIBusId(device)}/{uuid}"
 
 
+def _follow(leader: Any, followers: list[Any]) -> None:
+    if followers:
+        reached = leader.record(cupy.cuda.Event(disable_timing=True))
+        for follower in followers:
+            follower.wait_event(reached)
+
+
 class CudaBackend:
     name = "cuda"
     xp: Any = cupy
@@ -37,6 +44,7 @@ class CudaBackend:
     def __init__(self, device: Any, stream: Any, pool: Any, threads: int) -> None:
         self.threads = threads
         self._stream, self._pool = stream, pool
+        self._side_streams: list[Any] = []
         self.gpu_identity: str | None = _identity(device.id)
         self._launch = launch = Launcher(device.id)
         self.losses, self.ranking = CudaLosses(launch), CudaRanking(launch)
@@ -64,8 +72,23 @@ class CudaBackend:
         self._pool.free_all_blocks()
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        graph = self._launch.capture(self._stream, work)
-        return lambda: graph.launch(self._stream)
+        stream = cupy.cuda.get_current_stream()
+        graph = self._launch.capture(stream, work)
+        return lambda: graph.launch(stream)
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        first, *others = works
+        self._side_streams += [cupy.cuda.Stream(non_blocking=True) for _ in others[len(self._side_streams) :]]
+        streams = self._side_streams[: len(others)]
+        _follow(self._stream, streams)
+        first()
+        for stream, work in zip(streams, others, strict=True):
+            with stream:
+                work()
+            _follow(stream, [self._stream])
+
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        return download(array)
 
     def count_cells(
         self, matrix: Array, row_weights: Array | None, ranges: KeyRanges, weights: Array, extremes: Array

@@ -7,28 +7,8 @@
 //
 // Columns that share a byte are summed as one, by that byte, and parted when the cells are emptied.
 
-constexpr int FLUSH_COST = 1024;  // emptying the cells costs about as much as adding this many rows
 constexpr int CHANNEL_CELLS = BINS * 32;
 constexpr int CHECKED_TOGETHER = 4;  // columns whose additions are in flight before one test for overflow
-constexpr bool HAS_ROOM_FOR_MANY_BLOCKS = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ / 100 == 9 || __CUDA_ARCH__ / 100 == 10;
-
-// Clears the slots that are used, which may be few of those that the host has allowed for. The first block also lays
-// the pairs' work end to end, unless `ranges` is null. A launch costs more than either.
-extern "C" __global__ void plan_histograms(const Tree* tree, const Node* nodes, i64 first_slot, const int2* ranges,
-                                           i64* work, Sums* histograms, i64 cleared_cells) {
-  int pairs = window_items(tree);
-  for (i64 cell = first_thread_item(); cell < pairs * cleared_cells; cell += grid_threads())
-    histograms[first_slot * cleared_cells + cell] = {0, 0};
-  if (blockIdx.x || !ranges) return;
-  i64 total = 0;
-  for (int first = 0; first < pairs; first += blockDim.x) {
-    int pair = first + threadIdx.x;
-    int2 range = pair < pairs ? ranges[built_node(tree, nodes, first_slot, pair)] : make_int2(0, 0);
-    i64 before = block_exclusive_sum(range.y > range.x ? range.y - range.x + FLUSH_COST : 0, total);
-    if (pair < pairs) work[pair] = before;
-  }
-  if (!threadIdx.x) work[pairs] = total;
-}
 
 // Hides where a value came from. The compiler would otherwise work it out again in every turn of the hot loop.
 __device__ inline u32 kept_in_register(u32 value) { return __shfl_sync(ALL_LANES, value, threadIdx.x & 31); }
@@ -41,15 +21,38 @@ __device__ inline u32 add_to_cell(u32 address, u32 amount) {
 }
 
 // The histogram of one node and one group of columns, in global memory.
+template <bool IS_PACKED>
 struct GroupHistogram {
   u64* sums;
   const int* offsets;  // of each member of each place, and where the last one's bins end
   const int* place_bits;
   int places, place_mask;
+  int* waiting;  // by cell, the carries that wait for the sums to be written outright. Null if the sums are added
+
+  __device__ void add_carry(int cell, int amount) const {
+    int place = cell & place_mask, byte = cell >> 5 & BINS - 1, bits = IS_PACKED ? place_bits[place] : 8;
+    const int* own = offsets + PLACE_MEMBERS * place;
+#pragma unroll 1
+    for (int shift = 0; shift < 8 && (!IS_PACKED || own[1] > own[0]); shift += bits, own++)
+      atomicAdd(sums + 2 * (i64)(own[0] + (byte >> shift & (1 << bits) - 1)) + cell / CHANNEL_CELLS, (u64)amount << 32);
+  }
+
+  // Returns whether it waits.
+  __device__ bool carry(int cell, int amount) const {
+    if ((cell & place_mask) >= places) return false;
+    if (waiting) atomicAdd(waiting + cell, amount);
+    else add_carry(cell, amount);
+    return waiting;
+  }
+
+  __device__ void add_waiting() const {
+#pragma unroll 8
+    for (int cell = threadIdx.x; cell < 2 * CHANNEL_CELLS; cell += blockDim.x)
+      if (int amount = __ldcg(waiting + cell)) waiting[cell] = 0, add_carry(cell, amount);
+  }
 };
 
 // One thread's way through the cells.
-template <bool IS_PACKED>
 struct CellAdder {
   u32 first_address;  // of bin 0 in this thread's first place. Place ^ step is at address ^ 4 x step.
   u32 byte_order;
@@ -60,17 +63,10 @@ struct CellAdder {
     byte_order = kept_in_register(0x3210 ^ 0x1111 * (turn & 3));
   }
 
-  __device__ void carry(const GroupHistogram& out, u32 address, int channel, int amount) const {
-    int place = address >> 2 & out.place_mask, byte = (address >> 7) - (first_address >> 7);
-    if (place >= out.places) return;
-    const int* offsets = out.offsets + PLACE_MEMBERS * place;
-    int bits = IS_PACKED ? out.place_bits[place] : 8;
-#pragma unroll 1
-    for (int shift = 0; shift < 8 && (!IS_PACKED || offsets[1] > offsets[0]); shift += bits, offsets++)
-      atomicAdd(out.sums + 2 * (i64)(offsets[0] + (byte >> shift & (1 << bits) - 1)) + channel, (u64)amount << 32);
-  }
+  __device__ int cell_at(u32 address) const { return address - (first_address & ~127) >> 2; }
 
-  __device__ void add(uint4 bins, int gradient, u32 hessian, const GroupHistogram& out) const {
+  template <class Histogram>
+  __device__ void add(uint4 bins, int gradient, u32 hessian, const Histogram& out, bool& has_waiting) const {
     // Move the bin of place (first place ^ step) to byte `step`, so that the loop below has constant selectors.
     if (first_address & 16) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
     if (first_address & 32) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
@@ -98,8 +94,8 @@ struct CellAdder {
       if (worst_gradient <= gradient_room && worst_hessian <= ~hessian) continue;
 #pragma unroll
       for (int each = 0; each < CHECKED_TOGETHER; each++) {
-        if (old_gradients[each] > gradient_room) carry(out, addresses[each], 0, sign | 1);
-        if (old_hessians[each] > ~hessian) carry(out, addresses[each], 1, 1);
+        if (old_gradients[each] > gradient_room) has_waiting |= out.carry(cell_at(addresses[each]), sign | 1);
+        if (old_hessians[each] > ~hessian) has_waiting |= out.carry(cell_at(addresses[each]) + CHANNEL_CELLS, 1);
       }
     }
   }
@@ -107,22 +103,24 @@ struct CellAdder {
 
 // Four neighbouring threads take two bins of one column, which are one 32-byte sector of the global histogram.
 template <bool IS_PACKED>
-__device__ inline void flush(const int* cells, const GroupHistogram& out) {
+__device__ inline void flush(const int* cells, const GroupHistogram<IS_PACKED>& out) {
   int channel = threadIdx.x & 1, place = threadIdx.x >> 2 & 31, own = place & out.place_mask;
   if (own >= out.places || (IS_PACKED && out.place_bits[own] < 8)) return;
   const int* offsets = out.offsets + PLACE_MEMBERS * own;
   int bins = offsets[1] - offsets[0];
   u64* sums = out.sums + 2 * (i64)offsets[0] + channel;
 #pragma unroll 4
-  for (int bin = (threadIdx.x >> 7) * 2 + (threadIdx.x >> 1 & 1); bin < bins; bin += HISTOGRAM_THREADS / 64) {
+  for (int bin = (threadIdx.x >> 7) * 2 + (threadIdx.x >> 1 & 1); bin < bins; bin += blockDim.x / 64) {
     int cell = cells[channel * CHANNEL_CELLS + bin * 32 + place];
-    if (cell) atomicAdd(sums + 2 * bin, channel ? (u64)(u32)cell : (u64)(i64)cell);
+    u64 sum = channel ? (u64)(u32)cell : (u64)(i64)cell;
+    if (out.waiting) sums[2 * bin] = sum;
+    else if (cell) atomicAdd(sums + 2 * bin, sum);
   }
 }
 
 // A lane for each place. A member's bin is the sum of the cells of all bytes that have it.
-__device__ inline void flush_packed(const int* cells, const GroupHistogram& out) {
-  static_assert(HISTOGRAM_THREADS == 32 * 2 * 8);
+template <bool IS_PACKED>
+__device__ inline void flush_packed(const int* cells, const GroupHistogram<IS_PACKED>& out) {
   int place = threadIdx.x & 31, channel = threadIdx.x >> 5 & 1, part = threadIdx.x >> 6, own = place & out.place_mask;
   int bits = own < out.places ? out.place_bits[own] : 8;
   auto cell = [&](int byte) {
@@ -135,7 +133,7 @@ __device__ inline void flush_packed(const int* cells, const GroupHistogram& out)
   };
   if (bits == 4) {
 #pragma unroll 1
-    for (int bin = 2 * part; bin < 2 * part + 2; bin++) {
+    for (int bin = part; bin < 16; bin += blockDim.x >> 6) {
       i64 low = 0, high = 0;
 #pragma unroll
       for (int other = 0; other < 16; other++) low += cell(16 * other + bin), high += cell(16 * bin + other);
@@ -143,7 +141,7 @@ __device__ inline void flush_packed(const int* cells, const GroupHistogram& out)
     }
   } else if (bits == 2) {
 #pragma unroll 1
-    for (int high = 2 * part; high < 2 * part + 2; high++) {
+    for (int high = part; high < 16; high += blockDim.x >> 6) {
       i64 firsts[4] = {}, all = 0;
 #pragma unroll
       for (int second = 0; second < 4; second++) {
@@ -163,34 +161,34 @@ __device__ inline void flush_packed(const int* cells, const GroupHistogram& out)
 }
 
 #define HISTOGRAM_PARAMETERS                                                                                     \
-  const Tree *tree, const Node *nodes, i64 first_slot, const int2 *ranges, const i64 *work,                      \
+  const Tree *tree, const Node *nodes, i64 first_slot, const int2 *ranges, i64 *work,                            \
       const int *__restrict__ order, const float2 *__restrict__ gradients, const char *__restrict__ by_row,      \
       i64 rows, i64 group_width, i64 places, const int *dense_offsets, const int *place_bits, Sums *histograms,  \
-      i64 planes, i64 total_bins, i64 plane
+      i64 planes, i64 total_bins, i64 plane, i64 flush_rows, int *carries
 
-// Blocks take equal parts of the work of all pairs and groups. `order` is null at a root that has all rows.
-// If `gradients` is null, the rows are counted instead.
+// `order` is null at a root that has all rows. If `gradients` is null, the rows are counted instead. `flush_rows` is 0
+// if the work has been laid out; otherwise every block writes the same plan. `carries` is null if the histograms have
+// been cleared; otherwise it has zeroed cells for each block.
 template <bool IS_PACKED>
 __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
   extern __shared__ __align__(128) int4 cells[];
-  const CellAdder<IS_PACKED> adder(cells);
-  int pairs = window_items(tree), groups = (places + group_width - 1) / group_width;
-  int is_wide = group_width == 32, stride = HISTOGRAM_THREADS >> is_wide;
+  if (flush_rows && threadIdx.x < 32) lay_out_work(tree, nodes, first_slot, ranges, flush_rows, work);
+  const CellAdder adder(cells);
+  int is_wide = group_width == 32, stride = blockDim.x >> is_wide, pairs = window_items(tree);
   float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
-  i64 total = work[pairs] * groups, at = total * blockIdx.x / gridDim.x, stop = total * (blockIdx.x + 1) / gridDim.x;
-  for (int pair = pair_at(work, pairs, at / groups); at < stop;) {
-    while (work[pair + 1] * groups <= at) pair++;
-    i64 span = work[pair + 1] - work[pair], inside = at - work[pair] * groups;
-    int group = inside / span, skipped = inside - group * span, taken = min(span - skipped, stop - at);
-    at += taken;
-    int2 range = ranges[built_node(tree, nodes, first_slot, pair)];
-    int begin = range.x + skipped, end = min(begin + taken, range.y), first_place = group * group_width;
-    if (begin >= end) continue;
+  __syncthreads();
+  for (Share share(work, pairs, (places + group_width - 1) / group_width); share.advance();) {
+    int2 range = ranges[built_node(tree, nodes, first_slot, share.pair)];
+    int begin = range.x + share.skipped, end = min(begin + share.taken, range.y);
+    int first_place = share.group * group_width;
+    bool is_outright = !IS_PACKED && carries && share.is_whole;
+    if (begin >= end && !is_outright) continue;
 
-    GroupHistogram out = {(u64*)(histograms + ((first_slot + pair) * planes + plane) * total_bins),
-                          dense_offsets + PLACE_MEMBERS * first_place, place_bits + first_place,
-                          (int)places - first_place, (int)group_width - 1};
-    const char* own_bins = by_row + group * rows * group_width + 16 * (threadIdx.x & is_wide);
+    const GroupHistogram<IS_PACKED> out = {
+        (u64*)(histograms + ((first_slot + share.pair) * planes + plane) * total_bins),
+        dense_offsets + PLACE_MEMBERS * first_place, place_bits + first_place, (int)places - first_place,
+        (int)group_width - 1, is_outright ? carries + blockIdx.x * 2 * CHANNEL_CELLS : nullptr};
+    const char* own_bins = by_row + share.group * rows * group_width + 16 * (threadIdx.x & is_wide);
     // A row's number is fetched two turns ahead, and its bins and gradients one turn ahead. Past the end, the last
     // row is fetched again, which is cheaper than a test.
     auto row_at = [&](int place) -> u32 { return order ? order[min(place, end - 1)] : min(place, end - 1); };
@@ -201,29 +199,30 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
       if (gradients) next_pair = gradients[row];
     };
     int place = begin + (threadIdx.x >> is_wide);
-    u32 next_row = row_at(place + stride);
-    fetch(row_at(place));
-    for (int cell = threadIdx.x; cell < 2 * CHANNEL_CELLS / 4; cell += HISTOGRAM_THREADS) cells[cell] = {0, 0, 0, 0};
+    u32 next_row;
+    if (begin < end) next_row = row_at(place + stride), fetch(row_at(place));
+    for (int cell = threadIdx.x; cell < 2 * CHANNEL_CELLS / 4; cell += blockDim.x) cells[cell] = {0, 0, 0, 0};
     __syncthreads();
+    bool has_waiting = false;
     for (; place < end; place += stride) {
       uint4 bins = next_bins;
       int2 amounts = gradients ? fixed_point(next_pair, gradient_scale, hessian_scale) : make_int2(1, 0);
       fetch(next_row);
       next_row = row_at(place + 2 * stride);
-      adder.add(bins, amounts.x, amounts.y, out);
+      adder.add(bins, amounts.x, amounts.y, out, has_waiting);
     }
     __syncthreads();
-    flush<IS_PACKED>((const int*)cells, out);
+    flush((const int*)cells, out);
     if (IS_PACKED) flush_packed((const int*)cells, out);
-    __syncthreads();
+    if (__syncthreads_or(has_waiting)) out.add_waiting();
   }
 }
 
-#define HISTOGRAM_KERNEL(name, is_packed)                                                                          \
-  extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HAS_ROOM_FOR_MANY_BLOCKS ? HISTOGRAM_BLOCKS : 1) \
-      name(HISTOGRAM_PARAMETERS) {                                                                                 \
-    add_rows<is_packed>(tree, nodes, first_slot, ranges, work, order, gradients, by_row, rows, group_width,        \
-                        places, dense_offsets, place_bits, histograms, planes, total_bins, plane);                 \
+#define HISTOGRAM_KERNEL(name, is_packed)                                                                       \
+  extern "C" __global__ void __launch_bounds__(1024, 1) name(HISTOGRAM_PARAMETERS) {                            \
+    add_rows<is_packed>(tree, nodes, first_slot, ranges, work, order, gradients, by_row, rows, group_width,     \
+                        places, dense_offsets, place_bits, histograms, planes, total_bins, plane, flush_rows,   \
+                        carries);                                                                               \
   }
 
 HISTOGRAM_KERNEL(build_histograms, false)

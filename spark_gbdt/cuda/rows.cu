@@ -2,6 +2,7 @@
 
 constexpr int ROWS_PER_THREAD = PARTITION_TILE / PARTITION_THREADS;
 constexpr int STAGED_NODES = 511;
+constexpr bool HAS_ROOM_FOR_MANY_BLOCKS = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ / 100 == 9 || __CUDA_ARCH__ / 100 == 10;
 
 // For one block. Starts each pair's ranges at the two ends of its parent's, and lays the parents' tiles end to end.
 __device__ inline void plan_pairs(int batch_first, int pairs, const Node* nodes, int2* ranges, i64* work) {
@@ -22,14 +23,17 @@ extern "C" __global__ void plan_partition(const Tree* tree, const Node* nodes, i
 }
 
 // One block for a tile. Tiles land in any order, which integer sums do not mind. `source` may be null at the root.
+// It saves a launch by clearing the batch's slots, unless `cleared_cells` is 0.
 extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     partition_rows(const Tree* tree, const Node* nodes, int2* ranges, const i64* work,
                    const u8* __restrict__ grouped_bins, i64 block_rows, i64 group_width, const i64* entry_starts,
                    const u32* entries, const int* locations, const u8* zero_bins, const int* __restrict__ source,
-                   int* __restrict__ target) {
+                   int* __restrict__ target, i64 first_slot, Sums* histograms, i64 cleared_cells) {
   __shared__ int lefts_by_warp[PARTITION_THREADS / 32], left_start, right_start;
   int pairs = tree->batch_size / 2, lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
-  if (blockIdx.x >= work[pairs]) return;
+  i64 tiles = work[pairs];
+  clear_slots(tree, first_slot, histograms, cleared_cells);
+  if (blockIdx.x >= tiles) return;
   int pair = pair_at(work, pairs, blockIdx.x), left = tree->batch_first + 2 * pair, parent = nodes[left].parent;
   int2 range = ranges[parent];
   int begin = range.x + (blockIdx.x - work[pair]) * PARTITION_TILE, size = min(PARTITION_TILE, range.y - begin);

@@ -13,8 +13,6 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 # The shapes that kernels and their launchers must agree on.
 SHAPES = {
-    "HISTOGRAM_THREADS": 512,
-    "HISTOGRAM_BLOCKS": 2,  # for each multiprocessor that has the shared memory
     "SPARSE_LANES": 8,
     "SAMPLE_TILE": 2048,
     "SEARCH_WARPS": 4,
@@ -36,8 +34,10 @@ FILES = {
     "binning.cu": EARLY,
     "objectives.cu": EARLY,
     "terms.cu": EARLY,
+    "shares.cu": EARLY,
     "histograms.cu": EARLY,
     "sparse.cu": ON_USE,
+    "scores.cuh": ON_USE,
     "splits.cu": EARLY,
     "categorical.cu": EARLY,
     "oblivious.cu": ON_USE,

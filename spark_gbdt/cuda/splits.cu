@@ -1,54 +1,9 @@
-// The search for each node's best split, in float64 and in the order of operations of cpu/splits.py.
+// The search for each node's best split, with the results of cpu/splits.py.
 
 #define SEARCH_PARAMETERS                                                                                   \
   const Tree *shared_tree, Node *nodes, i64 first_slot, Sums *histograms, i64 planes, i64 total_bins,       \
       const int *columns, i64 column_count, const int *positions, const int *bin_offsets,                   \
       const int *bin_counts, const u8 *is_categorical, const i64 *constraints, Candidate *candidates
-
-// The magnitude of a gradient sum after the L1 penalty.
-__device__ inline double shrunk(i64 gradients, double l1) { return fmax(fabs((double)gradients) - l1, 0.0); }
-
-__device__ inline double node_score(double pull, double curvature, double max_step) {
-  if (max_step > 0 && pull > max_step * curvature) return max_step * (2.0 * pull - curvature * max_step);
-  return pull * pull / curvature;
-}
-
-// 0 if a child is too light.
-__device__ inline double children_score(Sums left_sums, Sums all, const Tree& tree) {
-  Sums right_sums = all - left_sums;
-  double left_mass = left_sums.hessians, right_mass = right_sums.hessians;
-  if (left_mass < tree.min_hessian || right_mass < tree.min_hessian) return 0.0;
-  double left = shrunk(left_sums.gradients, tree.l1), right = shrunk(right_sums.gradients, tree.l1);
-  double left_curvature = left_mass + tree.l2, right_curvature = right_mass + tree.l2, max_step = tree.max_step;
-  if (max_step > 0 && (left > max_step * left_curvature || right > max_step * right_curvature))
-    return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step);
-  return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature);
-}
-
-// The higher score wins, and in a tie the lower key.
-struct Best {
-  double score;
-  int key;
-
-  __device__ void take(Best other) {
-    if (other.score > score || (other.score == score && other.key < key)) *this = other;
-  }
-};
-
-__device__ inline Best warp_best(Best best) {
-  for (int distance = 16; distance; distance /= 2)
-    best.take({__shfl_xor_sync(ALL_LANES, best.score, distance), __shfl_xor_sync(ALL_LANES, best.key, distance)});
-  return best;
-}
-
-__device__ inline Best block_best(Best best) {
-  __shared__ Best by_warp[32];
-  best = warp_best(best);
-  if (!(threadIdx.x & 31)) by_warp[threadIdx.x >> 5] = best;
-  __syncthreads();
-  for (int warp = 0; warp < blockDim.x >> 5; warp++) best.take(by_warp[warp]);
-  return best;
-}
 
 // One column's histogram in shared memory. A gap after each lane's bins keeps the lanes on different banks.
 template <int BINS_PER_LANE>
@@ -84,26 +39,50 @@ __device__ inline u32 splits_with_enough_rows(StagedColumn<BINS_PER_LANE>& count
   return allowed;
 }
 
-// Ties go to the lowest bin, then to missing values on the right.
+// Ties go to the lowest bin, then to missing values on the right. Each lane scores the split with its highest bound,
+// and then any other whose bound reaches the warp's best score. So the result is that of scoring all.
 template <int BINS_PER_LANE>
-__device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins, u32 allowed, const Tree& tree,
-                                     int direction, Candidate& out) {
-  int first_bin = (threadIdx.x & 31) * BINS_PER_LANE;
-  Sums all, values = sums.before_lane(all), missing = sums[0], best_left = {0, 0};
-  Best own = {0.0, 2 * first_bin};
+__device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins, u32 allowed, bool counts_rows,
+                                     const Tree& tree, const ScoreBound& bound, int direction, Candidate& out) {
+  int lane = threadIdx.x & 31, first_bin = lane * BINS_PER_LANE;
+  Sums all, before = sums.before_lane(all), missing = sums[0], best_left = {0, 0};
+  float bounds[2 * BINS_PER_LANE] = {}, highest = 0;
+  u32 unscored = 0;
 #pragma unroll
-  for (int each = 0; each < BINS_PER_LANE; each++) {
-    values = values + sums[first_bin + each];
+  for (int side = 0; side < 2; side++) {
+    if (side && !missing.hessians) break;
+    Sums left = side ? before + missing : before;
 #pragma unroll
-    for (int side = 0; side < 2; side++) {
-      if (first_bin + each >= bins - 1 || (side && !missing.hessians) || !(allowed >> (2 * each + side) & 1)) continue;
-      Sums left = side ? values + missing : values;
-      double score = children_score(left, all, tree);
-      if (score > own.score && !(first_bin + each && goes_wrong_way(direction, left, all, tree)))
-        own = {score, 2 * (first_bin + each) + side}, best_left = left;
+    for (int each = 0; each < BINS_PER_LANE; each++) {
+      Sums own = sums[first_bin + each];
+      left = left + own;
+      int split = 2 * each + side;
+      bool is_new = own.gradients || own.hessians || counts_rows || !(first_bin + each);
+      bounds[split] = is_new & first_bin + each < bins - 1 & allowed >> split ? bound(left, all) : 0.0f;
+      if (bounds[split] > highest) highest = bounds[split], unscored = 1 << split;
     }
   }
-  if (warp_best(own).key != own.key) return;
+  Best own = {0.0, 2 * first_bin};
+  i64 best_bits;
+  for (u32 scored = 0;;) {
+    for (scored |= unscored; unscored; unscored &= unscored - 1) {
+      int key = 2 * first_bin + __ffs(unscored) - 1;
+      Sums left = key & 1 ? before + missing : before;
+#pragma unroll
+      for (int each = 0; each < BINS_PER_LANE; each++)
+        if (first_bin + each <= key >> 1) left = left + sums[first_bin + each];
+      double score = children_score(left, all, tree);
+      bool is_better = score > own.score || (key < own.key && score == own.score);
+      if (is_better && !(key > 1 && goes_wrong_way(direction, left, all, tree))) own = {score, key}, best_left = left;
+    }
+    best_bits = warp_highest_bits(own.score);
+    float to_reach = fmaxf(__double2float_rd(__longlong_as_double(best_bits)), LEAST_NORMAL);
+#pragma unroll
+    for (int split = 0; split < 2 * BINS_PER_LANE; split++) unscored |= (bounds[split] >= to_reach) << split;
+    unscored &= ~scored;
+    if (!__any_sync(ALL_LANES, unscored)) break;
+  }
+  if (__ffs(__ballot_sync(ALL_LANES, __double_as_longlong(own.score) == best_bits)) - 1 != lane) return;
   out.score = own.score, out.left_gradients = best_left.gradients, out.left_hessians = best_left.hessians;
   out.last_left_bin = own.key >> 1;
   out.missing_goes_left = missing.hessians ? own.key & 1 : best_left.hessians > all.hessians - best_left.hessians;
@@ -152,10 +131,12 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
       allowed = splits_with_enough_rows(staged[0], tree.min_rows) |
                 splits_with_enough_rows(staged[1], tree.min_rows) << 16;
   }
+  const ScoreBound bound(tree);
 #pragma unroll 1
   for (int member = 0; member < members && is_numeric; member++) {
     Candidate& out = candidates[(built ^ member) * column_count + index];
-    if (drawn >> member & 1) search_staged(staged[member], bins, allowed >> 16 * member, tree, direction, out);
+    if (drawn >> member & 1)
+      search_staged(staged[member], bins, allowed >> 16 * member, planes > 1, tree, bound, direction, out);
     else if (!lane) out.score = 0;
   }
 }

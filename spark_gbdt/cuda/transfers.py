@@ -1,6 +1,7 @@
-"""Moves arrays from the host to the GPU, or lets the GPU read them where they are."""
+"""Moves arrays between the host and the GPU, or lets the GPU read them where they are."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -38,6 +39,19 @@ def upload(array: np.ndarray, threads: int) -> Any:
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(send, range(threads)))
     return placed
+
+
+def download(array: Any) -> Callable[[], np.ndarray]:
+    """`Backend.fetch`. Only a copy to pinned memory lets the host go on."""
+    pinned = cupy.cuda.alloc_pinned_memory(array.nbytes)
+    copy = array.get(out=np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape), blocking=False)
+    arrived = cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
+
+    def wait() -> np.ndarray:
+        arrived.synchronize()
+        return copy
+
+    return wait
 
 
 def mapped_host_bytes(shape: tuple[int, ...]) -> Any:

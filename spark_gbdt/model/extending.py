@@ -41,9 +41,9 @@ def restated(contents: ModelContents, schema: FeatureSchema, fresh: Sequence[Sta
     return replace(contents, schema=schema, forest=forest, statistics=tuple(statistics))
 
 
-def appended(first: Forest, second: Forest) -> Forest:
+def joined(forests: Sequence[Forest]) -> Forest:
     names = [array.name for array in fields(Forest) if array.name != "base_margins"]
-    return replace(first, **{name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in names})
+    return replace(forests[0], **{name: np.concatenate([getattr(own, name) for own in forests]) for name in names})
 
 
 def _recodes(table: CategoryTable, old: CategoryTable) -> np.ndarray:

@@ -13,6 +13,8 @@ from spark_gbdt.sparse import mask_of
 def trimmed(contents: ModelContents, only_for_statistics: Collection[int]) -> ModelContents:
     """`only_for_statistics` are the categorical features that the last fit's trees could not split on themselves."""
     schema, forest, first = contents.schema, contents.forest, len(contents.schema.feature_names)
+    if not (contents.statistics or only_for_statistics):
+        return contents
     is_kept = mask_of(forest.features[forest.features >= 0], contents.width)
     is_kept[:first] = True
     statistics = []

@@ -1,0 +1,80 @@
+// A split's score, in float64 and in the order of operations of cpu/splits.py, and the best of many.
+
+// The magnitude of a gradient sum after the L1 penalty.
+__device__ inline double shrunk(i64 gradients, double l1) { return fmax(fabs((double)gradients) - l1, 0.0); }
+
+__device__ inline double node_score(double pull, double curvature, double max_step) {
+  if (max_step > 0 && pull > max_step * curvature) return max_step * (2.0 * pull - curvature * max_step);
+  return pull * pull / curvature;
+}
+
+// 0 if a child is too light.
+__device__ inline double children_score(Sums left_sums, Sums all, const Tree& tree) {
+  Sums right_sums = all - left_sums;
+  double left_mass = left_sums.hessians, right_mass = right_sums.hessians;
+  if (left_mass < tree.min_hessian || right_mass < tree.min_hessian) return 0.0;
+  double left = shrunk(left_sums.gradients, tree.l1), right = shrunk(right_sums.gradients, tree.l1);
+  double left_curvature = left_mass + tree.l2, right_curvature = right_mass + tree.l2, max_step = tree.max_step;
+  if (max_step > 0 && (left > max_step * left_curvature || right > max_step * right_curvature))
+    return node_score(left, left_curvature, max_step) + node_score(right, right_curvature, max_step);
+  return (left * left * right_curvature + right * right * left_curvature) / (left_curvature * right_curvature);
+}
+
+// No less than `children_score`, and within a few millionths of it, in float32. Most GPUs are 32 or 64 times slower at
+// float64, also in converting 64-bit integers.
+struct ScoreBound {
+  static constexpr float ROUNDING = 0x1p-19f, LOW_WORD_ERROR = 256;
+  float pull_offset, l2, least_mass;
+
+  __device__ explicit ScoreBound(const Tree& tree)
+      : pull_offset(__fsub_ru(LOW_WORD_ERROR, __double2float_rd(tree.l1))),
+        l2(fminf(__double2float_rd(tree.l2), 0x1p100f)),
+        least_mass(__double2float_rd(tree.min_hessian) * (1 - ROUNDING)) {}
+
+  __device__ static float rounded(i64 sum) { return fmaf((float)(int)(sum >> 32), 0x1p32f, (float)(u32)sum); }
+
+  __device__ float of_child(i64 gradients, float mass) const {
+    float pull = fmaxf(__fmaf_ru(fabsf(rounded(gradients)), 1 + ROUNDING / 4, pull_offset), 0.0f);
+    return __fdividef(pull * pull, mass + l2);
+  }
+
+  // 0 only if a child is too light.
+  __device__ float operator()(Sums left, Sums all) const {
+    Sums right = all - left;
+    float left_mass = rounded(left.hessians), right_mass = rounded(right.hessians);
+    float sum = of_child(left.gradients, left_mass) + of_child(right.gradients, right_mass);
+    return fminf(left_mass, right_mass) < least_mass ? 0.0f : fmaf(sum, 1 + ROUNDING, 4 * LEAST_NORMAL);
+  }
+};
+
+// The higher score wins, and in a tie the lower key.
+struct Best {
+  double score;
+  int key;
+
+  __device__ void take(Best other) {
+    if (other.score > score || (other.score == score && other.key < key)) *this = other;
+  }
+};
+
+__device__ inline Best warp_best(Best best) {
+  for (int distance = 16; distance; distance /= 2)
+    best.take({__shfl_xor_sync(ALL_LANES, best.score, distance), __shfl_xor_sync(ALL_LANES, best.key, distance)});
+  return best;
+}
+
+__device__ inline Best block_best(Best best) {
+  __shared__ Best by_warp[32];
+  best = warp_best(best);
+  if (!(threadIdx.x & 31)) by_warp[threadIdx.x >> 5] = best;
+  __syncthreads();
+  for (int warp = 0; warp < blockDim.x >> 5; warp++) best.take(by_warp[warp]);
+  return best;
+}
+
+// Scores that are not negative order as their bits do.
+__device__ inline i64 warp_highest_bits(double score) {
+  i64 bits = __double_as_longlong(score);
+  for (int distance = 16; distance; distance /= 2) bits = max(bits, __shfl_xor_sync(ALL_LANES, bits, distance));
+  return bits;
+}

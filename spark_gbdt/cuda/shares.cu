@@ -1,0 +1,72 @@
+// Clears histograms, and shares the work of building them among blocks.
+
+// For a whole grid. The slots that are used may be few of those that the host has allowed for.
+__device__ inline void clear_slots(const Tree* tree, i64 first_slot, Sums* histograms, i64 slot_cells) {
+  i64 cells = window_items(tree) * slot_cells;
+  for (i64 cell = first_thread_item(); cell < cells; cell += grid_threads())
+    histograms[first_slot * slot_cells + cell] = {0, 0};
+}
+
+// For one warp. Lays the pairs' work end to end: their rows, and `flush_rows` more for emptying the cells.
+__device__ inline void lay_out_work(const Tree* tree, const Node* nodes, int first_slot, const int2* ranges,
+                                    int flush_rows, i64* work) {
+  constexpr int AT_ONCE = 4;  // loads in flight
+  int pairs = window_items(tree);
+  i64 total = work[0] = 0;
+  for (int first = 0; first < pairs; first += 32 * AT_ONCE) {
+    int2 own[AT_ONCE];
+#pragma unroll
+    for (int turn = 0; turn < AT_ONCE; turn++)
+      own[turn] = ranges[built_node(tree, nodes, first_slot, min(first + 32 * turn + (int)threadIdx.x, pairs - 1))];
+#pragma unroll
+    for (int turn = 0; turn < AT_ONCE; turn++) {
+      if (first + 32 * turn >= pairs) break;
+      int pair = first + 32 * turn + threadIdx.x;
+      i64 end = total + warp_inclusive_sum(own[turn].y - own[turn].x + flush_rows);
+      if (pair < pairs) work[pair + 1] = end;
+      total = __shfl_sync(ALL_LANES, end, 31);
+    }
+  }
+}
+
+// `ranges` is null for a worker that has no rows.
+extern "C" __global__ void plan_histograms(const Tree* tree, const Node* nodes, i64 first_slot, const int2* ranges,
+                                           i64* work, i64 flush_rows, Sums* histograms, i64 cleared_cells) {
+  if (ranges && first_thread_item() < 32) lay_out_work(tree, nodes, first_slot, ranges, flush_rows, work);
+  clear_slots(tree, first_slot, histograms, cleared_cells);
+}
+
+// A block's equal share of the work of all pairs and groups. It is taken one pair and one group at a time.
+struct Share {
+  const i64* work;
+  int groups, pair, group, skipped, taken;
+  i64 at, stop;
+  bool is_whole;
+
+  __device__ Share(const i64* work, int pairs, int groups) : work(work), groups(groups) {
+    i64 total = work[pairs] * groups;
+    at = total * blockIdx.x / gridDim.x, stop = total * (blockIdx.x + 1) / gridDim.x;
+    pair = pair_at(work, pairs, at / groups);
+  }
+
+  __device__ bool advance() {
+    if (at >= stop) return false;
+    while (work[pair + 1] * groups <= at) pair++;
+    i64 span = work[pair + 1] - work[pair], inside = at - work[pair] * groups;
+    group = inside / span, skipped = inside - group * span, taken = min(span - skipped, stop - at);
+    at += taken, is_whole = taken == span;
+    return true;
+  }
+};
+
+// A block that has the whole of a pair's group writes its sums outright. Only those that blocks share need clearing.
+extern "C" __global__ void clear_shared_groups(const Tree* tree, i64 first_slot, const i64* work, i64 places,
+                                               const int* dense_offsets, Sums* histograms, i64 planes, i64 total_bins) {
+  Share share(work, window_items(tree), (places + 31) / 32);
+  if (!share.advance() || !share.skipped) return;
+  int begin = dense_offsets[PLACE_MEMBERS * 32 * share.group];
+  int end = dense_offsets[PLACE_MEMBERS * min(32 * (share.group + 1), (int)places)];
+  for (i64 plane = 0; plane < planes; plane++)
+    for (int bin = begin + threadIdx.x; bin < end; bin += blockDim.x)
+      histograms[((first_slot + share.pair) * planes + plane) * total_bins + bin] = {0, 0};
+}
