@@ -13,7 +13,7 @@ from spark_gbdt.state import Batch, Growth, RowState, Window
 _CELLS = BINS * 64  # of 32 bits, in a block's shared memory
 _KERNELS = ("build_histograms", "build_packed_histograms")
 _FEW_THREADS, _MANY_THREADS = 512, 1024
-_FLUSH_ROWS = 1024  # emptying the cells costs about as much as adding this many rows
+_FLUSH_ROWS = 2048  # emptying the cells costs about as much as adding this many rows
 _LEAST_WIDE_GROUPS = 4
 _MOST_PAIRS_PLANNED_BY_ALL = 256
 _LANES_TO_FILL_THE_GPU = 2  # more lanes get fewer blocks each, which have fewer cells to empty
