@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 
@@ -28,3 +29,8 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+
+
+def test_the_chart_shows_the_tables_figures():
+    chart, page = runpy.run_path(str(ROOT / "scripts/benchmarks/chart.py"))["chart"], ROOT / "docs/benchmarks.md"
+    assert (ROOT / "docs/speed.svg").read_text("utf-8") == chart(page.read_text("utf-8"))
