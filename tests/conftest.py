@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from spark_gbdt.backend import gpu_count
@@ -24,3 +26,11 @@ def device(request):
 def packs_small_tables(monkeypatch):
     """A GPU packs only large tables' bins, which tests seldom have. Workers in other processes stay as they are."""
     monkeypatch.setattr("spark_gbdt.data.layout._LEAST_SAVED_ON_GPU", 0)
+
+
+@pytest.fixture
+def heeds_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

@@ -91,7 +91,7 @@ def test_an_error_in_a_task_is_raised_once_the_others_are_done(failing):
         assert state[LEFT] == 2 and all_meet(own, 3)
 
 
-def test_ctrl_c_is_raised_once_no_task_uses_the_arguments():
+def test_ctrl_c_is_raised_once_no_task_uses_the_arguments(heeds_ctrl_c):
     state, before = np.zeros(3, np.int64), members()
 
     def interrupt():
