@@ -1,7 +1,6 @@
 """What differs over Spark Connect. With `--connect`, the other Spark tests go through a server too."""
 
 import _thread
-import signal
 import subprocess
 import sys
 import time
@@ -117,13 +116,9 @@ def test_interrupting_the_callers_tag_frees_the_workers(spark, sleeping_fit):
 
 
 @over_connect
-def test_ctrl_c_frees_the_workers(sleeping_fit):
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            sleeping_fit(_thread.interrupt_main)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+def test_ctrl_c_frees_the_workers(sleeping_fit, heeds_ctrl_c):
+    with pytest.raises(KeyboardInterrupt):
+        sleeping_fit(_thread.interrupt_main)
 
 
 @over_connect

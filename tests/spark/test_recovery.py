@@ -2,7 +2,6 @@
 
 import _thread
 import os
-import signal
 import threading
 import time
 from concurrent.futures import Future
@@ -169,15 +168,11 @@ def test_stopping_the_session_is_not_hidden_by_what_it_removes(spark, fit, log, 
 
 
 @pytest.mark.classic("a client cannot list the jobs; test_connect.py has its Ctrl-C")
-def test_a_notebooks_interrupt_frees_the_workers(spark, fit, log):
+def test_a_notebooks_interrupt_frees_the_workers(spark, fit, log, heeds_ctrl_c):
     """PySpark's own handler would cancel every job, but a notebook replaces it."""
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     once_struck(log, _thread.interrupt_main)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fit(partial(time.sleep, 600), 0, 5, numWorkers=1)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        fit(partial(time.sleep, 600), 0, 5, numWorkers=1)
     assert is_gone(*struck(log)) and not spark.sparkContext.statusTracker().getActiveJobsIds()
 
 
