@@ -11,6 +11,7 @@ from spark_gbdt import train
 from spark_gbdt.boosting import preparing
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.cpu import team
+from spark_gbdt.cpu import threads as cpu_threads
 from spark_gbdt.data import binning, shelf, sources
 from tests.collective.workers import run_in_threads, run_nccl_ranks
 from tests.fitting import (
@@ -55,6 +56,7 @@ def test_shuffled_rows(case, device):
 @pytest.mark.parametrize("threads", [2, 5])
 def test_threads(case, threads, monkeypatch):
     monkeypatch.setattr(team, "_LEAST_STEPS_PER_TASK", 1)
+    monkeypatch.setattr(cpu_threads, "_LEAST_STEPS_PER_TASK", 1)
     table, arguments = PARITY_CASES[case]
     assert_same(train(table, **arguments, device="cpu", num_threads=threads), case)
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.bins import Selection
-from spark_gbdt.cpu import categories, histograms, nodes, rows, sparse, splits
+from spark_gbdt.cpu import categorical, histograms, nodes, rows, sparse, splits
 from spark_gbdt.cpu.team import Team
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
@@ -94,7 +94,7 @@ class CpuGrowing:
         self._run(splits.search, tasks, *where, *how, constraints, window.first_slot, layout.is_categorical)
         if len(selection.categorical):
             tasks = self._small_tasks(20 * window.items * len(selection.categorical) * selection.most_bins)
-            self._run(categories.search, tasks, *where, *how, growth.constraints, selection.categorical)
+            self._run(categorical.search, tasks, *where, *how, growth.constraints, selection.categorical)
 
     def choose_splits(self, growth: Growth, window: Window) -> None:
         columns = growth.selection.columns

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from spark_gbdt.cpu.board import parallel
-from spark_gbdt.cpu.categories import ranking_step
+from spark_gbdt.cpu.categorical import ranking_step
 from spark_gbdt.cpu.compiling import allocates, helper, inlined, kernel
 from spark_gbdt.cpu.constraints import direction_of, goes_wrong_way, shares_group
 from spark_gbdt.cpu.draws import is_drawn, normal
