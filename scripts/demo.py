@@ -14,9 +14,9 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClass
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from spark_gbdt import GBDTError
-from spark_gbdt.spark.job_commands import describe_fit
-from spark_gbdt.spark.job_file import read_job_file
-from spark_gbdt.spark.jobs import build_estimator
+from spark_gbdt.spark.jobs.job_file import read_job_file
+from spark_gbdt.spark.jobs.printing import describe_fit
+from spark_gbdt.spark.jobs.running import build_estimator
 from spark_gbdt.spark.model import BoostingModel
 
 JOB_FILE = "conf/flights.toml"

@@ -16,8 +16,8 @@ from spark_gbdt import (
 )
 from spark_gbdt.peer_names import ABSENT, PEERS, RENAMED, TRAIN_ARGUMENTS, parameter_hint
 from spark_gbdt.settings import Settings, specs
-from spark_gbdt.spark.job_file import read_job_file
-from spark_gbdt.spark.jobs import build_estimator
+from spark_gbdt.spark.jobs.job_file import read_job_file
+from spark_gbdt.spark.jobs.running import build_estimator
 from tests.manual import ROOT
 from tests.spark.support import flights_like
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from spark_gbdt.cli.arguments import job_of, params_of
 from spark_gbdt.cli.local_files import checked_target, local_path
-from spark_gbdt.spark.job_file import Job
+from spark_gbdt.spark.jobs.job_file import Job
 
 if TYPE_CHECKING:
     from spark_gbdt.model.booster import Booster
@@ -16,12 +16,12 @@ def train(arguments: Namespace) -> None:
     job.params |= params_of(arguments)
     job.needed_data("train"), job.needed_model()
     from spark_gbdt.cli.session import spark_session
-    from spark_gbdt.spark import job_commands, jobs
+    from spark_gbdt.spark.jobs import printing, running
 
-    jobs.build_estimator(job)
+    running.build_estimator(job)
     with spark_session(arguments) as spark:
-        model = jobs.run_training(spark, job)
-    print(job_commands.describe_fit(model), job_commands.describe_features(model), sep="\n")
+        model = running.run_training(spark, job)
+    print(printing.describe_fit(model), printing.describe_features(model), sep="\n")
     print(f"Saved the model to {job.model}. Its fingerprint:\n{model.booster.fingerprint()}")
 
 
@@ -29,11 +29,11 @@ def score(arguments: Namespace) -> None:
     job, params = job_of(arguments), params_of(arguments)
     job.needed_data("score"), job.needed_model(), job.needed_output()
     from spark_gbdt.cli.session import spark_session
-    from spark_gbdt.spark import jobs
+    from spark_gbdt.spark.jobs import running
 
-    jobs.check_params(params, jobs.SCORING_PARAMS, "scoring")
+    running.check_params(params, running.SCORING_PARAMS, "scoring")
     with spark_session(arguments) as spark:
-        jobs.run_scoring(spark, job, params)
+        running.run_scoring(spark, job, params)
     print(f"Wrote the scores to {job.output.path}.")
 
 
@@ -41,12 +41,12 @@ def evaluate(arguments: Namespace) -> None:
     job, params = job_of(arguments), params_of(arguments)
     job.needed_data("score"), job.needed_model()
     from spark_gbdt.cli.session import spark_session
-    from spark_gbdt.spark import job_commands, jobs
+    from spark_gbdt.spark.jobs import printing, running
 
-    jobs.check_params(params, jobs.MEASURING_PARAMS, "evaluation")
+    running.check_params(params, running.MEASURING_PARAMS, "evaluation")
     with spark_session(arguments) as spark:
-        rows, metrics = jobs.run_evaluation(spark, job, params, arguments.metrics)
-    print(job_commands.describe_metrics(rows, metrics, arguments.json))
+        rows, metrics = running.run_evaluation(spark, job, params, arguments.metrics)
+    print(printing.describe_metrics(rows, metrics, arguments.json))
 
 
 def report(arguments: Namespace) -> None:
@@ -55,10 +55,10 @@ def report(arguments: Namespace) -> None:
     if job.score.path or job.score.format:
         job.needed_model()
         from spark_gbdt.cli.session import spark_session
-        from spark_gbdt.spark import jobs
+        from spark_gbdt.spark.jobs import running
 
         with spark_session(arguments) as spark:
-            jobs.run_report(spark, job, target)
+            running.run_report(spark, job, target)
     else:
         _booster(arguments, job).report(target)
     print(f"Wrote the report to {arguments.output}.")
@@ -81,7 +81,7 @@ def _booster(arguments: Namespace, job: Job) -> "Booster":
 
         return Booster.load(path)
     from spark_gbdt.cli.session import spark_session
-    from spark_gbdt.spark.job_models import load_model
+    from spark_gbdt.spark.jobs.models import load_model
 
     with spark_session(arguments) as spark:
         return load_model(spark, job.needed_model()).booster

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from spark_gbdt import DataError
-from spark_gbdt.spark.inputs.cells import Tally, tally
-from spark_gbdt.spark.inputs.kinds import Wishes, conversions
-from spark_gbdt.spark.inputs.rows import Rows
-from spark_gbdt.spark.job_file import Storage
+from spark_gbdt.spark.jobs.inputs.cells import Tally, tally
+from spark_gbdt.spark.jobs.inputs.kinds import Wishes, conversions
+from spark_gbdt.spark.jobs.inputs.rows import Rows
+from spark_gbdt.spark.jobs.job_file import Storage
 
 DAY = datetime.date(2024, 1, 31)
 AMOUNTS = ["1.5", "2", "3.25", "-4", "5", "6", "7", "8"]

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from spark_gbdt import DataError, SettingError
-from spark_gbdt.spark.inputs.formats import format_by_name, format_of_files
-from spark_gbdt.spark.inputs.layout import SEPARATORS, Dialect, Layout, column_names, find_layout
-from spark_gbdt.spark.inputs.rows import FILE, RAGGED, START, CsvRows
+from spark_gbdt.spark.jobs.inputs.formats import format_by_name, format_of_files
+from spark_gbdt.spark.jobs.inputs.layout import SEPARATORS, Dialect, Layout, column_names, find_layout
+from spark_gbdt.spark.jobs.inputs.rows import FILE, RAGGED, START, CsvRows
 
 BODY = "a,b,late\n1,2,late\n3,4,no\n"
 LAYOUT = Layout(Dialect(), 3, ("a", "b", "late"), rows_above=1)

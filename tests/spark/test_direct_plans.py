@@ -24,7 +24,7 @@ from spark_gbdt.spark import training
 from spark_gbdt.spark.direct.planning import plan_scan
 from spark_gbdt.spark.direct.reader import read_share
 from spark_gbdt.spark.direct.refusal import Refusal
-from spark_gbdt.spark.job_commands import describe_fit
+from spark_gbdt.spark.jobs.printing import describe_fit
 from tests.spark.editions import RELEASE
 from tests.spark.support import configured, reads_directly
 

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame, SparkSession, functions, types
 
 from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.spark.columns import reference
-from spark_gbdt.spark.inputs.kinds import Wish, Wishes, conversions
-from spark_gbdt.spark.inputs.layout import (
+from spark_gbdt.spark.jobs.inputs.kinds import Wish, Wishes, conversions
+from spark_gbdt.spark.jobs.inputs.layout import (
     ENCODING_ADVICE,
     SEPARATORS,
     UNDECODED,
@@ -18,9 +18,9 @@ from spark_gbdt.spark.inputs.layout import (
     column_names,
     find_layout,
 )
-from spark_gbdt.spark.inputs.rows import FILE, RAGGED, START, CsvRows, plain_rows, quotation
-from spark_gbdt.spark.inputs.survey import Convert, Findings, RowSource, Survey
-from spark_gbdt.spark.job_file import Storage
+from spark_gbdt.spark.jobs.inputs.rows import FILE, RAGGED, START, CsvRows, plain_rows, quotation
+from spark_gbdt.spark.jobs.inputs.survey import Convert, Findings, RowSource, Survey
+from spark_gbdt.spark.jobs.job_file import Storage
 from spark_gbdt.spark.shipping import Shipped
 
 logger = logging.getLogger("spark_gbdt")

@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame, functions, types
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.errors import DataError, suggestion
 from spark_gbdt.spark.columns import VECTOR_TYPES, Columns, NestedField, column_of, reference
-from spark_gbdt.spark.inputs.cells import tally
-from spark_gbdt.spark.inputs.kinds import warn_if_not_words
-from spark_gbdt.spark.inputs.rows import Rows
-from spark_gbdt.spark.inputs.text import Input
-from spark_gbdt.spark.job_file import ESTIMATORS, Job
+from spark_gbdt.spark.jobs.inputs.cells import tally
+from spark_gbdt.spark.jobs.inputs.kinds import warn_if_not_words
+from spark_gbdt.spark.jobs.inputs.rows import Rows
+from spark_gbdt.spark.jobs.inputs.text import Input
+from spark_gbdt.spark.jobs.job_file import ESTIMATORS, Job
 from spark_gbdt.spark.names import join_path
 
 logger = logging.getLogger("spark_gbdt")

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 import pyarrow as pa
 
 from spark_gbdt.errors import DataError
-from spark_gbdt.spark.inputs.cells import Conversion, Shape, Tally, tally
-from spark_gbdt.spark.inputs.rows import Rows
+from spark_gbdt.spark.jobs.inputs.cells import Conversion, Shape, Tally, tally
+from spark_gbdt.spark.jobs.inputs.rows import Rows
 
 RowSource = Callable[[Iterable[pa.RecordBatch]], Iterator[Rows]]
 

@@ -12,8 +12,8 @@ from spark_gbdt.data.targets import is_reversed
 from spark_gbdt.errors import SettingError
 from spark_gbdt.spark.columns import VECTOR_TYPES, Columns, reference
 from spark_gbdt.spark.destinations import Destination
-from spark_gbdt.spark.inputs.formats import PLAIN_FILES, TABLE, format_by_name, suffix_of
-from spark_gbdt.spark.job_file import Storage
+from spark_gbdt.spark.jobs.inputs.formats import PLAIN_FILES, TABLE, format_by_name, suffix_of
+from spark_gbdt.spark.jobs.job_file import Storage
 from spark_gbdt.spark.model import BoostingModel
 
 _TEXT_FORMATS = ("csv", "json")

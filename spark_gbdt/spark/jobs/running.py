@@ -16,10 +16,7 @@ from spark_gbdt.spark.classification import GBDTClassifier
 from spark_gbdt.spark.columns import Columns
 from spark_gbdt.spark.destinations import Destination
 from spark_gbdt.spark.estimator import BoostingEstimator
-from spark_gbdt.spark.inputs.formats import TABLE
-from spark_gbdt.spark.inputs.kinds import Wish, Wishes
-from spark_gbdt.spark.inputs.reading import places_of, read_input
-from spark_gbdt.spark.job_choices import (
+from spark_gbdt.spark.jobs.choices import (
     check_text_features,
     default_features,
     named_column,
@@ -27,9 +24,12 @@ from spark_gbdt.spark.job_choices import (
     with_task,
     with_text_label,
 )
-from spark_gbdt.spark.job_file import Job, Storage
-from spark_gbdt.spark.job_models import MODEL_FOLDERS, load_model, save_model, wishes_of
-from spark_gbdt.spark.job_output import Output
+from spark_gbdt.spark.jobs.inputs.formats import TABLE
+from spark_gbdt.spark.jobs.inputs.kinds import Wish, Wishes
+from spark_gbdt.spark.jobs.inputs.reading import places_of, read_input
+from spark_gbdt.spark.jobs.job_file import Job, Storage
+from spark_gbdt.spark.jobs.models import MODEL_FOLDERS, load_model, save_model, wishes_of
+from spark_gbdt.spark.jobs.output import Output
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.names import quoted
 from spark_gbdt.spark.params import BoostingParams

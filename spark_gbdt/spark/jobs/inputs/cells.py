@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_gbdt.spark.inputs.rows import Rows
+from spark_gbdt.spark.jobs.inputs.rows import Rows
 
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "?")
 SAMPLES = 8

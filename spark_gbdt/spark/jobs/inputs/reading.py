@@ -10,10 +10,10 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_gbdt.errors import DataError, SettingError
-from spark_gbdt.spark.inputs.formats import PLAIN_FILES, TABLE, format_by_name, format_of_files
-from spark_gbdt.spark.inputs.kinds import Wishes
-from spark_gbdt.spark.inputs.text import Input, read_csv, read_json
-from spark_gbdt.spark.job_file import Storage
+from spark_gbdt.spark.jobs.inputs.formats import PLAIN_FILES, TABLE, format_by_name, format_of_files
+from spark_gbdt.spark.jobs.inputs.kinds import Wishes
+from spark_gbdt.spark.jobs.inputs.text import Input, read_csv, read_json
+from spark_gbdt.spark.jobs.job_file import Storage
 
 logger = logging.getLogger("spark_gbdt")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_gbdt.errors import DataError
-from spark_gbdt.spark.inputs.layout import ENCODING_ADVICE, UNDECODED, Layout
+from spark_gbdt.spark.jobs.inputs.layout import ENCODING_ADVICE, UNDECODED, Layout
 
 # After the data's own columns: the text of a row that has another width, its file, and where the task began in that.
 RAGGED, FILE, START = "ragged", "file", "start"

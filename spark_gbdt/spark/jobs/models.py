@@ -12,8 +12,8 @@ from spark_gbdt.data.known import ordered_like
 from spark_gbdt.errors import ModelFileError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.spark.classification import GBDTClassificationModel
-from spark_gbdt.spark.inputs.kinds import Wish, Wishes
-from spark_gbdt.spark.inputs.reading import exists
+from spark_gbdt.spark.jobs.inputs.kinds import Wish, Wishes
+from spark_gbdt.spark.jobs.inputs.reading import exists
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.persistence import ModelReader
 from spark_gbdt.spark.ranking import GBDTRankingModel

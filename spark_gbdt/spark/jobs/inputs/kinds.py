@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_gbdt.errors import DataError
-from spark_gbdt.spark.inputs.cells import MARKERS, SAMPLES, Conversion, Tally
-from spark_gbdt.spark.inputs.rows import quotation
-from spark_gbdt.spark.job_file import Storage
+from spark_gbdt.spark.jobs.inputs.cells import MARKERS, SAMPLES, Conversion, Tally
+from spark_gbdt.spark.jobs.inputs.rows import quotation
+from spark_gbdt.spark.jobs.job_file import Storage
 
 logger = logging.getLogger("spark_gbdt")
 

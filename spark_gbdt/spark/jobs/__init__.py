@@ -1,0 +1,1 @@
+"""What the command and the scripts for spark-submit run. No stage imports this."""
