@@ -333,7 +333,12 @@ FRESH_CASES = {
         _ids,
         IDS | {"label": "grade", "objective": "softmax", "max_iter": 1, "max_depth": 3, "grow_policy": "leafwise"},
     ),
-    "rare values": (_ids, _AMOUNT_BY_IDS | _ORDERED | {"max_categories": 70, "max_combination_entries": 500}),
+    "rare values": (
+        _ids.append_column("ticket", [np.arange(len(_ids)).astype(str)]),  # of which no value is kept
+        _AMOUNT_BY_IDS
+        | _ORDERED
+        | {"features": [*IDS["features"], "ticket"], "max_categories": 70, "max_combination_entries": 500},
+    ),
     "chosen encodings": (
         _ids,
         _AMOUNT_BY_IDS | {"column_encodings": {"user": "sets", "item": "one_hot", "kind": "statistics"}},

@@ -44,7 +44,7 @@ def agree_on_categories(
         ]
         kept = list(pool.map(_kept, totals, encodings, censuses, repeat(max_categories)))
         if collective.size > 1:
-            kept = [_joined(tables) for tables in _by_feature(collective.all_gather(_serialized(kept)))]
+            kept = list(map(_all_kept, _by_feature(collective.all_gather(_serialized(kept)))))
         found = pool.map(categories_of, kept, encodings, is_automatic, repeat(total_rows))
         return dict(zip(features, found, strict=True))
 
@@ -53,6 +53,11 @@ def _kept(totals: pa.Table, encoding: str, census: Census, max_categories: int) 
     if encoding == "statistics":
         return totals.filter(pc.greater_equal(totals["rows"], census.least_rows(max_categories)))
     return commonest(totals, MOST_VALUES[encoding])
+
+
+def _all_kept(shares: Sequence[pa.Table]) -> pa.Table:
+    """Strings stay strings if none is kept, as they do for a lone worker."""
+    return pa.concat_tables([share for share in shares if not share.equals(_NO_VALUES)] or [_NO_VALUES])
 
 
 def _joined(parts: Sequence[pa.Table]) -> pa.Table:
