@@ -37,7 +37,8 @@ class Fitted:
             history = {name: values[:rounds] for name, values in contents.history.items()}
             kept = Stopping(history, settings, course.start).best_round if settings.early_stopping_rounds else rounds
             forest = contents.forest.first(course.earlier + kept)
-            contents = trimmed(replace(contents, forest=forest, history=history), course.only_for_statistics)
+            contents = replace(contents, forest=forest, history=history)
+        contents = trimmed(contents, course.only_for_statistics)  # a refit that has stopped by itself has not done so
         if not settings.refit:
             asked = contents.metadata["settings"] | {"max_iter": rounds}
             contents = replace(contents, metadata=contents.metadata | {"settings": asked})

@@ -89,6 +89,15 @@ def test_a_stopped_refit_keeps_the_rounds_that_it_has_refitted(device, monkeypat
     assert [(own.rounds, own.metrics["mae"]) for own in seen] == [(7, value) for value in expected.history["mae"]]
 
 
+def test_a_stopped_refit_drops_unused_statistics_however_soon_it_hears_of_the_stop(monkeypatch):
+    table, arguments, stored = id_table(), IDS | {"label": "amount", "max_depth": 2, "device": "cpu"}, set()
+    initial = train(table, **arguments, max_iter=30)
+    for seconds in (0, 1e9):
+        monkeypatch.setattr(pacing, "_SECONDS_BETWEEN_READS", seconds)
+        stored.add(train(table, **arguments, initial_model=initial, refit=True, callbacks=[stop_at(2)]).to_bytes())
+    assert len(stored) == 1
+
+
 def test_a_checkpoints_rounds_are_seen_and_may_be_stopped_at(tmp_path, seldom_reads):
     arguments = FIT | {"checkpoint_dir": tmp_path, "checkpoint_interval": 5}
     for last in (3, 3, 7, 12):  # each leaves a checkpoint of a later round
