@@ -11,6 +11,7 @@ from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.contents import ModelContents
+from spark_gbdt.model.export.refusals import check_exportable
 from spark_gbdt.model.matrix_scoring import MatrixScorer
 from spark_gbdt.model.packing import pack
 from spark_gbdt.settings import Settings
@@ -32,6 +33,7 @@ def following(initial: ModelContents, roles: Roles, settings: Settings, spell: C
         raise SettingError("The boosting type must be 'forest' if the initial model is a forest, and only then.")
     if settings.vector_leaves and initial.forest.trees_per_round > 1:
         raise SettingError("Vector leaves are asked for, but the initial model has one tree for each output.")
+    check_exportable(initial, settings.exportable_to, "The initial model")
     settings = replace(settings, objective=name, vector_leaves=initial.forest.values.shape[1] > 1)
     if name not in _PARAMETERS:
         return settings

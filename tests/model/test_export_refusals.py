@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spark_gbdt import SettingError, train
+from spark_gbdt import Booster, SettingError, train
 from spark_gbdt.model.export import export, refusals, xgboost_json
 from tests.model.exported import category_file
 from tests.tables import FRESH_CASES
@@ -35,6 +35,12 @@ def test_a_combination_is_refused_with_its_members_and_the_setting(format, tmp_p
     assert not files_in(tmp_path)
     export(model_of("combinations", exportable_to=format), tmp_path / "model", format)
     assert set(files_in(tmp_path)) == {"model", "model.categories.json"}
+
+
+def test_a_fit_that_must_export_refuses_an_initial_model_that_cannot():
+    table, arguments = FRESH_CASES["combinations"]
+    with pytest.raises(SettingError, match="The initial model cannot be exported to xgboost"):
+        train(table, **arguments, initial_model=Booster(model_of("combinations")), exportable_to="xgboost")
 
 
 def test_a_threshold_that_lightgbm_takes_for_zero_is_refused(tmp_path):
