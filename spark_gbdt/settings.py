@@ -287,7 +287,8 @@ def parse(group: type, values: Mapping[str, Any], spell: Callable[[str], str] = 
         if key not in known:
             raise SettingError(f"Unknown parameter {key!r}.{parameter_hint(key, known)}")
         name, spec = known[key]
-        checked[name] = spec.checked(key, value)
+        if value is not None or name != "colsample_by_node":  # a forest's metadata has None for its default
+            checked[name] = spec.checked(key, value)
     if group is not Settings:
         return group(**checked)
     settings = Settings(**implied_defaults(checked) | checked)

@@ -19,6 +19,10 @@ def agreed_labels(
     classes = known.classes if known else _classes(training, count, roles)
     if positive_label is not None and not (known and classes and _is_named(classes[-1], positive_label)):
         classes = _with_last(positive_label, classes if count == 1 and not known else None, roles.label)
+    if classes and count > 1 and isinstance(classes[0], str):
+        raise DataError(
+            f"Label column {roles.label!r} holds {count} values in a row, but the model's classes are strings."
+        )
     if classes and count == 1:
         _check_among(classes, training + held_out, roles.label, "the model" if known else "the training rows")
     return classes, count

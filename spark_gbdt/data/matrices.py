@@ -86,7 +86,7 @@ class MatrixFeatures:
         chosen = matrix.dense_columns(features) if is_sparse else (matrix[:, feature] for feature in features)
         for feature, values in zip(features, chosen, strict=False):
             present = values == values
-            if values.dtype.kind in "fu":
+            if values.dtype.kind == "f":  # hashed ids of type uint64 keep their 64 bits
                 wide = values.astype(np.float64)
                 offenders = wide[(xp.floor(wide) < wide) | (xp.abs(wide) >= 2.0**63)]
                 columns.check_whole(schema.feature_names[feature], to_host(offenders[:1]))

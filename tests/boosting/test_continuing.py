@@ -135,3 +135,16 @@ def test_the_objectives_parameters_are_the_models():
     assert train(TABLE, **arguments, initial_model=first)._contents.parameters == (1.2,)
     with pytest.raises(SettingError, match=r"variance_power is 1\.8, but the initial model has 1\.2"):
         train(TABLE, **arguments, initial_model=first, variance_power=1.8)
+
+
+@pytest.mark.parametrize("case", ["forest", "quantiles", "constrained forest", "early stopping", "lambdarank"])
+def test_the_settings_in_the_metadata_give_the_model_again(case):
+    table, arguments = FRESH_CASES[case]
+    booster = train(table, **arguments, device="cpu")
+    assert train(table, **arguments | booster.metadata["settings"], device="cpu").to_bytes() == booster.to_bytes()
+
+
+def test_named_classes_do_not_go_on_with_several_labels():
+    initial = train(TABLE, "grade", **MIXED, max_iter=1)
+    with pytest.raises(DataError, match="'tags' holds 3 values in a row, but the model's classes are strings"):
+        train(TABLE, "tags", **MIXED, initial_model=initial)

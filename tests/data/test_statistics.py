@@ -233,6 +233,8 @@ def test_hashed_ids_keep_all_their_bits():
     ids = np.uint64(2**64 - 1) - np.arange(2000, dtype=np.uint64) % np.uint64(100)
     table = pa.table({"id": ids, "label": ids % np.uint64(2) == 0})
     assert np.array_equal(train(table, categorical=["id"], max_iter=10).predict(table) > 0.5, table["label"])
+    matrix, label = ids[:, None], table["label"].to_numpy()
+    assert np.array_equal(train(matrix, label, categorical=[0], max_iter=10).predict(matrix) > 0.5, label)
 
 
 def test_one_time_for_all_rows_is_an_error():
