@@ -13,16 +13,12 @@ import numpy as np
 from spark_gbdt.errors import WorkerError
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-# For each version of cgroups: the folder, the limit, the usage, and the part of it that is page cache.
-_CGROUPS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "memory.current", ("inactive_file", "active_file")),
-    (
-        Path("/sys/fs/cgroup/memory"),
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_inactive_file", "total_active_file"),
-    ),
-)
+_CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By the controller's name, which is empty in version 2: the limit, the usage, and the part of it that is page cache.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")),
+}
 
 
 def free_host_bytes() -> int:
@@ -56,11 +52,21 @@ def _under_limits() -> Iterator[int]:
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:
             yield limit - int(used) * _PAGE_BYTES
-    for folder, limit_name, usage_name, cache_names in _CGROUPS:
+    for controller, folder in _cgroups():
+        limit_name, usage_name, cache_names = _CGROUP_FILES[controller]
         if (folder / limit_name).exists() and (text := (folder / limit_name).read_text().strip()).isdecimal():
             counters = _counters(folder / "memory.stat") if (folder / "memory.stat").exists() else {}
             cache = sum(counters.get(name, 0) for name in cache_names)
             yield int(text) - int((folder / usage_name).read_text()) + cache
+
+
+def _cgroups() -> Iterator[tuple[str, Path]]:
+    """The process's own and all above them. YARN's and systemd's are nested, and a container sees its own as the root."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, place = line.split(":", 2)
+        own = Path(place.lstrip("/"))
+        for controller in _CGROUP_FILES.keys() & controllers.split(","):
+            yield from ((controller, _CGROUP_ROOT / controller / folder) for folder in (own, *own.parents))
 
 
 def _counters(path: Path) -> dict[str, int]:
