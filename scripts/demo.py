@@ -6,7 +6,6 @@ import math
 import os
 import sys
 import time
-import warnings
 from pathlib import Path
 
 from flights import LATE_MINUTES, write_flights
@@ -47,9 +46,6 @@ def main() -> None:
 
 def quiet_spark() -> SparkSession:
     os.environ["PYSPARK_PYTHON"] = sys.executable
-    pandas_notice = "PySpark does not yet fully support pandas"  # no row passes through pandas
-    warnings.filterwarnings("ignore", pandas_notice)
-    os.environ.setdefault("PYTHONWARNINGS", f"ignore:{pandas_notice}")
     if not sys.stderr.isatty():
         logging.basicConfig(format="%(message)s")
         logging.getLogger("spark_gbdt").setLevel(logging.INFO)

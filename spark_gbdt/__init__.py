@@ -1,9 +1,17 @@
 """Gradient-boosted trees for Spark. Only the names in `__all__` are public."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spark_gbdt.errors import DataError, DeviceError, GBDTError, ModelFileError, SettingError, WorkerError
+
+if TYPE_CHECKING:
+    from spark_gbdt.boosting.callbacks import Progress
+    from spark_gbdt.boosting.train import train
+    from spark_gbdt.model.booster import Booster
+    from spark_gbdt.spark.classification import GBDTClassificationModel, GBDTClassifier
+    from spark_gbdt.spark.ranking import GBDTRanker, GBDTRankingModel
+    from spark_gbdt.spark.regression import GBDTRegressionModel, GBDTRegressor
 
 __version__ = "0.1.0"
 

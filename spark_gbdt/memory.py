@@ -61,7 +61,7 @@ def _under_limits() -> Iterator[int]:
 
 
 def _cgroups() -> Iterator[tuple[str, Path]]:
-    """The process's own and all above them. YARN's and systemd's are nested, and a container sees its own as the root."""
+    """The process's own and all above them. YARN's are nested, and a container sees its own as the root."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
         _, controllers, place = line.split(":", 2)
         own = Path(place.lstrip("/"))

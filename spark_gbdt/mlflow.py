@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +18,7 @@ from spark_gbdt.data.sources import CONVERSION_ERRORS
 from spark_gbdt.errors import DataError, ModelFileError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.unwrapping import booster_of
+from spark_gbdt.own_files import own_files
 
 try:
     import mlflow.pyfunc
@@ -155,21 +154,13 @@ def _pyfunc_arguments(model: Any, options: dict[str, Any]) -> Iterator[dict[str,
         data.mkdir()
         booster.save(data / _BOOSTER_FILE)
         (data / _SCORING_FILE).write_text(json.dumps({"offset": served.offset, "num_trees": served.num_trees}), "utf-8")
-        if "code_paths" not in arguments:  # no index has this package, so a requirement could not name it
-            _copy_sources(files("spark_gbdt"), code)
+        if "code_paths" not in arguments:  # so that serving needs no index that has this release
+            for name, content in own_files():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
             arguments["code_paths"] = [str(code)]
         yield arguments | {"loader_module": __name__, "data_path": str(data)}
 
 
 def _listed(requirements: str | list[str]) -> list[str]:
     return [f"-r {requirements}"] if isinstance(requirements, str) else list(requirements)
-
-
-def _copy_sources(source: Traversable, target: Path) -> None:
-    """The package may be in a zip, as with --py-files."""
-    target.mkdir()
-    for entry in source.iterdir():
-        if entry.is_file():
-            (target / entry.name).write_bytes(entry.read_bytes())
-        elif entry.name != "__pycache__":
-            _copy_sources(entry, target / entry.name)

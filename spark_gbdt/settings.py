@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from spark_gbdt import specs as kinds
-from spark_gbdt.combinations import check_combination, implied_defaults
+from spark_gbdt.conflicts import check_conflicts, implied_defaults
 from spark_gbdt.errors import SettingError
 from spark_gbdt.peer_names import parameter_hint
 from spark_gbdt.specs import Spec
@@ -292,5 +292,5 @@ def parse(group: type, values: Mapping[str, Any], spell: Callable[[str], str] = 
     if group is not Settings:
         return group(**checked)
     settings = Settings(**implied_defaults(checked) | checked)
-    check_combination(settings, spell)
+    check_conflicts(settings, spell)
     return settings

@@ -34,6 +34,12 @@ def test_folders_import_only_those_below_them():
     assert upward == {("cuda/tables.py", "data")}
 
 
+def test_the_shared_modules_import_no_folder_but_the_back_ends():
+    above = tuple(f"spark_gbdt.{folder}." for folders in LAYERS[:-1] for folder in folders)
+    importers = {file for file, module in imports() if "/" not in file and module.startswith(above)}
+    assert importers == {"__init__.py", "__main__.py", "mlflow.py"}
+
+
 @pytest.mark.parametrize(
     ("library", "places"),
     [

@@ -12,7 +12,8 @@ from spark_gbdt.boosting.metrics import Metric, RowMetrics, Scored
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.query_metrics import QueryMetrics
 from spark_gbdt.boosting.sums import Sums, Targets, totals_of
-from spark_gbdt.data.dataset import Dataset, together
+from spark_gbdt.collective.together import together
+from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.dealing import Dealing, gathered
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.model.links import LINKS, responses

@@ -29,7 +29,7 @@ from spark_gbdt.boosting.sharing import Point, bins_key
 from spark_gbdt.boosting.shortening import Course, Fitted
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.combinations import check_combination
+from spark_gbdt.conflicts import check_conflicts
 from spark_gbdt.data.dataset import Dataset, read_dataset
 from spark_gbdt.data.known import Known
 from spark_gbdt.data.raw import RawRows
@@ -55,7 +55,7 @@ def settled(
         raise SettingError(f"refit needs the model whose leaves it fits, in {spell('initial_model')}.")
     roles = with_task(roles, settings)
     settings = replace(settings, objective=roles.objective)
-    check_combination(settings, spell)
+    check_conflicts(settings, spell)
     if settings.early_stopping_rounds and roles.validation is None:
         raise SettingError(f"{spell('early_stopping_rounds')} needs validation rows, but no column marks any.")
     if settings.refit and settings.checkpoint_dir:

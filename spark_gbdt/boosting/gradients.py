@@ -13,7 +13,7 @@ from spark_gbdt.bins import BinnedRows
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.queries import Queries
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.dataset import together
+from spark_gbdt.collective.together import together
 from spark_gbdt.data.fixed_point import to_integers
 from spark_gbdt.elementary import LOG_2
 from spark_gbdt.errors import DataError

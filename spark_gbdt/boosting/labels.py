@@ -9,7 +9,8 @@ import numpy as np
 from spark_gbdt import elementary
 from spark_gbdt.arrays import Array, namespace, normal_float32, to_host
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.dataset import Dataset, together, with_runs
+from spark_gbdt.collective.together import together
+from spark_gbdt.data.dataset import Dataset, with_runs
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.runs import EncodedRows

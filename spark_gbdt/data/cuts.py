@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_gbdt.arrays import normal_float32, ordered_bits
-
-LIGHTGBM_ZERO = np.float32(1e-35)  # it reads no number as other than 0 unless it is larger
+from spark_gbdt.arrays import ordered_bits
 
 
 class Cells(NamedTuple):
@@ -101,15 +99,3 @@ def between(keys_below: np.ndarray, keys_above: np.ndarray) -> np.ndarray:
         middle = ((below.astype(np.float64) + above) / 2).astype(np.float32)
     middle[np.abs(middle) < np.finfo(np.float32).tiny] = 0
     return np.where(middle > below, middle, above)
-
-
-def is_lost_on_lightgbm(cuts: np.ndarray) -> np.ndarray:
-    """Which cuts other than 0 part numbers that LightGBM reads as 0."""
-    cuts = normal_float32(cuts)
-    return (cuts != 0) & (cuts > -LIGHTGBM_ZERO) & (cuts <= LIGHTGBM_ZERO)
-
-
-def outside_lightgbm_zero(cuts: np.ndarray) -> np.ndarray:
-    """With those among the numbers that LightGBM reads as 0 moved to the ends of that range. 0 keeps its side."""
-    above = np.nextafter(LIGHTGBM_ZERO, np.float32(1))
-    return np.unique(np.where(cuts > 0, np.maximum(cuts, above), np.minimum(cuts, -LIGHTGBM_ZERO)))

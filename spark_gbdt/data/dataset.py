@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from spark_gbdt.arrays import is_on_device
 from spark_gbdt.backend import Backend
 from spark_gbdt.collective.base import Collective
+from spark_gbdt.collective.together import together
 from spark_gbdt.data import targets
 from spark_gbdt.data.categories import agree_on_categories
 from spark_gbdt.data.classes import agreed_labels
@@ -30,8 +31,6 @@ from spark_gbdt.errors import DataError
 from spark_gbdt.limits import MAX_ROWS, check_limit
 from spark_gbdt.settings import Settings
 from spark_gbdt.sparse import SPARSE_SHARE, SparseMatrix
-
-Result = TypeVar("Result")
 
 _MOST_RUNS_AT_ONCE = 16
 
@@ -108,19 +107,6 @@ def read_dataset(
     rows = gathered(np.array([sum(run.rows for run in parts[0])]), collective).tolist()
     dataset = Dataset(*parts, rows, total_held_out, schema, classes, categories, is_sparse, nothing)
     return replace(dataset, is_for_lightgbm=settings.exportable_to == "lightgbm")
-
-
-def together(collective: Collective, step: Callable[[], Result]) -> Result:
-    """Run a step that makes no collective call, so that a fault in one worker's rows stops all with its cause."""
-    fault = ""
-    try:
-        result = step()
-    except DataError as error:
-        fault = str(error)
-    for message in collective.all_gather(fault.encode()):
-        if message:
-            raise DataError(message.decode())
-    return result
 
 
 def _total_rows(facts: list[dict[str, Any]], roles: Roles) -> tuple[int, int]:

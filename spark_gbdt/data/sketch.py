@@ -12,10 +12,11 @@ from spark_gbdt.arrays import to_host
 from spark_gbdt.backend import Backend
 from spark_gbdt.bins import KeyRanges
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.data.cuts import Cells, choose_cuts, heavy_cells, outside_lightgbm_zero
+from spark_gbdt.data.cuts import Cells, choose_cuts, heavy_cells
 from spark_gbdt.data.dataset import Dataset
 from spark_gbdt.data.fixed_point import integer_weights, shared_scale
 from spark_gbdt.data.rare import WeightedRuns, find_rare_cuts, rare_features
+from spark_gbdt.lightgbm_zero import outside_lightgbm_zero
 
 _FIRST_ROUND_BITS = 12
 _LEAST_BITS, _MOST_BITS = 4, 12  # of a later round

@@ -10,7 +10,7 @@ from spark_gbdt.data.lookup import CategoryTable
 from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.limits import MAX_MAGNITUDE, MAX_OUTPUTS, MAX_VALUES
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.forest import _LARGEST_VALUE, Forest
+from spark_gbdt.model.forest import LARGEST_VALUE, Forest
 from spark_gbdt.model.links import LINKS
 from spark_gbdt.model.packing import check_packable, table_sizes
 
@@ -109,7 +109,7 @@ def _check_trees(forest: Forest, feature_count: int) -> None:
     _require(np.all((forest.features >= -1) & (forest.features < feature_count)), "splits name features")
     _require(np.all(forest.missing_goes_left <= 1), "missing values go left or right")
     for values in (forest.values, forest.base_margins):
-        _require(-_LARGEST_VALUE <= values.min() <= values.max() <= _LARGEST_VALUE, "values have a finite sum")
+        _require(-LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE, "values have a finite sum")
     _require(not np.isnan(forest.thresholds).any(), "thresholds are numbers")
 
     splits = np.flatnonzero(forest.features >= 0)

@@ -24,7 +24,7 @@ def restated(contents: ModelContents, schema: FeatureSchema, fresh: Sequence[Sta
         for feature, table in schema.categories.items()
         if len(table) > len(old_tables[feature])
     }
-    codes, listers = forest.categories.copy(), np.repeat(forest.features, forest.category_counts)
+    codes, listers = forest.categories.copy(), forest.listers
     for feature, recodes in grown.items():
         codes[listers == feature] = np.flatnonzero(recodes < len(old_tables[feature]))[codes[listers == feature]]
 

@@ -22,7 +22,7 @@ from spark_gbdt.model.forest import Forest
 VERSION = 1
 SIGNATURE = b"\x89GBDT\r\n\x1a"
 _PREFIX = struct.Struct("<8sIQ")  # the signature, the version and the header's length
-_CHECKSUM_BYTES = 32
+CHECKSUM_BYTES = 32
 _LONGEST_REASON = 300  # it may quote the file
 _TEXT_ARRAYS = ["offsets", "text"]
 # Each array's type and dimensions.
@@ -73,7 +73,7 @@ def decode(data: bytes, source: str) -> ModelContents:
     """`source` names the bytes in an error."""
     if not data.startswith(SIGNATURE):
         raise ModelFileError(f"{source} is not a spark-gbdt model: it does not begin with the format's signature.")
-    body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    body, checksum = memoryview(data)[:-CHECKSUM_BYTES], data[-CHECKSUM_BYTES:]
     if len(body) < _PREFIX.size:
         raise ModelFileError(f"{source} is truncated.")
     _, version, header_bytes = _PREFIX.unpack_from(body)
@@ -131,7 +131,7 @@ def _contents(header: dict[str, Any], arrays: _Arrays) -> ModelContents:
         tuple(header["parameters"]),
         header["offset"],
         header["history"],
-        header.get("metadata", {}),
+        header["metadata"],
     )
 
 

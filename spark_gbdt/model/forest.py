@@ -8,7 +8,7 @@ import numpy as np
 
 from spark_gbdt.errors import SettingError
 
-_LARGEST_VALUE = 1e30  # far above any label, and far enough below float32's end for a sum of trees
+LARGEST_VALUE = 1e30  # far above any label, and far enough below float32's end for a sum of trees
 
 
 def _array(dtype: str, dimensions: int = 1) -> Any:
@@ -48,6 +48,16 @@ class Forest:
     def rounds(self) -> int:
         return len(self.tree_sizes) // self.trees_per_round
 
+    @property
+    def listers(self) -> np.ndarray:
+        """For each of `categories`, the feature of its split."""
+        return np.repeat(self.features, self.category_counts)
+
+    @property
+    def strict_thresholds(self) -> np.ndarray:
+        """For comparisons that keep subnormals. A negative one counts as 0, and so is not below a threshold of 0."""
+        return np.where(self.thresholds == 0, -np.nextafter(np.finfo(np.float32).tiny, np.float32(0)), self.thresholds)
+
     def trees(self) -> Iterator["Forest"]:
         first_codes = np.append(0, self.category_counts.cumsum())
         for number, (root, size) in enumerate(zip(self.roots.tolist(), self.tree_sizes.tolist(), strict=True)):
@@ -65,7 +75,7 @@ class Forest:
 
 
 def check_bounded(values: np.ndarray, of_round: int) -> None:
-    if not np.abs(values).max() < _LARGEST_VALUE:
+    if not np.abs(values).max() < LARGEST_VALUE:
         raise SettingError(
             f"The fit diverged in round {of_round}: its leaf values grow without bound. "
             "Lower the step size, or sample more rows."

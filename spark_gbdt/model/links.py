@@ -14,7 +14,7 @@ LINKS = dict.fromkeys(["squared", "absolute", "huber", "lambdarank", "pairwise"]
 LINKS |= dict.fromkeys(["poisson", "gamma", "tweedie"], "log")
 LINKS |= {"quantile": "sorted", "logistic": "logistic", "softmax": "softmax"}
 
-_LEAST_SHARE = np.float32(2**-20)  # no class is impossible, though no tree has seen it in a row's leaf
+LEAST_SHARE = np.float32(2**-20)  # no class is impossible, though no tree has seen it in a row's leaf
 
 
 def responses(objective: str, is_average: bool, margins: Array, backend: Predictor) -> Array:
@@ -27,7 +27,7 @@ def responses(objective: str, is_average: bool, margins: Array, backend: Predict
     if link == "sorted":  # which never moves quantiles further from the true ones
         return namespace(margins).sort(margins, axis=1) if margins.shape[1] > 1 and len(margins) else margins
     if is_average:  # each class has trees of its own, so the shares need not sum to 1
-        shares = margins.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        shares = margins.clip(LEAST_SHARE, 1 - LEAST_SHARE)
         return shares / reduce(add, shares.T)[:, None] if link == "softmax" else shares
     return backend.probabilities(margins if link == "softmax" else margins.reshape(-1, 1)).reshape(margins.shape)
 

@@ -8,9 +8,6 @@ from spark_gbdt.model.forest import Forest
 from spark_gbdt.records import STEP
 from spark_gbdt.state import PackedForest
 
-# A negative subnormal counts as 0 and so is not below a threshold of 0. It is not below this one either.
-_THRESHOLD_FOR_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
-
 
 def table_sizes(contents: ModelContents) -> np.ndarray:
     """For each split that lists codes, the number of values in its feature's table."""
@@ -50,8 +47,7 @@ def pack(contents: ModelContents) -> PackedForest:
 
     steps = np.empty(len(is_leaf), STEP)
     steps["feature"] = np.maximum(forest.features, 0)
-    thresholds = np.where(forest.thresholds == 0, _THRESHOLD_FOR_ZERO, forest.thresholds)
-    steps["threshold"] = np.where(is_leaf | (counts > 0), -np.inf, thresholds)
+    steps["threshold"] = np.where(is_leaf | (counts > 0), -np.inf, forest.strict_thresholds)
     children = np.repeat(forest.roots, forest.tree_sizes) + forest.left_children
     steps["left"] = np.where(is_leaf, np.arange(len(is_leaf)) - 1, children)
     steps["route"] = np.where(is_leaf, 0, forest.missing_goes_left) + 2 * np.where(counts > 0, first_words + 1, 0)

@@ -88,7 +88,7 @@ def _names(contents: ModelContents, features: list[int]) -> list[str]:
 
 def _listed_values(contents: ModelContents) -> pa.Array:
     forest, texts = contents.forest, np.empty(len(contents.forest.categories), object)
-    listers = np.repeat(forest.features, forest.category_counts)
+    listers = forest.listers
     columns = {feature: column for column, span in contents.schema.spans() if column.time for feature in span}
     for feature in np.unique(listers).tolist():
         values = contents.schema.categories[feature].values.take(forest.categories[listers == feature])

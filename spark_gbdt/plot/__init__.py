@@ -82,8 +82,6 @@ def shap_summary(model: Any, data: Any, *, output: int | None = None, top: int =
 def tree(model: Any, index: int = 0, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
     """One tree, by its number in `trees_table`, from left to right. Below `max_depth` splits, leaves are counted."""
     booster, max_depth = booster_of(model), _MAX_DEPTH.checked("max_depth", max_depth)
-    if not booster.num_trees:
-        return note(axes_or_new(ax, 6.4, 2), NO_SPLITS)
     last = len(booster._contents.forest.tree_sizes) - 1
     index = Spec(int, 0, "The tree that is shown.", least=0, most=last).checked("index", index)
     ax = draw_tree(top_of_tree(booster, index, max_depth, name_width=60, categories=3, category_width=14), ax)

@@ -127,8 +127,6 @@ def _importances(booster: Booster) -> Content:
 
 
 def _tree(booster: Booster) -> Content:
-    if not booster.num_trees:
-        return tag("p", NO_SPLITS)
     guide = (
         f"{tree_title(booster, 0)}. A row adds its leaf's value to its margin ({margin_name(booster)}). "
         "Percentages are of the tree's cover. Click a split to open or close it."

@@ -109,7 +109,7 @@ class Destination:
         if folder is None or not self._file_system.exists(folder):
             return []
         # The JVM filters, since each entry that Python sees costs several calls.
-        wanted = self._hadoop.GlobFilter(re.sub(r"([\\*?\[\]{}])", r"\\\1", name) + "*" + MARK)
+        wanted = self._hadoop.GlobFilter(glob_escaped(name) + "*" + MARK)
         return vouched_suffixes(name, [own.getPath().getName() for own in self._file_system.listStatus(folder, wanted)])
 
     def _mark(self, suffix: str) -> None:
@@ -149,3 +149,8 @@ class Destination:
 def _as_folder(path: Any) -> str:
     is_local = path.toUri().getScheme() == "file"  # Hadoop does not follow local links
     return (os.path.realpath(path.toUri().getPath()) if is_local else path.toString()).rstrip("/") + "/"
+
+
+def glob_escaped(path: str) -> str:
+    """The pattern of Hadoop's that matches just this."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)

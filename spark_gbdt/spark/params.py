@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, HasValidationIndicatorCol, HasWeightCol
 
-from spark_gbdt.combinations import implied_defaults
+from spark_gbdt.conflicts import implied_defaults
 from spark_gbdt.errors import SettingError
 from spark_gbdt.peer_names import attribute_hint, parameter_hint
 from spark_gbdt.settings import ClusterSettings, Settings, camel_case, checked_encodings, parse, specs

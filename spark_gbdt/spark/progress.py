@@ -26,7 +26,7 @@ class Follower:
     def __init__(self, callbacks: Sequence[Callbacks], display: Display, inbox: Inbox) -> None:
         self._callbacks, self._display, self._inbox = callbacks, display, inbox
 
-    def show(self, _: int = 0) -> None:
+    def show(self) -> None:
         if (latest := self._inbox.rounds.latest) is None:
             return
         fit, done = latest

@@ -66,7 +66,6 @@ class Inbox:
     reporter: Reporter = Reporter()
     received: int = 0
     counts: set[int] = field(default_factory=set)
-    highest: int = 0
     rounds: Arrived = field(default_factory=Arrived)
     sender: Any = None  # the address that they last came from
 
@@ -104,7 +103,6 @@ def _receive(channel: socket.socket, inbox: Inbox) -> None:
         inbox.received += 1
         if count:
             inbox.counts.add(count)
-            inbox.highest = max(inbox.highest, count)
         if message:
             inbox.rounds.take(message)
             inbox.sender = sender

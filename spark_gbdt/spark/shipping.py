@@ -4,15 +4,14 @@ import hashlib
 import io
 import operator
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from typing import Any
 
 from pyspark import cloudpickle
 
 import spark_gbdt
+from spark_gbdt.own_files import own_files
 from spark_gbdt.spark import arrival
 
 cloudpickle.register_pickle_by_value(arrival)
@@ -40,14 +39,6 @@ class _Package:
 def _archive() -> tuple[bytes, str]:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in _sources(files(spark_gbdt), "spark_gbdt"):
+        for name, content in own_files():
             archive.writestr(name, content)
     return buffer.getvalue(), hashlib.sha256(buffer.getvalue()).hexdigest()[:16]
-
-
-def _sources(folder: Traversable, name: str) -> Iterator[tuple[str, bytes]]:
-    for entry in folder.iterdir():
-        if entry.name.endswith((".py", ".cu", ".cuh")):
-            yield f"{name}/{entry.name}", entry.read_bytes()
-        elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _sources(entry, f"{name}/{entry.name}")

@@ -33,7 +33,7 @@ class Watched:
     timeout: float
     will_report: bool  # whether the tasks are known to reach the inbox, or else to be brief
     follows_shuffle: bool = False  # whose jobs are the user's, and may be silent for any time
-    show: Callable[[int], None] = lambda _: None  # called on the caller's thread, where it cannot hold up the beats
+    show: Callable[[], None] = lambda: None  # called on the caller's thread, where it cannot hold up the beats
 
 
 def collect(watched: Watched) -> list[Row]:
@@ -59,7 +59,7 @@ def _watch(watched: Watched, jobs: "_Jobs | ConnectQuery") -> None:
     received, silent, unstarted = 0, 0.0, 0.0
     while wait([jobs.rows], step).not_done:
         if watched.inbox.received:
-            watched.show(watched.inbox.highest)
+            watched.show()
             # Spark's retry of a lone worker may have to wait for a slot.
             is_quiet, received = watched.inbox.received == received, watched.inbox.received
             silent = silent + step if is_quiet and jobs.is_running() else 0

@@ -12,7 +12,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from spark_gbdt import Booster, DataError, ModelFileError, SettingError, train
-from spark_gbdt.model.file_format import _ARRAYS, _CHECKSUM_BYTES, _PREFIX
+from spark_gbdt.model.file_format import _ARRAYS, _PREFIX, CHECKSUM_BYTES
 from spark_gbdt.model.links import LINKS
 
 _ROWS = 11  # a group of eight for the CPU's kernel, and some single ones
@@ -71,7 +71,7 @@ def sealed(body):
 
 
 def body_of(booster):
-    return booster.to_bytes()[:-_CHECKSUM_BYTES]
+    return booster.to_bytes()[:-CHECKSUM_BYTES]
 
 
 def parts_of(body):

@@ -91,14 +91,14 @@ def test_a_stop_reaches_the_worker():
         while report() != 2:
             assert time.monotonic() < deadline
             time.sleep(0.01)
-    assert (inbox.highest, inbox.rounds.metrics[0, 500]) == (500, {"loss": -1e-300 / 500, "ndcg@10": 499 / 7})
+    assert (max(inbox.counts), inbox.rounds.metrics[0, 500]) == (500, {"loss": -1e-300 / 500, "ndcg@10": 499 / 7})
 
 
 def test_reports_may_overtake_each_other():
     with open_inbox(LOOPBACK, LOOPBACK, ANY_PORT) as inbox:
         for rounds in (0, 7, 5):
             inbox.reporter(rounds)
-    assert (inbox.received, inbox.highest) == (3, 7)
+    assert (inbox.received, inbox.counts) == (3, {5, 7})
 
 
 def test_reports_of_another_fit_are_ignored_and_silence_is_logged(caplog):

@@ -16,8 +16,6 @@ from spark_gbdt.model.contents import ModelContents
 
 _log = logging.getLogger("spark_gbdt")
 
-_CHECKSUM_BYTES = 32  # with which a model file ends
-
 
 class Checkpoints:
     """A checkpoint is a model file. Trouble with one is a warning, since the fit itself is sound."""
@@ -74,7 +72,7 @@ class Checkpoints:
         return answer_of(self._latest)
 
     def _seal(self, rounds: int, data: bytes) -> str:
-        return hashlib.sha256(f"{self._key} {rounds} ".encode() + data[-_CHECKSUM_BYTES:]).hexdigest()[:16]
+        return hashlib.sha256(f"{self._key} {rounds} ".encode() + data[-file_format.CHECKSUM_BYTES :]).hexdigest()[:16]
 
     def _warn(self, message: str) -> None:
         _log.warning("%s", message)

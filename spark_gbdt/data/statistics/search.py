@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from spark_gbdt.cpu.explaining import explain
+from spark_gbdt.cpu.combining import explain
 from spark_gbdt.data.encodings import MOST_FOR_SETS
 from spark_gbdt.data.statistics.outcomes import Outcomes
 from spark_gbdt.data.statistics.sample import Sample

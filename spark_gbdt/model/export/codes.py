@@ -7,9 +7,6 @@ import numpy as np
 
 from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.forest import Forest
-
-_BELOW_ZERO = -np.nextafter(np.finfo(np.float32).tiny, np.float32(0))
 
 
 @dataclass(frozen=True)
@@ -18,11 +15,6 @@ class CodeBook:
 
     codes: np.ndarray  # by the model's own code, with that of unseen values last
     examples: np.ndarray  # by exported code: one of the model's codes that it stands for
-
-
-def strict_thresholds(forest: Forest) -> np.ndarray:
-    """For libraries that keep subnormals. A negative one counts as 0 here, and so is not below a threshold of 0."""
-    return np.where(forest.thresholds == 0, _BELOW_ZERO, forest.thresholds)
 
 
 def derived_rows(contents: ModelContents) -> dict[int, tuple[Statistic, np.ndarray]]:
@@ -34,8 +26,8 @@ def derived_rows(contents: ModelContents) -> dict[int, tuple[Statistic, np.ndarr
 
 def code_books(contents: ModelContents) -> dict[int, CodeBook]:
     """Values whose statistics no split tells apart share a code, which keeps the splits' lists short."""
-    forest, thresholds = contents.forest, strict_thresholds(contents.forest)
-    listers = np.repeat(forest.features, forest.category_counts)
+    forest, thresholds = contents.forest, contents.forest.strict_thresholds
+    listers = forest.listers
     cut_rows = defaultdict(list)
     for derived, (statistic, row) in derived_rows(contents).items():
         cut_rows[statistic.features[0]].append((np.unique(thresholds[forest.features == derived]), row[:-1]))

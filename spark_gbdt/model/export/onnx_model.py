@@ -9,12 +9,11 @@ from onnx import helper
 
 from spark_gbdt import __version__
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.export.codes import strict_thresholds
 from spark_gbdt.model.export.names import distinct
 from spark_gbdt.model.export.onnx_graph import ML_DOMAIN, Graph
 from spark_gbdt.model.export.onnx_inputs import Features, Input, input_for
 from spark_gbdt.model.forest import Forest
-from spark_gbdt.model.links import _LEAST_SHARE, LINKS
+from spark_gbdt.model.links import LEAST_SHARE, LINKS
 from spark_gbdt.records import LEAST_EXPONENT
 
 _OPSETS, _IR_VERSION = {"": 18, ML_DOMAIN: 3}, 8  # the first with bitwise operators
@@ -109,7 +108,7 @@ def _trees(graph: Graph, forest: Forest, matrix: str, columns: np.ndarray) -> st
         "nodes_nodeids": nodes,
         "nodes_featureids": columns,
         "nodes_modes": np.where(is_split, "BRANCH_LT", "LEAF"),
-        "nodes_values": np.where(is_listing, 0.5, strict_thresholds(forest)),
+        "nodes_values": np.where(is_listing, 0.5, forest.strict_thresholds),
         "nodes_truenodeids": np.where(is_split, forest.left_children + is_turned, 0),
         "nodes_falsenodeids": np.where(is_split, forest.left_children + ~is_turned, 0),
         "nodes_missing_value_tracks_true": forest.missing_goes_left * (is_split & ~is_listing),
@@ -130,7 +129,7 @@ def _responses(graph: Graph, contents: ModelContents, margins: str) -> str:
     if link == "sorted":
         return graph.apply("TopK", margins, np.array([outputs], np.int64), axis=1, largest=0)
     if contents.is_average:
-        shares = graph.apply("Clip", margins, _LEAST_SHARE, np.float32(1 - _LEAST_SHARE))
+        shares = graph.apply("Clip", margins, LEAST_SHARE, np.float32(1 - LEAST_SHARE))
         if link == "logistic":
             return shares
         return graph.apply("Div", shares, graph.apply("ReduceSum", shares, np.array([1], np.int64)))

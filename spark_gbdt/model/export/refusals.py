@@ -1,9 +1,9 @@
-"""What a format cannot hold. combinations.py and data/cuts.py keep it out of a fit with `exportable_to`."""
+"""What a format cannot hold. conflicts.py and lightgbm_zero.py keep it out of a fit with `exportable_to`."""
 
 import numpy as np
 
-from spark_gbdt.data.cuts import LIGHTGBM_ZERO, is_lost_on_lightgbm
 from spark_gbdt.errors import SettingError
+from spark_gbdt.lightgbm_zero import LIGHTGBM_ZERO, is_lost_on_lightgbm
 from spark_gbdt.limits import check_limit
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.export.codes import derived_rows
@@ -46,7 +46,7 @@ def _most_onnx_bytes(contents: ModelContents) -> int:
     size = sum(8 * len(table) + table.values.nbytes for table in tables.values())
     for own in contents.statistics:
         size += 4096 + 16 * len(own.keys) + own.values.nbytes + sum(8 * len(recodes) for recodes in own.recodes)
-    listers = np.repeat(forest.features, forest.category_counts)
+    listers = forest.listers
     for feature in np.unique(listers):
         lists, codes = np.count_nonzero(forest.features == feature), np.unique(forest.categories[listers == feature])
         size += int(lists + 16) * (len(codes) + 1)

@@ -8,7 +8,7 @@ import numpy as np
 from spark_gbdt.arrays import normal_float32
 from spark_gbdt.data.statistics.tables import Statistic
 from spark_gbdt.model.contents import ModelContents
-from spark_gbdt.model.export.codes import CodeBook, derived_rows, strict_thresholds
+from spark_gbdt.model.export.codes import CodeBook, derived_rows
 from spark_gbdt.model.forest import Forest
 
 # Others' SHAP values divide by covers, which are 0 in the nodes of an oblivious tree that no row reached.
@@ -48,7 +48,7 @@ def _plain(
 ) -> tuple[PlainTree, np.ndarray]:
     """With the first output's values, and each node's place in `tree`."""
     features, goes_left = tree.features.copy(), tree.missing_goes_left.astype(bool)
-    thresholds, ends, right_codes = strict_thresholds(tree), tree.category_counts.cumsum(), {}
+    thresholds, ends, right_codes = tree.strict_thresholds, tree.category_counts.cumsum(), {}
     for node, feature in enumerate(tree.features.tolist()):
         if feature in books:
             listed = tree.categories[ends[node] - tree.category_counts[node] : ends[node]]

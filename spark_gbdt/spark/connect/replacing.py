@@ -2,7 +2,6 @@
 
 import logging
 import posixpath
-import re
 import secrets
 from collections.abc import Callable
 from urllib.parse import unquote
@@ -12,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from spark_gbdt.errors import GBDTError
 from spark_gbdt.model.leftovers import DRAFT, MARK, vouched_suffixes, whereabouts
+from spark_gbdt.spark.destinations import glob_escaped
 from spark_gbdt.spark.session import first_line
 
 _log = logging.getLogger("spark_gbdt")
@@ -48,7 +48,7 @@ def interruption(spark: SparkSession, path: str) -> str | None:
 
 
 def _marked(spark: SparkSession, path: str) -> list[str]:
-    pattern = re.sub(r"([\\*?\[\]{}])", r"\\\1", path) + DRAFT + "*" + MARK
+    pattern = glob_escaped(path) + DRAFT + "*" + MARK
     try:
         files = spark.read.format("binaryFile").load(pattern).inputFiles()
     except AnalysisException:  # nothing matches

@@ -10,6 +10,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_gbdt.errors import DataError, SettingError
+from spark_gbdt.spark.destinations import glob_escaped
 from spark_gbdt.spark.jobs.inputs.formats import PLAIN_FILES, TABLE, format_by_name, format_of_files
 from spark_gbdt.spark.jobs.inputs.kinds import Wishes
 from spark_gbdt.spark.jobs.inputs.text import Input, read_csv, read_json
@@ -59,7 +60,7 @@ def _all_rows(spark: SparkSession, storage: Storage, wishes: Wishes) -> Input:
 
 def literal(path: str) -> str:
     """To Spark every path is a pattern, also that of a file called `sales [1].csv`."""
-    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path) if os.path.exists(path) else path
+    return glob_escaped(path) if os.path.exists(path) else path
 
 
 def exists(spark: SparkSession, path: str) -> bool:

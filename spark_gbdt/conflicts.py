@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spark_gbdt.data.cuts import LIGHTGBM_ZERO, is_lost_on_lightgbm
 from spark_gbdt.errors import SettingError
+from spark_gbdt.lightgbm_zero import LIGHTGBM_ZERO, is_lost_on_lightgbm
 from spark_gbdt.limits import MAX_OBLIVIOUS_DEPTH, MAX_OUTPUTS, check_limit
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for defaults in chosen for name, value in defaults.items()}
 
 
-def check_combination(settings: "Settings", spell: Callable[[str], str]) -> None:
+def check_conflicts(settings: "Settings", spell: Callable[[str], str]) -> None:
     """`spell` turns a field's name into the user's."""
     if settings.max_leaves == 1:
         raise SettingError(f"{spell('max_leaves')} must be at least 2, or 0 for no limit, but is 1.")
