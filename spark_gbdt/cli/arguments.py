@@ -7,9 +7,9 @@ from typing import Any
 
 from spark_gbdt import __version__
 from spark_gbdt.errors import SettingError
-from spark_gbdt.spark.jobs.job_file import CHOICES, ESTIMATORS, Job, parse_assignment, read_job_file
+from spark_gbdt.spark.jobs.job_file import CHOICES, Job, parse_assignment, read_job_file
 
-EXPORT_FORMATS = ("xgboost", "lightgbm", "onnx")
+EXPORT_FORMATS = ("xgboost", "lightgbm", "onnx")  # again, since `doctor` must start without NumPy
 
 _EXAMPLES = """examples:
   spark-gbdt train flights.csv --label late --model late-model
@@ -37,7 +37,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     train = command("train", "train a model and save it")
     train.takes_job("the rows to train on", "the model")
     train.add_argument("--label", metavar="COLUMN", help="the column to predict")
-    train.add_argument("--task", choices=ESTIMATORS, help="by default the label's values decide")
+    train.add_argument("--task", choices=CHOICES["task"], help="by default the label's values decide")
     train.takes_names("--features", "the feature columns; by default all that have no other part")
     train.takes_names("--ignore", "columns that are no features")
     train.takes_names("--categorical", "columns whose numbers are categories")
@@ -174,8 +174,7 @@ def job_of(arguments: argparse.Namespace) -> Job:
     data.numeric += flags.get("numeric", [])
     options = {"sep": arguments.sep, "encoding": arguments.encoding, "header": "false" if arguments.no_header else None}
     data.options |= dict(arguments.option) | {name: value for name, value in options.items() if value is not None}
-    if arguments.command == "train" and arguments.task:
-        job.estimator = ESTIMATORS[arguments.task]
+    job.task = flags.get("task") or job.task
     if arguments.command == "score":
         job.output.path = arguments.output or job.output.path
         job.output.format = arguments.output_format or job.output.format

@@ -16,7 +16,7 @@ from tests.spark.support import SPARK_CONF, train_small
 pytestmark = [pytest.mark.spark, pytest.mark.only_with("installing")]
 
 JOB_FILE = """
-estimator = "regressor"
+task = "regression"
 model = "model"
 params = { labelCol = "delay", inputCols = ["hour", "wind", "carrier"], maxIter = 4, maxDepth = 3, device = "cpu" }
 train = { path = "rows.parquet" }

@@ -24,14 +24,14 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
         (b'[train]\npaht = "p"', "Unknown key 'train.paht'. Did you mean 'path'"),
         (b'train = "p"', "train must be a table"),
         (b'overwrite = "no"', "overwrite must be true or false"),
-        (b'estimator = "forest"', "estimator must be 'classifier' or 'regressor'"),
+        (b'task = "forest"', "task must be 'classification' or 'regression'"),
         (b"[output]\ncolumns = [1]", "output.columns must list column names"),
         (b"[train.options]\na.b = 1", "Put a name with a dot in quotes"),
         (b"model = ", "not valid TOML"),
         ('model = "m"'.encode("utf-16"), "not UTF-8"),
         (b"[train]\nskip_rows = -1", "train.skip_rows must be a whole number from 0"),
         (b"[score]\nmissing = [-999]", "score.missing must list strings"),
-        (b'estimator = "regressor"\n[params]\nmaxIters = 3', "Did you mean 'maxIter'"),
+        (b'task = "regression"\n[params]\nmaxIters = 3', "Did you mean 'maxIter'"),
     ],
 )
 def test_mistakes_are_named(tmp_path, content, message):

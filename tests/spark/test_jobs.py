@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.spark, pytest.mark.classic("jobs list and move folders
 
 JOBS = ROOT / "jobs"
 JOB_FILE = """
-estimator = "regressor"
+task = "regression"
 model = "model"
 
 [params]

@@ -14,7 +14,7 @@ from spark_gbdt.spark.jobs.inputs.cells import tally
 from spark_gbdt.spark.jobs.inputs.kinds import warn_if_not_words
 from spark_gbdt.spark.jobs.inputs.rows import Rows
 from spark_gbdt.spark.jobs.inputs.text import Input
-from spark_gbdt.spark.jobs.job_file import ESTIMATORS, Job
+from spark_gbdt.spark.jobs.job_file import Job
 from spark_gbdt.spark.names import join_path
 
 logger = logging.getLogger("spark_gbdt")
@@ -29,8 +29,8 @@ _MOST_NAMES = 20
 def stated_task(job: Job) -> str | None:
     """The task that the job's settings leave no doubt about."""
     objective = str(job.params.get("objective"))
-    if job.estimator:
-        return next(task for task, name in ESTIMATORS.items() if name == job.estimator)
+    if job.task:
+        return job.task
     if objective in OBJECTIVES:
         return OBJECTIVES[objective].task
     if any(name in job.params for name in _CLASSIFIERS_ONLY):

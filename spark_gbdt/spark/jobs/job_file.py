@@ -7,8 +7,11 @@ from typing import Any
 
 from spark_gbdt.errors import SettingError, suggestion
 
-ESTIMATORS = {"classification": "classifier", "regression": "regressor", "ranking": "ranker"}  # by task
-CHOICES = {"estimator": tuple(ESTIMATORS.values()), "decimal": (".", ","), "bad_rows": ("fail", "drop", "keep")}
+CHOICES = {
+    "task": ("classification", "regression", "ranking"),
+    "decimal": (".", ","),
+    "bad_rows": ("fail", "drop", "keep"),
+}
 
 _STORAGE_KEYS = {"path": str, "format": str, "options": dict}
 _INPUT_KEYS = _STORAGE_KEYS | {"schema": str, "where": str, "decimal": str, "skip_rows": int, "bad_rows": str}
@@ -18,7 +21,7 @@ _TABLE_KEYS: dict[str, dict[str, type]] = {
     "score": _INPUT_KEYS,
     "output": _STORAGE_KEYS | {"columns": list},
 }
-_TOP_KEYS = {"estimator": str, "model": str, "overwrite": bool, "params": dict} | dict.fromkeys(_TABLE_KEYS, dict)
+_TOP_KEYS = {"task": str, "model": str, "overwrite": bool, "params": dict} | dict.fromkeys(_TABLE_KEYS, dict)
 _TYPE_NAMES = {str: "a string", int: "a whole number from 0", bool: "true or false", dict: "a table", list: "a list"}
 
 
@@ -44,7 +47,7 @@ class Storage:
 
 @dataclass
 class Job:
-    estimator: str | None = None
+    task: str | None = None
     model: str | None = None
     overwrite: bool = False
     params: dict[str, Any] = field(default_factory=dict)
