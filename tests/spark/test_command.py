@@ -138,6 +138,15 @@ def test_a_csv_that_tasks_share_loses_no_row(spark, run, rows, table, expected):
     assert [own["probability"] for own in scores] == expected.predict(table).tolist()
 
 
+def test_the_writers_options_go_by_any_of_sparks_names(run, table, expected):
+    expected.save("model")
+    pq.write_table(table, "rows.parquet")
+    run("score rows.parquet --model model --output plain.csv --output-option 'Delimiter=;'")
+    run("score rows.parquet --model model --output packed.csv --output-option codec=gzip")
+    parts = map(pd.read_csv, sorted(Path("packed.csv").glob("part-*.gz")))
+    pd.testing.assert_frame_equal(pd.read_csv("plain.csv", sep=";"), pd.concat(parts, ignore_index=True))
+
+
 def test_orc_and_json_lines(run, table, expected):
     pyarrow.orc.write_table(table, "rows.orc")
     lines = (json.dumps(row | {"wind": row["wind"] or "NA"}) for row in table.to_pylist())
@@ -198,6 +207,11 @@ def test_catalog_tables_and_weighted_metrics(spark, run, frame, table):
         predictions = train_small(table, "delay", weight="weight").predict(table)
         run("score command_rows --format table --model model --output command_scores --output-format table")
         assert [row.prediction for row in spark.table("command_scores").sort("id").collect()] == predictions.tolist()
+
+        with pytest.raises(SystemExit, match="would replace the data"):
+            run(
+                "score command_rows --format Table --model model --output command_rows --output-format TABLE --overwrite"
+            )
 
         said = run("evaluate command_rows --format table --model model --json")
         errors, weights = np.abs(predictions - table["delay"]), table["weight"].to_numpy()

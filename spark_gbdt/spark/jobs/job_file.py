@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spark_gbdt.errors import SettingError, suggestion
+from spark_gbdt.spark.jobs.inputs.formats import TABLE
 
 CHOICES = {
     "task": ("classification", "regression", "ranking"),
@@ -13,6 +14,7 @@ CHOICES = {
     "bad_rows": ("fail", "drop", "keep"),
 }
 
+_ALIASES = {"delimiter": "sep", "charset": "encoding", "codec": "compression"}
 _STORAGE_KEYS = {"path": str, "format": str, "options": dict}
 _INPUT_KEYS = _STORAGE_KEYS | {"schema": str, "where": str, "decimal": str, "skip_rows": int, "bad_rows": str}
 _INPUT_KEYS |= {"missing": list, "date_formats": list}
@@ -43,6 +45,14 @@ class Storage:
     decimal: str | None = None
     skip_rows: int | None = None
     bad_rows: str | None = None
+
+    @property
+    def is_table(self) -> bool:
+        return (self.format or "").lower() == TABLE
+
+    def spelled_options(self) -> dict[str, str | bool | int | float]:
+        """In lower case, and by the first of the names that Spark's text formats have for one."""
+        return {_ALIASES.get(name.lower(), name.lower()): value for name, value in self.options.items()}
 
 
 @dataclass

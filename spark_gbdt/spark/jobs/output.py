@@ -55,7 +55,7 @@ class Output:
         if self._kind in _TEXT_FORMATS:
             scored = scored.select([own for field in scored.schema.fields for own in self._as_text(field, model)])
         defaults = _CSV | {"sep": "\t" if suffix_of(self._path) == ".tsv" else ","} if self._kind == "csv" else {}
-        given = {name.lower(): value for name, value in self._storage.options.items()}
+        given = self._storage.spelled_options() if self._kind in _TEXT_FORMATS else self._storage.options
         writer = scored.write.options(**defaults).options(**given)
         mode = "overwrite" if self._overwrite else "errorifexists"
         if self._kind == TABLE:

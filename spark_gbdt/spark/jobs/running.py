@@ -24,7 +24,6 @@ from spark_gbdt.spark.jobs.choices import (
     with_task,
     with_text_label,
 )
-from spark_gbdt.spark.jobs.inputs.formats import TABLE
 from spark_gbdt.spark.jobs.inputs.kinds import Wish, Wishes
 from spark_gbdt.spark.jobs.inputs.reading import places_of, read_input
 from spark_gbdt.spark.jobs.job_file import Job, Storage
@@ -130,8 +129,8 @@ def run_scoring(spark: SparkSession, job: Job, params: Mapping[str, Any]) -> Non
     """Score with the saved model's own Params, changed by `params`. The job's Params are those of training."""
     check_params(params, SCORING_PARAMS, "scoring")
     data, model_path, output_path = job.needed_data("score"), job.needed_model(), job.needed_output()
-    tables = [own.path.lower() for own in (data, job.train) if own.path and own.format == TABLE]
-    if job.output.format == TABLE and output_path.lower() in tables:
+    tables = [own.path.lower() for own in (data, job.train) if own.path and own.is_table]
+    if job.output.is_table and output_path.lower() in tables:
         raise SettingError(f"Writing to {output_path} would replace the data. Choose another table.")
     inputs = [*places_of(spark, data), *places_of(spark, job.train), model_path]
     output = Output(spark, job.output, output_path, job.overwrite, inputs)

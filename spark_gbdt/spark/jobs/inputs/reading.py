@@ -34,7 +34,7 @@ def _all_rows(spark: SparkSession, storage: Storage, wishes: Wishes) -> Input:
     path = literal(storage.path) if storage.path else None
     kind = storage.format or _format_of(spark, storage.path or "")
     _check_settings(storage, kind.lower())
-    if has_encoding := any(name.lower() in ("encoding", "charset") for name in storage.options):
+    if has_encoding := "encoding" in storage.spelled_options():
         spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # Spark 4 otherwise takes seven only
     if kind.lower() == "csv" and path and not storage.schema:
         return read_csv(spark, path, storage, wishes)
@@ -72,7 +72,7 @@ def exists(spark: SparkSession, path: str) -> bool:
 
 def places_of(spark: SparkSession, storage: Storage) -> list[str]:
     """The paths and patterns that nothing may be written into or over."""
-    if not storage.path or (storage.format or "").lower() != TABLE:
+    if not storage.path or not storage.is_table:
         return [literal(storage.path)] if storage.path else []
     files = spark.read.table(storage.path).inputFiles() if spark.catalog.tableExists(storage.path) else []
     return sorted({re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", unquote(file)) for file in files})

@@ -26,7 +26,6 @@ from spark_gbdt.spark.shipping import Shipped
 logger = logging.getLogger("spark_gbdt")
 
 _HEAD_LINES = 200
-_ALIASES = {"delimiter": "sep", "charset": "encoding"}
 _NEED_A_SCHEMA = {"mode": "--bad-rows", "dateformat": "--date-format", "timestampformat": "--date-format"}
 _JSON_SCALARS = (types.StringType, types.NumericType, types.BooleanType)
 _TYPES = {
@@ -52,7 +51,7 @@ class Input:
 
 
 def read_csv(spark: SparkSession, path: str, storage: Storage, wishes: Wishes) -> Input:
-    options = {_ALIASES.get(name.lower(), name.lower()): _as_text(value) for name, value in storage.options.items()}
+    options = {name: _as_text(value) for name, value in storage.spelled_options().items()}
     for name, flag in _NEED_A_SCHEMA.items():
         if options.get(name, "FAILFAST").upper() != "FAILFAST":
             raise SettingError(f"Spark's option {name!r} needs --schema. Without one, use {flag}.")
