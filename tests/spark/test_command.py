@@ -198,6 +198,13 @@ def test_libsvm_with_signed_labels_and_a_narrower_file_to_score(run):
             run("score bad.svm --model model --output scores.csv --overwrite")
 
 
+def test_the_larger_of_two_numbers_is_the_positive_class(run):
+    pq.write_table(pa.table({"x": [0, 1] * 20, "label": [5.0, 10.0] * 20}), "rows.parquet")
+    run(f"train rows.parquet {SMALL}")
+    booster = Booster.load("model")
+    assert booster.classes == ["5", "10"] and booster.predict({"x": 1}) > 0.5
+
+
 def test_catalog_tables_and_weighted_metrics(spark, run, frame, table):
     frame.write.saveAsTable("command_rows")
     try:

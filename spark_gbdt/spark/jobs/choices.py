@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, functions, types
+from pyspark.sql import Column, DataFrame, functions, types
 
 from spark_gbdt.boosting.objectives import OBJECTIVES
 from spark_gbdt.errors import DataError, suggestion
@@ -47,8 +47,13 @@ def named_column(columns: Columns, name: str, flag: str) -> types.StructField:
     return columns.find(name, flag, nested=True)
 
 
-def with_task(frame: DataFrame, label: types.StructField, task: str | None) -> tuple[DataFrame, str]:
-    """Numbers that name classes and cannot be their indexes, such as -1 and 1, become text."""
+def with_task(
+    frame: DataFrame, label: types.StructField, task: str | None, params: dict[str, Any]
+) -> tuple[DataFrame, str]:
+    """Numbers that name classes and cannot be their indexes, such as -1 and 1, become text.
+
+    The larger of two stays the positive class, for which `params` may gain a `positiveLabel`.
+    """
     is_number = isinstance(label.dataType, types.NumericType)
     values = _few_values(frame, label) if is_number and task in (None, "classification") else []
     is_whole = bool(values) and all(value == value // 1 for value in values)
@@ -59,15 +64,21 @@ def with_task(frame: DataFrame, label: types.StructField, task: str | None) -> t
         logger.info("The task is %s, since %r holds %s.%s", task, label.name, reason, choice)
     if task == "classification" and is_whole and (values[0] < 0 or (len(values) == 2 and values != [0, 1])):
         frame = with_text_label(frame, label)
+        if len(values) == 2 and params.get("objective", "auto") in ("auto", "logistic"):
+            larger = _as_text(functions.lit(values[1]).cast(label.dataType))
+            params.setdefault("positiveLabel", frame.sparkSession.range(1).select(larger).collect()[0][0])
     return frame, task
 
 
 def with_text_label(frame: DataFrame, label: types.StructField) -> DataFrame:
     if isinstance(label, NestedField) or not isinstance(label.dataType, types.NumericType | types.BooleanType):
         return frame
-    value = reference(label.name)
-    text = functions.regexp_replace(value.cast("string"), r"\.0+$", "")
+    text = _as_text(reference(label.name))
     return frame.withColumn(label.name, functions.when(text != "NaN", text))
+
+
+def _as_text(value: Column) -> Column:
+    return functions.regexp_replace(value.cast("string"), r"\.0+$", "")
 
 
 def _task_of(label: types.StructField, whole_values: Sequence[Any]) -> tuple[str, str]:

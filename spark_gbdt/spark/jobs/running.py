@@ -109,9 +109,9 @@ def run_training(spark: SparkSession, job: Job) -> BoostingModel:
     if initial is None:
         categorical = [*stated.getCategoricalCols(), *stated.getColumnEncodings()]
         check_text_features(data, params.get("inputCols") or [], categorical)
-    frame, task = (
-        with_task(frame, label_field, task) if initial is None else (_labelled_like(frame, initial, label), task)
-    )
+        frame, task = with_task(frame, label_field, task, params)
+    else:
+        frame = _labelled_like(frame, initial, label)
 
     with _advising_on(label):
         model = build_estimator(replace(job, params=params), task).fit(frame)
