@@ -1,7 +1,8 @@
 """What the estimators' models have in common."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -87,19 +88,8 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
 
     def evaluateEachIteration(self, dataset: DataFrame, loss: str | None = None) -> list[float]:
         """The loss on these rows after each round: "squared", "absolute" or any metric. By default the objective's."""
-        contents = self._booster._contents
-        metric = OBJECTIVES[contents.objective].metric if loss is None else _MLLIB_LOSSES.get(loss, loss)
-        given = {"refit": True, "refit_decay": 1, "metrics": [metric], "device": self.getOrDefault("device")}
-        settings = parse(Settings, given | {"boosting_type": "forest" if contents.is_average else "plain"})
-        others = (
-            ["weight"]
-            + ["query"] * (self._task == "ranking" or is_by_query(metric))
-            + ["offset"] * (contents.offset is not None)
-        )
-        fields, roles = roles_of(self, Columns.of(dataset), self._task, self._booster, others)
-        roles, settings = settled(roles, settings, contents)
-        measured, _ = train_on_cluster(dataset, fields, roles, settings, self._settings(ClusterSettings), self._booster)
-        return measured.history[metric]
+        metric = OBJECTIVES[self._booster.objective].metric if loss is None else _MLLIB_LOSSES.get(loss, loss)
+        return self._measured(dataset, [metric])[0][metric]
 
     def write(self) -> ModelWriter:
         return ModelWriter(self)
@@ -112,6 +102,23 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         return (
             f"{type(self).__name__}: uid={self.uid}, numTrees={self._booster.num_trees}, numFeatures={self.numFeatures}"
         )
+
+    def _measured(
+        self, dataset: DataFrame, metrics: Sequence[str], workers: int | None = None
+    ) -> tuple[dict[str, list[float]], int]:
+        """Each metric after each round, and the number of rows. A refit that keeps every leaf takes them in one pass."""
+        contents = self._booster._contents
+        given = {"refit": True, "refit_decay": 1, "metrics": list(metrics), "device": self.getOrDefault("device")}
+        settings = parse(Settings, given | {"boosting_type": "forest" if contents.is_average else "plain"})
+        has_queries = self._task == "ranking" or any(map(is_by_query, metrics))
+        others = ["weight"] + ["query"] * has_queries + ["offset"] * (contents.offset is not None)
+        fields, roles = roles_of(self, Columns.of(dataset), self._task, self._booster, others)
+        roles, settings = settled(roles, settings, contents)
+        # What the fit asked of its cluster and its files need not hold for these.
+        cluster = replace(self._settings(ClusterSettings), num_workers=workers)
+        cluster = replace(cluster, direct_read="auto") if cluster.direct_read == "always" else cluster
+        measured, summary = train_on_cluster(dataset, fields, roles, settings, cluster, self._booster)
+        return measured.history, sum(summary.rows)
 
     def _predict_one(self, value: Features, output: Literal["response", "margin"]) -> np.ndarray:
         """The booster's output for one row, with shape (1, outputs)."""

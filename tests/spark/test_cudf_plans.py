@@ -60,7 +60,7 @@ def fit(frame, **params):
 def test_the_summary_of_a_cpu_fit_names_pyarrow(lake):
     model = fit(lake["spark"].select("label", "single"), device="cpu", numWorkers=2)
     assert model.summary.decoders == ["pyarrow", "pyarrow"]
-    assert describe_fit(model).count("decoder: pyarrow; the worker computes on the CPU") == 1
+    assert describe_fit(model).count("pyarrow (the worker computes on the CPU)") == 1
 
 
 @pytest.mark.gpu

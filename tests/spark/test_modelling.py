@@ -80,6 +80,7 @@ def test_a_ranker_in_a_saved_pipeline(frame, table, tmp_path):
 
 def test_evaluate_each_iteration(frame, table):
     model = regressor(weightCol="weight", numWorkers=2).fit(frame)
+    model = model.copy({model.numWorkers: 64, model.directRead: "always"})  # as if fitted on files, on a larger cluster
     errors = np.array([model.booster.predict(table, num_trees=rounds) - table["delay"] for rounds in range(1, 5)])
     for loss, terms in (("squared", errors**2), ("absolute", abs(errors))):
         expected = np.average(terms, axis=1, weights=table["weight"])

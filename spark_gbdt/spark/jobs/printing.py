@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from textwrap import indent
 
 from spark_gbdt.spark.model import BoostingModel
 
@@ -9,24 +10,11 @@ _MOST_NAMES = 30
 
 
 def describe_fit(model: BoostingModel) -> str:
-    summary, booster = model.summary, model.booster
-    lines = [
-        f"Trained {booster.num_trees:,} rounds ({booster.objective}) "
-        f"on {sum(summary.rows):,} rows of {model.numFeatures:,} features."
-    ]
-    if summary.positive_class is not None:
-        lines.append(f"  positive class: {summary.positive_class!r}")
+    booster = model.booster
+    lines = [f"Trained {booster.num_trees:,} rounds ({booster.objective}) on {model.numFeatures:,} features."]
     for name, values in booster.history.items():
         lines.append(f"  {name}: {values[0]:.6g} after the first round, {values[-1]:.6g} after round {len(values):,}")
-    lines.append(f"  read: the {summary.read_way} way, because {summary.read_reason}")
-    for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):
-        lines.append(f"  decoder: {name}; {why}")
-    for rank, (device, threads, rows) in enumerate(zip(summary.devices, summary.threads, summary.rows, strict=True)):
-        lines.append(f"  worker {rank}: {device}, {threads} thread(s), {rows:,} rows")
-    if len(summary.rows) > 1:
-        lines.append(f"  transport: {summary.transport}")
-    lines.append("  seconds: " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary.seconds.items()))
-    return "\n".join(lines)
+    return "\n".join([*lines, indent(str(model.summary), "  ")])
 
 
 def describe_features(model: BoostingModel) -> str:

@@ -55,7 +55,6 @@ _READING_PARAMS = ("device", "featuresCol", "inputCols", "numTreesToUse", "offse
 _OUTPUT_PARAMS = ("predictedLabelCol", "predictionCol", "predictionsCol", "probabilityCol", "rawPredictionCol")
 SCORING_PARAMS = (*_READING_PARAMS, *_OUTPUT_PARAMS, "leafCol", "quantilesCol", "shapCol", "thresholds")
 MEASURING_PARAMS = (*_READING_PARAMS, "labelCol", "numWorkers", "queryCol", "weightCol")
-_MEASURED_WITH = [name for name in MEASURING_PARAMS if name != "numTreesToUse"]
 _METRICS = {
     "logistic": ("logloss", "auc", "pr_auc", "error"),
     "softmax": ("logloss", "auc", "error"),
@@ -161,9 +160,9 @@ def run_evaluation(
     frame = read_input(spark, job.needed_data("score"), replace(wishes, by_name={**roles, **wishes.by_name})).frame
     _check_features(frame, model)
     with _advising_on(label), _without_progress():
-        measured = _measurer(model, names).fit(_labelled_like(frame, model, label))
-    history = measured.booster.history
-    return sum(measured.summary.rows), {name: values[rounds - 1] for name, values in history.items()}
+        workers = model.getOrDefault("numWorkers") if "numWorkers" in params else None
+        history, rows = model._measured(_labelled_like(frame, model, label), names, workers)
+    return rows, {name: values[rounds - 1] for name, values in history.items()}
 
 
 def run_report(spark: SparkSession, job: Job, target: Path) -> None:
@@ -177,15 +176,6 @@ def _check_features(frame: DataFrame, model: BoostingModel) -> None:
     columns = Columns.of(frame)
     for name in model._feature_columns()[1]:
         named_column(columns, name, "a feature of the model")
-
-
-def _measurer(model: BoostingModel, metrics: Sequence[str]) -> BoostingEstimator:
-    """A refit that keeps every leaf takes all metrics in one pass over the rows."""
-    contents = model.booster._contents
-    params = {name: model.getOrDefault(name) for name in _MEASURED_WITH if model.isSet(name)}
-    params |= {"offsetCol": model._optional("offsetCol") or contents.offset, "metrics": list(metrics)}
-    params |= {"boostingType": "forest" if contents.is_average else "plain"}
-    return _ESTIMATORS[model._task](initialModel=model.booster, refit=True, refitDecay=1, **params)
 
 
 @contextmanager
