@@ -88,8 +88,13 @@ need_java() {
 }
 
 has_java() {
+    (($(java_release) >= 17))
+}
+
+# Prints 0 if there is none.
+java_release() {
     local pattern='version "([0-9]+)'
-    [[ $("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1) =~ $pattern ]] && ((BASH_REMATCH[1] >= 17))
+    [[ $("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1) =~ $pattern ]] && echo "${BASH_REMATCH[1]}" || echo 0
 }
 
 can_use_apt() {

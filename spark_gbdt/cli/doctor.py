@@ -1,5 +1,6 @@
 """What this machine has of all that the library can use. It starts no JVM."""
 
+import math
 import os
 import platform
 import re
@@ -32,14 +33,16 @@ class Finding(NamedTuple):
 def diagnosis() -> str:
     findings = [
         Finding("spark-gbdt", f"{__version__}, on Python {platform.python_version()} ({sys.executable})"),
-        *(_package(name, name.lower(), name.lower(), "everything") for name in ("NumPy", "PyArrow", "Numba")),
+        *(core := [_package(name, name.lower(), name.lower(), "everything") for name in ("NumPy", "PyArrow", "Numba")]),
         *(through_spark := _spark_and_java()),
         *(gpus := list(_gpus())),
         *(_package(subject, *own) for subject, own in _OPTIONAL.items()),
     ]
     lines = [f"{own.subject:<12}{own.found}" + f"\n{'':<12}-> {own.advice}" * bool(own.advice) for own in findings]
     device = "CPU" if any(own.advice for own in gpus if own.subject in ("GPU", "CuPy")) else "GPU"
-    if any(own.advice for own in through_spark):
+    if any(own.advice for own in core):
+        verdict = "No other command can run yet."
+    elif any(own.advice for own in through_spark):
         verdict = "train, score and evaluate cannot run yet. export, and report without data, need no Spark."
     else:
         verdict = f"Ready to train on this machine's {device}. On a cluster, run this on an executor's machine too."
@@ -69,18 +72,18 @@ def _package(subject: str, module: str, distribution: str, purpose: str) -> Find
 
 def _spark_and_java() -> list[Finding]:
     version = _version("pyspark")
-    release = tuple(map(int, re.findall(r"\d+", version or "")[:2]))
+    release = tuple(map(int, re.findall(r"\d+", version or "")[:3]))
     if version is None:
         spark = Finding(
-            "Spark", "PySpark is not installed", "For train, score and evaluate: pip install pyspark pandas"
+            "Spark", "PySpark is not installed", "For train, score and evaluate: pip install pyspark 'pandas<3'"
         )
-    elif release < (3, 5):
-        spark = Finding("Spark", f"PySpark {version}", "3.5 or newer is needed: pip install --upgrade pyspark")
+    elif release < (3, 5, 1):
+        spark = Finding("Spark", f"PySpark {version}", "3.5.1 or newer is needed: pip install --upgrade pyspark")
     elif find_spec("pandas") is None:
-        spark = Finding("Spark", f"PySpark {version}", "It needs pandas to run Python tasks: pip install pandas")
+        spark = Finding("Spark", f"PySpark {version}", "It needs pandas to run Python tasks: pip install 'pandas<3'")
     else:
         spark = _with_spark_home(version)
-    return [spark, _java(8 if release == (3, 5) else 17)]
+    return [spark, _java(8, 17) if release[:2] == (3, 5) else _java(17)]
 
 
 def _with_spark_home(version: str) -> Finding:
@@ -97,8 +100,9 @@ def _with_spark_home(version: str) -> Finding:
     return Finding("Spark", f"PySpark {version}, with Spark {jars[0]} in SPARK_HOME ({home})", advice)
 
 
-def _java(least: int) -> Finding:
-    advice = f"Spark needs Java {least} or newer. On Debian or Ubuntu: sudo apt-get install default-jre-headless"
+def _java(least: int, most: int | None = None) -> Finding:
+    wanted, package = (f"{least} to {most}", f"openjdk-{most}") if most else (f"{least} or newer", "default")
+    advice = f"Spark needs Java {wanted}. On Debian or Ubuntu: sudo apt-get install {package}-jre-headless"
     java, home = find_java(), os.environ.get("JAVA_HOME")
     if java is None:
         if home:
@@ -106,8 +110,9 @@ def _java(least: int) -> Finding:
         return Finding("Java", "not found", advice)
     for release in (folder / "release" for folder in java.parents[1:3]):  # Java 8 has its program in jre/bin
         if release.is_file() and (found := re.search(r'JAVA_VERSION="((?:1\.)?(\d+)[^"]*)"', release.read_text())):
-            return Finding("Java", f"{found[1]} ({java})", advice if int(found[2]) < least else "")
-    return Finding("Java", f"of an unknown version ({java}). Spark needs {least} or newer")
+            suits = least <= int(found[2]) <= (most or math.inf)
+            return Finding("Java", f"{found[1]} ({java})", "" if suits else advice)
+    return Finding("Java", f"of an unknown version ({java}). Spark needs {wanted}")
 
 
 def _gpus() -> Iterator[Finding]:

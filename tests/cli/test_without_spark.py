@@ -117,6 +117,21 @@ def test_the_doctor_reads_the_version_of_java(doctor, folder, version, verdict):
     assert f"Java        {version}" in (said := doctor()) and verdict in said
 
 
+@pytest.mark.parametrize(
+    ("versions", "advice"),
+    [
+        ({"pyspark": "3.5.0"}, "3.5.1 or newer"),
+        ({"pyspark": "3.5.6"}, "Java 8 to 17"),
+        ({"numba": None}, "install numba"),
+    ],
+)
+def test_the_doctor_is_not_content_with(versions, advice, doctor, folder, monkeypatch):
+    program(folder / "bin" / "java", "")
+    (folder / "release").write_text('JAVA_VERSION="21.0.2"')
+    monkeypatch.setattr("spark_gbdt.cli.doctor._version", lambda module: versions.get(module, "4.0.0"))
+    assert advice in (said := doctor()) and "Ready" not in said
+
+
 @pytest.mark.parametrize(("cuda", "release"), [("12.4", 12), ("13.0", 13)])
 def test_the_doctor_names_the_libraries_that_suit_the_driver(doctor, folder, cuda, release):
     cards = "0, Tesla T4, 15360 MiB, 7.5, 580.1\n1, Tesla V100, 16384 MiB, 7.0, 580.1"
