@@ -106,7 +106,7 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
     def _measured(
         self, dataset: DataFrame, metrics: Sequence[str], workers: int | None = None
     ) -> tuple[dict[str, list[float]], int]:
-        """Each metric after each round, and the number of rows. A refit that keeps every leaf takes them in one pass."""
+        """Each metric after each round, and the number of rows. A refit that keeps all leaves takes one pass."""
         contents = self._booster._contents
         given = {"refit": True, "refit_decay": 1, "metrics": list(metrics), "device": self.getOrDefault("device")}
         settings = parse(Settings, given | {"boosting_type": "forest" if contents.is_average else "plain"})

@@ -216,9 +216,7 @@ def test_catalog_tables_and_weighted_metrics(spark, run, frame, table):
         assert [row.prediction for row in spark.table("command_scores").sort("id").collect()] == predictions.tolist()
 
         with pytest.raises(SystemExit, match="would replace the data"):
-            run(
-                "score command_rows --format Table --model model --output command_rows --output-format TABLE --overwrite"
-            )
+            run("score command_rows --format Table --model model --output command_rows --output-format TABLE")
 
         said = run("evaluate command_rows --format table --model model --json")
         errors, weights = np.abs(predictions - table["delay"]), table["weight"].to_numpy()
