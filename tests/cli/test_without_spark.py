@@ -35,7 +35,7 @@ def test_flags_override_the_job_file(folder):
     flags = ["--data", "b", "--missing=-9", "--sep", "|", "--task", "ranking", "--features", 'x, "y,z"']
     arguments = parse_arguments(["train", "job.toml", *flags, "--label", "2020", "--set", "stepSize=0.5"])
     job = job_of(arguments)
-    assert (job.model, job.estimator, job.train.path) == ("m", "ranker", "b")
+    assert (job.model, job.task, job.train.path) == ("m", "ranking", "b")
     assert (job.train.missing, job.train.options) == (["-", "-9"], {"sep": "|"})
     assert params_of(arguments) == {"labelCol": "2020", "inputCols": ["x", "y,z"], "stepSize": 0.5}
 
