@@ -14,7 +14,7 @@ from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from spark_gbdt.cpu.compiling import Function, helper, kernel, translated
+from spark_gbdt.cpu.compiling import Function, check_name, helper, kernel, translated
 from spark_gbdt.cpu.intrinsics import address_of, atomic_add, atomic_read, atomic_write, call_c
 
 # The board's words. A gate is open while its first word is positive. The others count its sleepers, and hold a mutex
@@ -34,6 +34,7 @@ _ENTRY_TYPE = ir.FunctionType(_INT64, [_INT64] * 3)  # from the arguments' addre
 
 def parallel(function: Function) -> Any:
     """For a function of `task`, `tasks` and more, which `Team.run` takes. The kernel that is returned only posts it."""
+    check_name(function)
     scope = globals() | {"_write_job": _job_writer(function)}
     post = FunctionType(_post.__code__, scope, function.__name__)  # Numba cannot cache a closure over an intrinsic
     post.__qualname__ = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"

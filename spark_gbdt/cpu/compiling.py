@@ -28,8 +28,20 @@ def allocates(function: Function) -> Function:
     return function
 
 
+def named(closure: Function, name: str) -> Function:
+    closure.__name__ = closure.__qualname__ = name
+    return closure
+
+
+def check_name(function: Function) -> None:
+    """Machine code is linked by its name and a counter, which cached kernels of two processes may share."""
+    if function.__closure__ and "<locals>" in function.__qualname__:
+        raise TypeError(f"Each {function.__qualname__} needs a name of its own, or another's code may run for it.")
+
+
 def kernel(function: Function) -> Any:
     """For a function that Python calls."""
+    check_name(function)
     # Numba notices a change only in a cached kernel's own file, so its name also carries the state of the others.
     function.__qualname__ += f"_{SOURCE_DIGEST}"
     options = {"error_model": "numpy", "_nrt": hasattr(function, "allocates"), "no_cfunc_wrapper": True}
@@ -39,6 +51,7 @@ def kernel(function: Function) -> Any:
 
 def helper(function: Function, is_inlined: bool = False) -> Any:
     """For a function that only kernels call. It becomes machine code as a part of each."""
+    check_name(function)
     compiled = cache(partial(translated, function, is_inlined=is_inlined))
 
     def typer(*kinds: Any) -> Any:

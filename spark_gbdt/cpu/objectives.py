@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, int32, ndarray
 
 from spark_gbdt.cpu.board import parallel
-from spark_gbdt.cpu.compiling import helper, inlined
+from spark_gbdt.cpu.compiling import helper, inlined, named
 from spark_gbdt.cpu.intrinsics import bits_of, flat, float_of, scratch, share
 from spark_gbdt.records import (
     HUBER,
@@ -178,7 +178,7 @@ def _by_row(derivatives: Callable[..., Any]) -> Callable[..., Any]:
         for row in range(len(own_labels)):
             out[2 * row], out[2 * row + 1] = derivatives(own_margins[row], own_labels[row], parameter)
 
-    return helper(write_tile)
+    return helper(named(write_tile, f"write_tile{derivatives.__name__}"))
 
 
 def _gradient_kernel(loss: int, write_tile: Callable[..., Any]) -> Any:
@@ -201,8 +201,7 @@ def _gradient_kernel(loss: int, write_tile: Callable[..., Any]) -> Any:
             write_tile(parameter, margins, labels, offsets, gradients, begin, end)
             _weigh_and_tally(weights, gradients, begin, end, totals[task, : len(margins)], largest[task])
 
-    compute_gradients.__name__ += f"_{loss}"
-    return parallel(compute_gradients)
+    return parallel(named(compute_gradients, f"compute_gradients_{loss}"))
 
 
 _TILE_WRITERS = {
