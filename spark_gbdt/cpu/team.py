@@ -28,7 +28,7 @@ class Team:
     def _open(self) -> None:
         self._process, self._board, self._turn = os.getpid(), board.new_board(), threading.Lock()
         self._members: list[threading.Thread] = []
-        self._dismiss = weakref.finalize(self, _dismiss, self._process, self._board, self._members)
+        self._dismiss = weakref.finalize(self, _dismiss, self._process, self._board, self._members, self._turn)
 
     def close(self) -> None:
         self._dismiss()
@@ -69,9 +69,10 @@ class Team:
         np.maximum(magnitudes.largest, largest.max(axis=0), out=magnitudes.largest)
 
 
-def _dismiss(process: int, own_board: ndarray, members: list[threading.Thread]) -> None:
+def _dismiss(process: int, own_board: ndarray, members: list[threading.Thread], turn: threading.Lock) -> None:
     if process == os.getpid():
-        board.dismiss(own_board)
+        with turn:  # at exit a daemon thread may still be posting jobs
+            board.dismiss(own_board)
         for member in members:
             if member is not threading.current_thread():  # the garbage collector may run in one as it starts
                 member.join()

@@ -124,6 +124,18 @@ def test_a_team_that_is_dropped_ends_its_members():
     assert members() <= before
 
 
+def test_closing_waits_for_the_job_of_another_thread():
+    own, state = Team(3), np.array([0, 0, 0])
+    with ThreadPoolExecutor(2) as pool:
+        job = pool.submit(own.run, meet, 3, state, -1)
+        wait_until(lambda: state[ARRIVED] == 3)
+        closed = pool.submit(own.close)
+        time.sleep(0.1)
+        posted, state[MAY_LEAVE] = own._board[board._TASKS], 1
+        job.result(60), closed.result(60)
+    assert posted == state[LEFT] == 3
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_process_gets_members_of_its_own():
     def in_child():
