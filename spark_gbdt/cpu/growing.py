@@ -14,7 +14,7 @@ _SPARE_COST = 4  # a task of histograms must be this many times as long as other
 class CpuGrowing:
     def __init__(self, team: Team) -> None:
         self._run, self._tasks, self._small_tasks = team.run, team.tasks, team.small_tasks
-        self._spare = np.empty((0, 0, 0, 2), np.int64)
+        self._spare = self._joints = np.empty((0, 0, 0, 2), np.int64)
 
     def carry_room(self, selection: Selection) -> ndarray:
         return np.zeros(0, np.int32)
@@ -70,13 +70,14 @@ class CpuGrowing:
         )
         if len(self._spare) < tasks or self._spare.shape[1:] != shape:
             self._spare = np.empty((tasks, *shape), np.int64)
+            self._joints = np.empty((tasks, shape[0], histograms.GROUP_BINS, 2), np.int64)  # too large for a stack
         spare_targets = np.empty((tasks, 3), np.int64)
         packed_bits = selection.place_bits if selection.is_packed else None
         self._run(
             histograms.build,
             tasks,
             *(block.bins.for_histograms(selection).view(np.uint32), block.work, *arguments),
-            *(selection.dense_offsets, packed_bits, pool, self._spare, spare_targets),
+            *(selection.dense_offsets, packed_bits, pool, self._spare, spare_targets, self._joints),
         )
         if tasks > 1:
             steps = (tasks - 1) * self._spare[0].size

@@ -140,16 +140,17 @@ def build(
     histograms: ndarray,
     spare: ndarray,
     spare_targets: ndarray,
+    joints: ndarray,
 ) -> None:
     """Tasks take equal parts of the work of all items and groups.
 
     A task that joins a histogram midway sums into its `spare` one, and says in `spare_targets` where that belongs:
-    the slot, the first bin and the number of bins. Columns that share a byte are summed as one, by that byte.
-    `place_bits` is None if there are no such columns.
+    the slot, the first bin and the number of bins. Columns that share a byte are summed as one, by that byte, in
+    the task's part of `joints`. `place_bits` is None if there are no such columns.
     """
     groups, width, planes = len(words), 4 * words.shape[2], 1 + counts_rows
     tile, pairs = scratch((8, _PADDED_TILE), np.uint32), scratch((_TILE, 2), int64)
-    joint, offsets = scratch((2, GROUP_BINS, 2), int64), scratch((32,), int64)
+    joint, offsets = joints[task], scratch((32,), int64)
     spare_targets[task, 2] = 0
     at, stop = share(task, tasks, work[window_items(trees)] * groups)
     item = 0

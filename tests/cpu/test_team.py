@@ -169,3 +169,13 @@ def test_two_fits_at_once_with_several_tasks_for_each_thread(monkeypatch):
     cases = ["packed and drawn", "counted rows"]
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(fit, cases, [2 * usable_cores() + 1, 3])) == [fit(case, 1) for case in cases]
+
+
+def test_threads_with_small_stacks(monkeypatch):
+    monkeypatch.setattr(team, "_LEAST_STEPS_PER_TASK", 1)
+    table, arguments = PARITY_CASES["packed and drawn"]
+    expected, usual = train(table, **arguments, device="cpu", num_threads=1), threading.stack_size(256 << 10)
+    try:
+        assert train(table, **arguments, device="cpu", num_threads=4).to_bytes() == expected.to_bytes()
+    finally:
+        threading.stack_size(usual)
