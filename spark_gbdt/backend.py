@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
+from spark_gbdt import cgroups
 from spark_gbdt.arrays import Array, is_on_device
 from spark_gbdt.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.cpu.predictor import CpuPredictor
@@ -99,7 +101,13 @@ class Backend(Predictor, Protocol):
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Idle threads spend a container's quota too, so there are no more than it pays for."""
+    return min([len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, *_quotas()])
+
+
+@cache  # since scoring one row asks too
+def _quotas() -> tuple[int, ...]:
+    return tuple(cgroups.core_quotas())
 
 
 def gpu_count() -> int:

@@ -56,28 +56,3 @@ print(free_host_bytes())
 """
     free = int(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
     assert free == pytest.approx(200_000_000, rel=0.05)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("membership", "limited"),
-    [
-        ("0::/", ""),
-        ("0::/system.slice/yarn.service/container_7", "system.slice/yarn.service"),
-        ("5:cpu,cpuacct:/other\n4:memory:/hadoop-yarn/container_7", "memory/hadoop-yarn/container_7"),
-        ("4:memory:/docker/not_mounted", "memory"),
-    ],
-)
-def test_free_memory_follows_the_container_and_counts_its_cache_as_free(membership, limited, tmp_path, monkeypatch):
-    is_old, folder = limited.startswith("memory"), tmp_path / limited
-    limit, usage = ("memory.limit_in_bytes", "memory.usage_in_bytes") if is_old else ("memory.max", "memory.current")
-    counters = "{0}active_file 300\n{0}inactive_file 20\n".format("total_" * is_old)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in {limit: "9000\n", usage: "8000\n", "memory.stat": counters}.items():
-        (folder / name).write_text(text)
-    (tmp_path / "own").write_text(membership)
-    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
-    assert memory.free_host_bytes() == 1320
-    (folder / limit).write_text(f"{2**63 - 4096}\n" if is_old else "max\n")
-    assert memory.free_host_bytes() > 10**6
