@@ -64,19 +64,16 @@ def _write(folder: Path, table: pa.Table, training_rows: int) -> None:
 
 def _spark_gbdt(table: pa.Table, test: pa.Table, trees: int, options: argparse.Namespace) -> str:
     """It gets the raw ids and strings."""
+    from benchmarks.phases import Stopwatch
     from spark_gbdt import train
-    from spark_gbdt.boosting.phases import phase_listener
 
     settings: dict[str, Any] = {"max_depth": _DEPTH, "step_size": LEARNING_RATE, "reg_lambda": L2, "max_bins": BINS}
     settings |= {"objective": "logistic", "device": options.device, "num_threads": options.threads}
-    data, ends = _recoded(table, lambda values: values), {"start": 0.0}
-    with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
-        ends["start"] = time.perf_counter()
+    data, watch = _recoded(table, lambda values: values), Stopwatch()
+    with watch.timing():
         booster = train(data, categorical=_categorical(table), max_iter=trees, **settings)
-    seconds, by_phase = time.perf_counter() - ends["start"], np.diff(list(ends.values()))
     loss = log_loss(test["label"].to_numpy(), booster.predict(test))
-    phases = ", ".join(f"{phase} {own:.2f}" for phase, own in zip(list(ends)[1:], by_phase, strict=True))
-    return f"loss {loss:.5f}, {seconds:.2f} s ({phases}), a model of {len(booster.to_bytes()) / 1e6:.1f} MB"
+    return f"loss {loss:.5f}, {watch.seconds:.2f} s ({watch.phases}), a model of {len(booster.to_bytes()) / 1e6:.1f} MB"
 
 
 def _catboost(table: pa.Table, test: pa.Table, trees: int, options: argparse.Namespace) -> str:

@@ -1,7 +1,6 @@
 """Ranking and many classes beside XGBoost, and the cost of validation rows: seconds from host arrays to a model."""
 
 import argparse
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -10,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.phases import Stopwatch
 from benchmarks.workloads import BINS, DEPTH, L2, LEARNING_RATE, TREES, log_loss, network_signal
 from spark_gbdt import train
 from spark_gbdt.arrays import to_host
-from spark_gbdt.boosting.phases import phase_listener
 
 _QUERY_ROWS, _CLASSES, _CLASS_ROUNDS, _TEST_ROWS, _REPEATS = 100, 100, 40, 200_000, 3
 
@@ -82,15 +81,12 @@ class Bench:
         self, name: str, fit: Callable[[int], Predictor], rounds: int, repeats: int, score: Callable[[Predictor], str]
     ) -> None:
         fit(2)
-        seconds, ends = [], {}
+        seconds, watch = [], Stopwatch()
         for _ in range(repeats):
-            with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
-                ends["start"] = time.perf_counter()
+            with watch.timing():
                 predict = fit(rounds)
-            seconds.append(time.perf_counter() - ends["start"])
-        phases = ", ".join(
-            f"{phase} {own:.3f}" for phase, own in zip(list(ends)[1:], np.diff(list(ends.values())), strict=True)
-        )
+            seconds.append(watch.seconds)
+        phases = watch.phases
         print(
             f"{name}: {rounds} rounds, {median(seconds):.3f} s, {score(predict)}", phases and f"({phases})", flush=True
         )

@@ -15,9 +15,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.phases import Stopwatch
 from benchmarks.workloads import DEPTH
 from spark_gbdt import train
-from spark_gbdt.boosting.phases import phase_listener
 
 _BATCH_ROWS, _FILLED_ROWS = 50_000, 2_000_000
 
@@ -57,15 +57,13 @@ def fit_matrix(rows: int, features: int, trees: int, _: None) -> str:
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(fill, range(0, rows, _FILLED_ROWS)))
-    ends = {"start": time.perf_counter()}
-    with phase_listener(lambda phase: ends.update({phase: time.perf_counter()})):
+    watch = Stopwatch()
+    with watch.timing():
         booster = train(matrix, labels, max_iter=trees, max_depth=DEPTH, device="cuda")
-    by_phase = zip(list(ends)[1:], np.diff(list(ends.values())), strict=True)
-    phases = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in by_phase)
     fresh = np.random.default_rng(1).random((_BATCH_ROWS, features), np.float32)
     errors = booster.predict(fresh) - label_of(fresh.T)
     return (
-        f"{rows:,} rows ({matrix.nbytes / 1e9:.2f} GB): {phases}; "
+        f"{rows:,} rows ({matrix.nbytes / 1e9:.2f} GB): {watch.phases}; "
         f"RMSE {np.sqrt(np.mean(errors**2)):.4f} on new rows, whose labels spread by {label_of(fresh.T).std():.4f}"
     )
 

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from spark_gbdt.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.cpu import binning, sparse
+from spark_gbdt.cpu.arguments import compressed, read_only
 from spark_gbdt.cpu.growing import CpuGrowing
 from spark_gbdt.cpu.leaves import CpuLeaves
 from spark_gbdt.cpu.losses import CpuLosses
@@ -15,7 +16,7 @@ from spark_gbdt.cpu.predictor import CpuPredictor
 from spark_gbdt.cpu.ranking import CpuRanking
 from spark_gbdt.cpu.sampling import CpuSampling
 from spark_gbdt.cpu.team import Team
-from spark_gbdt.cpu.threads import Threads, compressed, read_only
+from spark_gbdt.cpu.threads import Threads
 from spark_gbdt.memory import free_host_bytes, mapped_file_bytes
 from spark_gbdt.sparse import SparseMatrix, starts_of
 

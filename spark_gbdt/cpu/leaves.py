@@ -3,12 +3,12 @@
 import numpy as np
 from numpy import float32, float64, int32, int64, ndarray, uint64
 
+from spark_gbdt.cpu.arguments import or_empty
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import helper
 from spark_gbdt.cpu.intrinsics import share
 from spark_gbdt.cpu.objectives import both_probabilities, exponential, logarithm
 from spark_gbdt.cpu.team import Team
-from spark_gbdt.cpu.threads import or_empty
 from spark_gbdt.records import KEY_RANGE
 from spark_gbdt.state import Growth, RowState
 

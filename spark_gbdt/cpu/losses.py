@@ -4,11 +4,11 @@ from numpy import float32, int64, ndarray, uint64
 
 from spark_gbdt import elementary
 from spark_gbdt.cpu import objectives
+from spark_gbdt.cpu.arguments import or_empty
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.draws import mixed
 from spark_gbdt.cpu.intrinsics import share
 from spark_gbdt.cpu.team import Team
-from spark_gbdt.cpu.threads import or_empty
 from spark_gbdt.records import SKETCH_UNIT, TERM_BITS
 from spark_gbdt.state import Magnitudes, RowState
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy import float32, ndarray
 
+from spark_gbdt.cpu.arguments import read_only
 from spark_gbdt.cpu.predict import add_trees
-from spark_gbdt.cpu.threads import Threads, read_only
+from spark_gbdt.cpu.threads import Threads
 from spark_gbdt.records import LEAST_EXPONENT
 from spark_gbdt.state import PackedForest, ShapWalk
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy import float32, float64, int32, int64, ndarray, uint32, uint64
 
 from spark_gbdt.bins import BinLayout, BinnedRows, Selection
+from spark_gbdt.cpu.arguments import compressed, read_only
 from spark_gbdt.cpu.binning import canonical
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import inlined
@@ -11,7 +12,6 @@ from spark_gbdt.cpu.draws import mixed
 from spark_gbdt.cpu.intrinsics import atomic_add, bits_of, flat, scratch, share
 from spark_gbdt.cpu.rows import dense_column
 from spark_gbdt.cpu.team import Team
-from spark_gbdt.cpu.threads import compressed, read_only
 from spark_gbdt.records import BY_COUNT, BY_QUANTILE, PLACE_MEMBERS, SIZE_CELLS, SIZE_SHIFT
 from spark_gbdt.sparse import SparseMatrix
 from spark_gbdt.state import Magnitudes, RowDraw, RowState

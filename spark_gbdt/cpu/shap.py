@@ -6,6 +6,7 @@ import numpy as np
 from numpy import float32, ndarray
 
 from spark_gbdt.cpu.compiling import allocates, helper, inlined, kernel
+from spark_gbdt.cpu.intrinsics import share
 from spark_gbdt.records import ACROSS, DOWN, FOLLOWS, HAD_STRAYED, SHAP_PLANES, SHAP_POINTS, STRAYS
 
 _TILE = 64
@@ -114,8 +115,8 @@ def add_shap_values(
     states, parts = np.full((levels, _TILE), FOLLOWS, np.int32), np.empty((levels, _TILE), float32)
     stack, plane = np.empty((levels, SHAP_POINTS, _TILE), float32), np.empty((players, _TILE), float32)
     tile, per_round = np.empty((len(matrix), _TILE), float32), outputs // width
-    end = length * (task + 1) // tasks
-    for first in range(length * task // tasks, end, _TILE):
+    begin, end = share(task, tasks, length)
+    for first in range(begin, end, _TILE):
         rows = min(_TILE, end - first)
         for feature in range(len(matrix)):
             for row in range(rows):

@@ -1,13 +1,8 @@
-"""Runs the tasks of scoring on Python's threads, which need no Numba, and prepares arrays for any kernel."""
+"""Runs the tasks of scoring on Python's threads, which need no Numba."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import numpy as np
-from numpy import ndarray
-
-from spark_gbdt.sparse import SparseMatrix
 
 # Waking a thread costs about as much as this many simple steps.
 _LEAST_STEPS_PER_TASK = 100_000
@@ -29,19 +24,3 @@ class Threads:
         kernel(0, tasks, *arguments)
         for other in others:
             other.result()
-
-
-def read_only(matrix: ndarray) -> ndarray:
-    """Numba compiles a kernel anew for read-only arrays. Making every matrix one halves the variants."""
-    view = matrix.view()
-    view.flags.writeable = False
-    return view
-
-
-def compressed(matrix: SparseMatrix) -> Iterator[ndarray]:
-    return map(read_only, (matrix.starts, matrix.features, matrix.values))
-
-
-def or_empty(by_row: ndarray | None) -> ndarray:
-    """Kernels take no weights as weights of 1, and no offsets as offsets of 0."""
-    return np.empty(0, np.float32) if by_row is None else by_row

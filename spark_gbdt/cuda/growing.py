@@ -10,7 +10,7 @@ from spark_gbdt.cuda.source import SHAPES
 from spark_gbdt.records import BINS
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
-_RANKING_BLOCKS = 2048
+_PRUNING_BLOCKS = 2048
 _SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], 1024
 
 
@@ -63,7 +63,7 @@ class CudaGrowing:
 
     def prune(self, growth: Growth, batch: Batch) -> None:
         nodes = 2 * batch.end_slot
-        self._launch("count_ahead", (min(nodes, _RANKING_BLOCKS),), growth.tree, growth.nodes, threads=128)
+        self._launch("count_ahead", (min(nodes, _PRUNING_BLOCKS),), growth.tree, growth.nodes, threads=128)
         self._launch("prune", (blocks(nodes),), growth.tree, growth.nodes)
 
     def drop_pruned(self, growth: Growth) -> None:

@@ -214,7 +214,7 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     __syncthreads();
     flush((const int*)cells, out);
     if (IS_PACKED) flush_packed((const int*)cells, out);
-    if (__syncthreads_or(has_waiting)) out.add_waiting();
+    if (__syncthreads_or(has_waiting)) out.add_waiting();  // the barrier puts outright stores before carries
   }
 }
 
