@@ -18,7 +18,8 @@ from spark_gbdt.cpu.objectives import GRADIENT_KERNELS
 from spark_gbdt.cpu.team import Team
 
 def gradient(loss):
-    found, nothing, tallies = np.zeros((1, 1, 2), "f4"), np.empty(0, "f4"), np.zeros((2, 1, 1, 8), "i8")
+    found, nothing = np.zeros((1, 1, 2), "f4"), np.empty(0, "f4")
+    tallies = np.zeros((1, 1, 2, 2), "i8"), np.zeros((1, 1, 2), "i8")
     rows = np.ones((1, 1), "f4"), np.full(1, 5, "f4"), nothing, nothing
     Team(1).run(GRADIENT_KERNELS[getattr(records, loss)], 1, np.float32(1.5), *rows, found, *tallies)
     return float(found[0, 0, 0])
