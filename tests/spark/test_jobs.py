@@ -70,7 +70,8 @@ def test_train_then_score_through_spark_submit(folder, table):
     trained = submit(folder, "train.py", "--set", "maxIter=4", "--set", "device=cpu")
     assert trained.returncode == 0, trained.stdout
     assert expected.fingerprint() in trained.stdout.splitlines()
-    assert "on 600 rows of 3 features" in trained.stdout
+    assert "Trained 4 rounds (squared) on 3 features." in trained.stdout
+    assert re.search(r"Rows +600\n", trained.stdout)
 
     scored = submit(folder, "score.py", "--output", "scores", "--set", "predictionCol=guess")
     assert scored.returncode == 0, scored.stdout
