@@ -9,6 +9,7 @@ from spark_gbdt.cpu.intrinsics import add_pair, bits_of, flat, prefetch, scratch
 from spark_gbdt.records import BINS, PLACE_MEMBERS
 
 GROUP_BINS = 32 * BINS  # the most that the places of one group have
+_HALF_BINS = 16  # the values of half a byte
 _TILE = 2048
 _PADDED_TILE = _TILE + 16  # keeps the runs of words from sharing cache sets
 _PREFETCH_ROWS = 24
@@ -107,17 +108,41 @@ def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, colum
 
 
 @helper
+def _add_sums(source: ndarray, target: ndarray) -> None:
+    """As many as `target` has."""
+    added, cells = flat(source, int64), flat(target, int64)
+    for cell in range(len(cells)):
+        cells[cell] += added[cell]
+
+
+@helper
 def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) -> None:
-    """Adds each byte's sums to the bins of the columns that share it. `out` begins with the first of those."""
+    """Adds each byte's sums to the bins of the columns that share it. `out` begins with the first of those.
+
+    A small node's time goes here, so the sums are first folded with vectors to those of each half of the byte.
+    """
+    halves = scratch((2, _HALF_BINS, 2), int64)
     for place in range(len(place_bits)):
-        bits = place_bits[place]
-        for byte in range(BINS):
-            gradients, hessians = joint[place * BINS + byte, 0], joint[place * BINS + byte, 1]
-            for member in range(8 // bits if gradients or hessians else 0):
-                first, end = bounds[PLACE_MEMBERS * place + member], bounds[PLACE_MEMBERS * place + member + 1]
-                if first < end:
-                    own = first - bounds[0] + (byte >> member * bits & (1 << bits) - 1)
-                    add_pair(out, 2 * own, gradients, hessians)
+        bits, sums, own = place_bits[place], joint[place * BINS :], bounds[PLACE_MEMBERS * place :]
+        if bits == 8:
+            _add_sums(sums, out[own[0] - bounds[0] : own[1] - bounds[0]])
+            continue
+        for low in range(_HALF_BINS):
+            halves[0, low, 0] = halves[0, low, 1] = 0
+        for high in range(_HALF_BINS):
+            gradients = hessians = 0
+            for low in range(_HALF_BINS):
+                byte = uint64(_HALF_BINS * high + low)
+                gradients, hessians = gradients + sums[byte, 0], hessians + sums[byte, 1]
+                add_pair(halves, 2 * low, sums[byte, 0], sums[byte, 1])
+            halves[1, high, 0], halves[1, high, 1] = gradients, hessians
+        for member in range(8 // bits):
+            half, shift = halves[member * bits >> 2], member * bits & 3
+            first, count = own[member] - bounds[0], own[member + 1] - own[member]
+            for value in range(_HALF_BINS):
+                found = value >> shift & (1 << bits) - 1
+                if found < count:
+                    add_pair(out, 2 * (first + found), half[value, 0], half[value, 1])
 
 
 @parallel
@@ -203,7 +228,4 @@ def add_spares(task: int, tasks: int, spare: ndarray, spare_targets: ndarray, pl
         slot, first_bin = spare_targets[number, 0], spare_targets[number, 1]
         begin, end = share(task, tasks, spare_targets[number, 2])
         for own in range(spare.shape[1] if begin < end else 0):
-            source = flat(spare[number, own, begin:end], int64)
-            target = flat(histograms[slot, plane + own, first_bin + begin :], int64)
-            for cell in range(len(source)):
-                target[cell] += source[cell]
+            _add_sums(spare[number, own, begin:], histograms[slot, plane + own, first_bin + begin : first_bin + end])
