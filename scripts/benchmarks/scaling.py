@@ -16,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.phases import Stopwatch
-from benchmarks.workloads import DEPTH
 from spark_gbdt import train
 
 _BATCH_ROWS, _FILLED_ROWS = 50_000, 2_000_000
@@ -33,14 +32,14 @@ def batches(rows: int, features: int) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([label_of(columns), *columns], ["label", *(f"x{number}" for number in range(features))])
 
 
-def fit_stream(rows: int, features: int, trees: int, cap_bytes: int | None) -> str:
+def fit_stream(rows: int, features: int, trees: int, depth: int, cap_bytes: int | None) -> str:
     sample = next(batches(_BATCH_ROWS, features))
     train(sample, max_iter=1, device="cpu")  # loads the kernels
     if cap_bytes:
         resource.setrlimit(resource.RLIMIT_DATA, (cap_bytes, cap_bytes))
     started = time.perf_counter()
     stream = pa.RecordBatchReader.from_batches(sample.schema, batches(rows, features))
-    booster = train(stream, max_iter=trees, device="cpu")
+    booster = train(stream, max_iter=trees, max_depth=depth, device="cpu")
     seconds, peak_bytes = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return (
         f"{rows:,} rows ({4 * rows * features / 1e9:.2f} GB): {seconds:.1f} s, peak {peak_bytes / 1e9:.2f} GB, "
@@ -48,7 +47,7 @@ def fit_stream(rows: int, features: int, trees: int, cap_bytes: int | None) -> s
     )
 
 
-def fit_matrix(rows: int, features: int, trees: int, _: None) -> str:
+def fit_matrix(rows: int, features: int, trees: int, depth: int, _: None) -> str:
     matrix, labels = np.empty((rows, features), np.float32), np.empty(rows, np.float32)
 
     def fill(first: int) -> None:
@@ -59,7 +58,7 @@ def fit_matrix(rows: int, features: int, trees: int, _: None) -> str:
         list(pool.map(fill, range(0, rows, _FILLED_ROWS)))
     watch = Stopwatch()
     with watch.timing():
-        booster = train(matrix, labels, max_iter=trees, max_depth=DEPTH, device="cuda")
+        booster = train(matrix, labels, max_iter=trees, max_depth=depth, device="cuda")
     fresh = np.random.default_rng(1).random((_BATCH_ROWS, features), np.float32)
     errors = booster.predict(fresh) - label_of(fresh.T)
     return (
@@ -74,6 +73,7 @@ def main() -> None:
     parser.add_argument("--features", type=int, default=28)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--trees", type=int, default=20)
+    parser.add_argument("--depth", type=int, default=6)
     parser.add_argument("--cap-gb", type=float, help="the most memory that the process may allocate (RLIMIT_DATA)")
     options = parser.parse_args()
     if options.cap_gb and options.device == "cuda":
@@ -84,7 +84,8 @@ def main() -> None:
         os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     for rows in options.rows:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(process.submit(fit, rows, options.features, options.trees, cap_bytes).result(), flush=True)
+            result = process.submit(fit, rows, options.features, options.trees, options.depth, cap_bytes).result()
+        print(result, flush=True)
 
 
 if __name__ == "__main__":
