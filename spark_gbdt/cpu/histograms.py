@@ -116,26 +116,25 @@ def _add_sums(source: ndarray, target: ndarray) -> None:
 
 
 @helper
-def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) -> None:
-    """Adds each byte's sums to the bins of the columns that share it. `out` begins with the first of those.
+def _fold(sums: ndarray, lows: ndarray, highs: ndarray) -> None:
+    """From the sums by byte to those by each half of it, which are far fewer to part among columns."""
+    clear(lows)
+    for high in range(_HALF_BINS):
+        own = sums[_HALF_BINS * high :][:_HALF_BINS]
+        _add_sums(own, lows)
+        highs[high, 0], highs[high, 1] = totals_of(own)
 
-    A small node's time goes here, so the sums are first folded with vectors to those of each half of the byte.
-    """
+
+@helper
+def _unpack(joint: ndarray, place_bits: ndarray, bounds: ndarray, out: ndarray) -> None:
+    """Adds each byte's sums to the bins of the columns that share it. `out` begins with the first of those."""
     halves = scratch((2, _HALF_BINS, 2), int64)
     for place in range(len(place_bits)):
         bits, sums, own = place_bits[place], joint[place * BINS :], bounds[PLACE_MEMBERS * place :]
         if bits == 8:
             _add_sums(sums, out[own[0] - bounds[0] : own[1] - bounds[0]])
             continue
-        for low in range(_HALF_BINS):
-            halves[0, low, 0] = halves[0, low, 1] = 0
-        for high in range(_HALF_BINS):
-            gradients = hessians = 0
-            for low in range(_HALF_BINS):
-                byte = uint64(_HALF_BINS * high + low)
-                gradients, hessians = gradients + sums[byte, 0], hessians + sums[byte, 1]
-                add_pair(halves, 2 * low, sums[byte, 0], sums[byte, 1])
-            halves[1, high, 0], halves[1, high, 1] = gradients, hessians
+        _fold(sums, halves[0], halves[1])
         for member in range(8 // bits):
             half, shift = halves[member * bits >> 2], member * bits & 3
             first, count = own[member] - bounds[0], own[member + 1] - own[member]
