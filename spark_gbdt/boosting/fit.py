@@ -13,29 +13,25 @@ import numpy as np
 from spark_gbdt.backend import Backend
 from spark_gbdt.boosting.boost import boost
 from spark_gbdt.boosting.checkpoints.folder import CheckpointFolder
-from spark_gbdt.boosting.checkpoints.functions import described
 from spark_gbdt.boosting.checkpoints.keeper import Checkpoints
 from spark_gbdt.boosting.checkpoints.key import fit_key
-from spark_gbdt.boosting.evaluation import metric_names
-from spark_gbdt.boosting.initial import check_outputs, following
+from spark_gbdt.boosting.initial import check_outputs
 from spark_gbdt.boosting.labels import check_domain, with_class_weights
-from spark_gbdt.boosting.objectives import OBJECTIVES, with_task
 from spark_gbdt.boosting.pacing import OnRounds, Pacer
 from spark_gbdt.boosting.phases import Phases
 from spark_gbdt.boosting.plan import Plan
 from spark_gbdt.boosting.preparing import keeps_keys, prepare
 from spark_gbdt.boosting.refitting import refit
+from spark_gbdt.boosting.settling import planned_rounds, settled
 from spark_gbdt.boosting.sharing import Point, bins_key
 from spark_gbdt.boosting.shortening import Course, Fitted
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.conflicts import check_conflicts
 from spark_gbdt.data.dataset import Dataset, read_dataset
 from spark_gbdt.data.known import Known
 from spark_gbdt.data.raw import RawRows
 from spark_gbdt.data.roles import Roles
 from spark_gbdt.data.shelf import Shelf
-from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.model.contents import ModelContents
 from spark_gbdt.model.metadata import fit_metadata
@@ -43,30 +39,6 @@ from spark_gbdt.model.packing import check_packable
 from spark_gbdt.settings import Settings
 
 _log = logging.getLogger("spark_gbdt")
-
-
-def settled(
-    roles: Roles, settings: Settings, initial: ModelContents | None, spell: Callable[[str], str] = str
-) -> tuple[Roles, Settings]:
-    """All that can be decided and checked before a row is read. `spell` turns a setting's name into the user's."""
-    if initial is not None:
-        settings = following(initial, roles, settings, spell)
-    elif settings.refit:
-        raise SettingError(f"refit needs the model whose leaves it fits, in {spell('initial_model')}.")
-    roles = with_task(roles, settings)
-    settings = replace(settings, objective=roles.objective)
-    check_conflicts(settings, spell)
-    if settings.early_stopping_rounds and roles.validation is None:
-        raise SettingError(f"{spell('early_stopping_rounds')} needs validation rows, but no column marks any.")
-    if settings.refit and settings.checkpoint_dir:
-        raise SettingError(f"{spell('checkpoint_dir')} cannot go with refit, which grows no trees to store.")
-    if settings.checkpoint_dir:
-        described([settings.custom_objective, settings.custom_metric])
-    if settings.boosting_type == "forest" and roles.offset is not None:
-        raise SettingError("A forest estimates plain means, and takes no offset.")
-    if settings.objective != "auto":
-        metric_names(OBJECTIVES[settings.objective], settings, False, roles.query is not None)
-    return roles, settings
 
 
 def fit_rows(
@@ -86,10 +58,6 @@ def fit_rows(
         source
     )
     return Booster(fitted.contents), fitted.summary
-
-
-def planned_rounds(settings: Settings, initial: ModelContents | None) -> int:
-    return initial.forest.rounds if initial and settings.refit else settings.max_iter
 
 
 def warn_if_constant(booster: Booster) -> None:

@@ -14,8 +14,9 @@ from spark_gbdt.backend import Backend, open_backend_for
 from spark_gbdt.boosting.callbacks import Callback, Callbacks, checked_callbacks, metrics_after
 from spark_gbdt.boosting.checkpoints.folder import CheckpointFolder
 from spark_gbdt.boosting.display import Display, show_progress
-from spark_gbdt.boosting.fit import fit_rows, planned_rounds, warn_if_constant
+from spark_gbdt.boosting.fit import fit_rows, warn_if_constant
 from spark_gbdt.boosting.pacing import History
+from spark_gbdt.boosting.settling import planned_rounds
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.data.features import column_of
 from spark_gbdt.data.known import ordered_like

@@ -13,8 +13,9 @@ from pyspark.ml.util import DefaultParamsWritable, MLReadable, MLWriter
 from pyspark.sql import DataFrame
 
 from spark_gbdt.boosting.callbacks import Callback, checked_callbacks
-from spark_gbdt.boosting.fit import settled, warn_if_constant
+from spark_gbdt.boosting.fit import warn_if_constant
 from spark_gbdt.boosting.objectives import OBJECTIVES
+from spark_gbdt.boosting.settling import settled
 from spark_gbdt.boosting.sharing import Point
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.data.targets import check_class_count

@@ -13,8 +13,8 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame, Row
 
 from spark_gbdt.boosting.evaluation import is_by_query
-from spark_gbdt.boosting.fit import settled
 from spark_gbdt.boosting.objectives import OBJECTIVES
+from spark_gbdt.boosting.settling import settled
 from spark_gbdt.boosting.summary import FitSummary
 from spark_gbdt.data.roles import Task
 from spark_gbdt.errors import DataError, SettingError

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, types
 from spark_gbdt.backend import gpu_count
 from spark_gbdt.boosting.callbacks import Callback, Callbacks
 from spark_gbdt.boosting.display import show_progress
-from spark_gbdt.boosting.fit import planned_rounds
+from spark_gbdt.boosting.settling import planned_rounds
 from spark_gbdt.boosting.sharing import Point
 from spark_gbdt.boosting.shortening import Fitted
 from spark_gbdt.boosting.summary import FitSummary
