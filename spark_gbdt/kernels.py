@@ -41,6 +41,9 @@ class GrowingKernels(Protocol):
     def carry_room(self, selection: Selection) -> Array:
         """What `Growth.carries` must be, for trees with some or all of these columns."""
 
+    def joining_room(self, selection: Selection, rows: int, spare_bytes: int) -> Array:
+        """What `Growth.joined` may be, if it has one block of that many rows."""
+
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         """Set the tree's scales, and make the root the batch and the window."""
 

@@ -91,6 +91,7 @@ class Growth:
     level_scores: Array
     ranked_bins: Array  # uint8: the order in which an oblivious tree takes a categorical column's bins
     carries: Array  # int32 scratch of the GPU's histogram kernel, which leaves it zeroed
+    joined: Array  # uint8 scratch of that kernel, for each row's bins beside its gradients. Or empty
     lanes: int  # the trees that grow side by side, each in a Growth of its own
 
     def in_plane(self, plane: int) -> list[RowState]:

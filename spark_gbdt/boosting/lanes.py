@@ -50,6 +50,7 @@ class Lanes:
             TreeFitter(own, watched, prepared, magnitudes, plan, count, backend, collective) for own in by_lane
         ]
         self._trees, self._backend = plan.objective.trees_per_round, backend
+        self._most_nodes = 2 * plan.settings.max_leaves or None  # a leaf-wise tree's table also held the pruned ones
         self.first = self._fitters[0]
 
     def fit_round(self, finished_rounds: int) -> list[GrownTree]:
@@ -58,7 +59,8 @@ class Lanes:
         def fit(lane: int, fitter: TreeFitter) -> None:
             for output in range(lane, self._trees, len(self._fitters)):
                 values = fitter.fit(finished_rounds, output)
-                grown[output] = GrownTree(fitter.growth.tree.copy(), fitter.growth.nodes.copy(), values)
+                growth = fitter.growth
+                grown[output] = GrownTree(growth.tree.copy(), growth.nodes[: self._most_nodes].copy(), values)
 
         self._backend.side_by_side([partial(fit, *own) for own in enumerate(self._fitters)])
         return [grown[output] for output in range(self._trees)]

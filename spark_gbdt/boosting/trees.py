@@ -25,6 +25,7 @@ from spark_gbdt.state import Growth, Magnitudes, RowState
 _ROWS, _TREE_COLUMNS, _SPLITS = range(3)  # each has its own stream of draws
 # Statistics are noisy, and a node has many to pick from. Chance alone gains this at two standard deviations.
 _DERIVED_COST = 4.0
+_LEAST_JOINED_DEPTH = 5  # fewer levels do not win back what joining costs the root
 
 
 class TreeFitter:
@@ -51,6 +52,8 @@ class TreeFitter:
         # A forest averages its noise away, and an oblivious split must suit a whole level.
         is_guarded = settings.boosting_type == "forest" or settings.grow_policy == "oblivious"
         self._charges_derived = first_derived < len(layout.facts.positions) and not is_guarded
+        is_deep = not 0 < (settings.max_depth or settings.max_leaves.bit_length()) < _LEAST_JOINED_DEPTH
+        joined_rows = blocks[0].bins.rows if is_deep and len(blocks) == lanes == 1 else 0
         self.growth = growth = Growth(
             layout=layout,
             selection=layout.stored,
@@ -67,6 +70,7 @@ class TreeFitter:
             level_scores=xp.empty((0, 2, 3), np.float64),
             ranked_bins=xp.empty(0, np.uint8),
             carries=backend.growing.carry_room(layout.stored),
+            joined=backend.growing.joining_room(layout.stored, joined_rows, backend.free_bytes() // 4),
             lanes=lanes,
         )
         self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)

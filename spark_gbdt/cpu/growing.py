@@ -19,6 +19,9 @@ class CpuGrowing:
     def carry_room(self, selection: Selection) -> ndarray:
         return np.zeros(0, np.int32)
 
+    def joining_room(self, selection: Selection, rows: int, spare_bytes: int) -> ndarray:
+        return np.zeros(0, np.uint8)
+
     def start_tree(self, growth: Growth, magnitudes: Magnitudes, output: int) -> None:
         growth.tree.view(np.uint8)[: growth.rules.nbytes] = growth.rules.view(np.uint8)
         nodes.start_tree(magnitudes.totals[output], magnitudes.largest[output], growth.tree, growth.nodes)

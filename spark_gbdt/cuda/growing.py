@@ -11,7 +11,7 @@ from spark_gbdt.records import BINS
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
 _PRUNING_BLOCKS = 2048
-_SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], 1024
+_SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], SHAPES["WALK_THREADS"]
 
 
 class CudaGrowing:
@@ -27,6 +27,9 @@ class CudaGrowing:
 
     def carry_room(self, selection: Selection) -> Array:
         return self._histograms.carry_room(selection)
+
+    def joining_room(self, selection: Selection, rows: int, spare_bytes: int) -> Array:
+        return self._histograms.joining_room(selection, rows, spare_bytes)
 
     def build_histograms(self, growth: Growth, window: Window) -> None:
         self._histograms.build(growth, window)
@@ -100,8 +103,8 @@ class CudaGrowing:
         self._walk(growth, block, None, block.leaves)
 
     def _walk(self, growth: Growth, block: RowState, margins: Array | None, leaves: Array | None) -> None:
-        bins = block.bins.by_row
-        is_short = len(bins) == 1 and not len(growth.layout.stored.sparse_columns)
+        is_short = block.bins.by_row.size <= 32 * block.bins.rows and not len(growth.layout.stored.sparse_columns)
+        bins = block.bins.by_row if is_short else block.bins.for_splits
         self._launch(
             "walk",
             (min(self._launch.resident("walk", _WALK_THREADS), blocks(block.bins.rows, _WALK_THREADS)),),

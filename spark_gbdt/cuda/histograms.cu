@@ -101,20 +101,38 @@ struct CellAdder {
   }
 };
 
-// Four neighbouring threads take two bins of one column, which are one 32-byte sector of the global histogram.
+// A warp takes 16 bins of four places, since the global histogram has a column's bins side by side. Those cells share
+// four banks, so each bin's places are first shuffled in fours.
 template <bool IS_PACKED>
-__device__ inline void flush(const int* cells, const GroupHistogram<IS_PACKED>& out) {
-  int channel = threadIdx.x & 1, place = threadIdx.x >> 2 & 31, own = place & out.place_mask;
-  if (own >= out.places || (IS_PACKED && out.place_bits[own] < 8)) return;
-  const int* offsets = out.offsets + PLACE_MEMBERS * own;
-  int bins = offsets[1] - offsets[0];
-  u64* sums = out.sums + 2 * (i64)offsets[0] + channel;
+__device__ inline void flush(int4* cells, const GroupHistogram<IS_PACKED>& out) {
+  auto shuffled = [](int four) { return four ^ (four >> 2 & 6 | four / (CHANNEL_CELLS / 4)); };
 #pragma unroll 4
-  for (int bin = (threadIdx.x >> 7) * 2 + (threadIdx.x >> 1 & 1); bin < bins; bin += blockDim.x / 64) {
-    int cell = cells[channel * CHANNEL_CELLS + bin * 32 + place];
-    u64 sum = channel ? (u64)(u32)cell : (u64)(i64)cell;
-    if (out.waiting) sums[2 * bin] = sum;
-    else if (cell) atomicAdd(sums + 2 * bin, sum);
+  for (int four = threadIdx.x; four < 2 * CHANNEL_CELLS / 4; four += blockDim.x) {
+    int4 own = cells[four];
+    __syncwarp();
+    cells[shuffled(four)] = own;
+  }
+  int channel = threadIdx.x & 1, four = threadIdx.x >> 5 & 7, firsts[4], ends[4];
+#pragma unroll
+  for (int each = 0; each < 4; each++) {
+    int place = 4 * four + each & out.place_mask;
+    bool is_plain = place < out.places && !(IS_PACKED && out.place_bits[place] < 8);
+    firsts[each] = is_plain ? out.offsets[PLACE_MEMBERS * place] : 0;
+    ends[each] = is_plain ? out.offsets[PLACE_MEMBERS * place + 1] : 0;
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int bin = (threadIdx.x >> 8) * 16 + (threadIdx.x >> 1 & 15); bin < BINS; bin += blockDim.x / 16) {
+    int4 loaded = cells[shuffled(channel * (CHANNEL_CELLS / 4) + 8 * bin + four)];
+    int own[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+    for (int each = 0; each < 4; each++) {
+      if (firsts[each] + bin >= ends[each]) continue;
+      u64 sum = channel ? (u64)(u32)own[each] : (u64)(i64)own[each];
+      u64* target = out.sums + 2 * (i64)(firsts[each] + bin) + channel;
+      if (out.waiting) *target = sum;
+      else if (sum) atomicAdd(target, sum);
+    }
   }
 }
 
@@ -160,43 +178,44 @@ __device__ inline void flush_packed(const int* cells, const GroupHistogram<IS_PA
   }
 }
 
-#define HISTOGRAM_PARAMETERS                                                                                     \
-  const Tree *tree, const Node *nodes, i64 first_slot, const int2 *ranges, i64 *work,                            \
-      const int *__restrict__ order, const float2 *__restrict__ gradients, const char *__restrict__ by_row,      \
-      i64 rows, i64 group_width, i64 places, const int *dense_offsets, const int *place_bits, Sums *histograms,  \
-      i64 planes, i64 total_bins, i64 plane, i64 flush_rows, int *carries
+#define HISTOGRAM_PARAMETERS                                                                                    \
+  const Tree *tree, const Node *nodes, i64 first_slot, const int2 *ranges, i64 *work,                           \
+      const int *__restrict__ order, const char *gradients, i64 gradient_stride, const char *by_row, i64 rows,  \
+      i64 row_stride, i64 places, const int *dense_offsets, const int *place_bits, Sums *histograms,            \
+      i64 planes, i64 total_bins, i64 plane, i64 flush_rows, int *carries, uint4 *joined
 
 // `order` is null at a root that has all rows. If `gradients` is null, the rows are counted instead. `flush_rows` is 0
 // if the work has been laid out; otherwise every block writes the same plan. `carries` is null if the histograms have
-// been cleared; otherwise it has zeroed cells for each block.
+// been cleared; otherwise it has zeroed cells for each block. `joined`, unless it is null, gets 32 bytes for each row:
+// its bins, and in the last 8 its gradients.
 template <bool IS_PACKED>
 __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
   extern __shared__ __align__(128) int4 cells[];
   if (flush_rows && threadIdx.x < 32) lay_out_work(tree, nodes, first_slot, ranges, flush_rows, work);
   const CellAdder adder(cells);
-  int is_wide = group_width == 32, stride = blockDim.x >> is_wide, pairs = window_items(tree);
+  int is_wide = places > 16, group_width = 16 << is_wide, stride = blockDim.x >> is_wide, pairs = window_items(tree);
   float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
   __syncthreads();
-  for (Share share(work, pairs, (places + group_width - 1) / group_width); share.advance();) {
+  for (Share share(work, pairs, places, row_stride); share.advance();) {
     int2 range = ranges[built_node(tree, nodes, first_slot, share.pair)];
     int begin = range.x + share.skipped, end = min(begin + share.taken, range.y);
-    int first_place = share.group * group_width;
     bool is_outright = !IS_PACKED && carries && share.is_whole;
-    if (begin >= end && !is_outright) continue;
+    if ((begin >= end && !is_outright) || share.first_place >= places) continue;
 
     const GroupHistogram<IS_PACKED> out = {
         (u64*)(histograms + ((first_slot + share.pair) * planes + plane) * total_bins),
-        dense_offsets + PLACE_MEMBERS * first_place, place_bits + first_place, (int)places - first_place,
-        (int)group_width - 1, is_outright ? carries + blockIdx.x * 2 * CHANNEL_CELLS : nullptr};
-    const char* own_bins = by_row + share.group * rows * group_width + 16 * (threadIdx.x & is_wide);
+        dense_offsets + PLACE_MEMBERS * share.first_place, place_bits + share.first_place,
+        (int)places - share.first_place, group_width - 1, is_outright ? carries + blockIdx.x * 2 * CHANNEL_CELLS : nullptr};
+    int half = threadIdx.x & is_wide, inside = share.first_place & row_stride - 1;
+    const char* own_bins = by_row + (share.first_place - inside) * rows + inside + 16 * half;
     // A row's number is fetched two turns ahead, and its bins and gradients one turn ahead. Past the end, the last
     // row is fetched again, which is cheaper than a test.
     auto row_at = [&](int place) -> u32 { return order ? order[min(place, end - 1)] : min(place, end - 1); };
     uint4 next_bins;
     float2 next_pair;
     auto fetch = [&](u32 row) {
-      next_bins = __ldg((const uint4*)(own_bins + (u64)row * (u32)group_width));
-      if (gradients) next_pair = gradients[row];
+      next_bins = __ldg((const uint4*)(own_bins + (u64)row * (u32)row_stride));
+      if (gradients) next_pair = __ldg((const float2*)(gradients + (u64)row * (u32)gradient_stride));
     };
     int place = begin + (threadIdx.x >> is_wide);
     u32 next_row;
@@ -207,22 +226,27 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     for (; place < end; place += stride) {
       uint4 bins = next_bins;
       int2 amounts = gradients ? fixed_point(next_pair, gradient_scale, hessian_scale) : make_int2(1, 0);
+      if (joined) {
+        uint4* own = joined + 2 * (u64)row_at(place);
+        if (!half) own[0] = bins;
+        if (half == is_wide) own[1] = {bins.x, bins.y, __float_as_uint(next_pair.x), __float_as_uint(next_pair.y)};
+      }
       fetch(next_row);
       next_row = row_at(place + 2 * stride);
       adder.add(bins, amounts.x, amounts.y, out, has_waiting);
     }
     __syncthreads();
-    flush((const int*)cells, out);
-    if (IS_PACKED) flush_packed((const int*)cells, out);
+    if (IS_PACKED) flush_packed((const int*)cells, out), __syncthreads();
+    flush(cells, out);
     if (__syncthreads_or(has_waiting)) out.add_waiting();  // the barrier puts outright stores before carries
   }
 }
 
 #define HISTOGRAM_KERNEL(name, is_packed)                                                                       \
   extern "C" __global__ void __launch_bounds__(1024, 1) name(HISTOGRAM_PARAMETERS) {                            \
-    add_rows<is_packed>(tree, nodes, first_slot, ranges, work, order, gradients, by_row, rows, group_width,     \
-                        places, dense_offsets, place_bits, histograms, planes, total_bins, plane, flush_rows,   \
-                        carries);                                                                               \
+    add_rows<is_packed>(tree, nodes, first_slot, ranges, work, order, gradients, gradient_stride, by_row, rows, \
+                        row_stride, places, dense_offsets, place_bits, histograms, planes, total_bins, plane,   \
+                        flush_rows, carries, joined);                                                           \
   }
 
 HISTOGRAM_KERNEL(build_histograms, false)

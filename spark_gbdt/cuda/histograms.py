@@ -5,7 +5,7 @@ import numpy as np
 
 from spark_gbdt.arrays import Array
 from spark_gbdt.bins import Selection
-from spark_gbdt.cuda.launcher import Launcher, blocks
+from spark_gbdt.cuda.launcher import Launcher, blocks, properties
 from spark_gbdt.cuda.source import SHAPES
 from spark_gbdt.records import BINS
 from spark_gbdt.state import Batch, Growth, RowState, Window
@@ -17,6 +17,8 @@ _FLUSH_ROWS = 2048  # emptying the cells costs about as much as adding this many
 _LEAST_WIDE_GROUPS = 4
 _MOST_PAIRS_PLANNED_BY_ALL = 256
 _LANES_TO_FILL_THE_GPU = 2  # more lanes get fewer blocks each, which have fewer cells to empty
+_JOINED_BYTES, _MOST_JOINED_PLACES = 32, 24  # a row's bins, and then its gradient and Hessian
+_LEAST_JOINED_CACHEFULS = 3  # a smaller table's rows mostly come from the cache
 
 
 class CudaHistograms:
@@ -25,6 +27,11 @@ class CudaHistograms:
 
     def carry_room(self, selection: Selection) -> Array:
         return cupy.zeros(_is_wide(selection) * self._resident(selection, _FEW_THREADS) * _CELLS, np.int32)
+
+    def joining_room(self, selection: Selection, rows: int, spare_bytes: int) -> Array:
+        least_bytes = _LEAST_JOINED_CACHEFULS * properties(cupy.cuda.Device().id)["l2CacheSize"]
+        repays = selection.places <= _MOST_JOINED_PLACES and least_bytes < rows * _JOINED_BYTES <= spare_bytes
+        return cupy.empty((int(repays), rows, _JOINED_BYTES), np.uint8)
 
     def build(self, growth: Growth, window: Window) -> None:
         if not growth.blocks:
@@ -42,23 +49,26 @@ class CudaHistograms:
         # Blocks that empty their cells often do better two to a multiprocessor, so that one works meanwhile.
         threads = _MANY_THREADS if flushes < self._resident(selection, _FEW_THREADS) else _FEW_THREADS
         grid = blocks(self._resident(selection, threads) * min(_LANES_TO_FILL_THE_GPU, growth.lanes), growth.lanes)
+        by_row, gradients, joined = _sources(growth, window.batch, block)
+        team = blocks(by_row.shape[2], 32)
+        grid = team * max(grid // team, 1)
         is_outright = _is_wide(selection) and flushes >= grid and _has_one_writer(growth) and not selection.is_packed
         is_outright = is_outright and len(growth.carries) >= grid * _CELLS
         plans_itself = window.members == 2 and cleared_by_partition(growth, window.batch) > 0
         if not plans_itself:
             self._plan(growth, window, block, clears=block is growth.blocks[0] and not is_outright)
         if is_outright:
-            shared = (growth.tree, window.first_slot, block.work, selection.places, selection.dense_offsets)
-            self._launch("clear_shared_groups", (grid,), *shared, *planes)
-        by_row, order = block.bins.for_histograms(selection), listed_rows(growth, block, window.batch.depth)
+            shared = (growth.tree, window.first_slot, block.work, selection.places, by_row.shape[2])
+            self._launch("clear_shared_groups", (grid,), *shared, selection.dense_offsets, *planes)
+        order = listed_rows(growth, block, window.batch.depth)
         for counts in range(1 + growth.counts_rows):
             self._launch(
                 _KERNELS[selection.is_packed],
                 (grid,),
                 *(growth.tree, growth.nodes, window.first_slot, *lists(block), order),
-                *(None if counts else block.gradients[window.batch.output], by_row, *by_row.shape[1:]),
+                *(None if counts else gradients, gradients.strides[0], by_row, *by_row.shape[1:]),
                 *(selection.places, selection.dense_offsets, selection.place_bits, *planes, block.plane + counts),
-                *(_FLUSH_ROWS * plans_itself, growth.carries if is_outright else None),
+                *(_FLUSH_ROWS * plans_itself, growth.carries if is_outright else None, None if counts else joined),
                 threads=threads,
                 shared_bytes=4 * _CELLS,
             )
@@ -107,6 +117,16 @@ def lists(block: RowState | None) -> tuple[Array | None, Array | None]:
 
 def listed_rows(growth: Growth, block: RowState, depth: int) -> Array | None:
     return block.order[depth % 2] if depth or growth.lists_root else None
+
+
+def _sources(growth: Growth, batch: Batch, block: RowState) -> tuple[Array, Array, Array | None]:
+    """The bins and the gradients to read, and where to join them. The root does, so that later levels read once."""
+    by_row, gradients = block.bins.for_histograms(growth.selection), block.gradients[batch.output]
+    if not len(growth.joined) or growth.selection.places > _MOST_JOINED_PLACES:
+        return by_row, gradients, None
+    if not batch.depth:
+        return by_row, gradients, growth.joined
+    return growth.joined, growth.joined[0, :, _MOST_JOINED_PLACES:], None
 
 
 def _is_wide(selection: Selection) -> bool:

@@ -22,25 +22,43 @@ __device__ inline double2 level_terms(Sums body, Sums tail, const Tree& tree) {
   return {step * signed_pull(tail.gradients, tree.l1), step * step * curvature};
 }
 
-// One node's column as this thread's split sees it. The thread has one bin, and thread 0 the missing one.
+// One node's column as this thread's split sees it.
 struct Parted {
-  Sums values, missing, all;
-
-  __device__ Parted(const Sums* column, int own_bin) : missing(column[0]) {
-    __shared__ Sums by_warp[BINS / 32];
-    Sums own = own_bin > 0 ? column[own_bin] : Sums{0, 0};
-    values = {warp_inclusive_sum(own.gradients), warp_inclusive_sum(own.hessians)}, all = missing;
-    __syncthreads();
-    if ((threadIdx.x & 31) == 31) by_warp[threadIdx.x >> 5] = values;
-    __syncthreads();
-    for (int warp = 0; warp < blockDim.x >> 5; warp++) {
-      if (warp < threadIdx.x >> 5) values = values + by_warp[warp];
-      all = all + by_warp[warp];
-    }
-  }
+  Sums through, missing, all;
 
   __device__ bool has_missing() const { return missing.gradients || missing.hessians; }
-  __device__ Sums left(int side) const { return side ? values + missing : values; }
+  __device__ Sums left(int side) const { return side ? through : through - missing; }
+};
+
+// Several histograms of one column in shared memory, as running sums. A thread has one bin, and thread 0 the missing
+// one. A warp sums each, and a gap after every eight bins keeps its lanes on different banks.
+struct RunningSums {
+  Sums* cells;
+
+  __device__ Sums& at(int histogram, int bin) const { return cells[histogram * (blockDim.x / 8 * 9) + bin + bin / 8]; }
+
+  template <class Source>
+  __device__ void load(int count, Source own_sums) const {
+    Sums own[LEVEL_HISTOGRAMS];
+#pragma unroll
+    for (int each = 0; each < LEVEL_HISTOGRAMS; each++) own[each] = own_sums(min(each, count - 1));
+    __syncthreads();
+#pragma unroll
+    for (int each = 0; each < LEVEL_HISTOGRAMS; each++) at(each, threadIdx.x) = own[each];
+    __syncthreads();
+    int warps = blockDim.x >> 5, first = (threadIdx.x & 31) * warps;
+    for (int histogram = threadIdx.x >> 5; histogram < count; histogram += warps) {
+      Sums lanes = {0, 0};
+      for (int bin = first; bin < first + warps; bin++) lanes = lanes + at(histogram, bin);
+      Sums sum = Sums{warp_inclusive_sum(lanes.gradients), warp_inclusive_sum(lanes.hessians)} - lanes;
+      for (int bin = first; bin < first + warps; bin++) at(histogram, bin) = sum = sum + at(histogram, bin);
+    }
+    __syncthreads();
+  }
+
+  __device__ Parted parted(int histogram) const {
+    return {at(histogram, threadIdx.x), at(histogram, 0), at(histogram, blockDim.x - 1)};
+  }
 };
 
 extern "C" __global__ void subtract_siblings(const Tree* tree, const Node* nodes, i64 first_slot, Sums* histograms,
@@ -68,6 +86,7 @@ __device__ inline void rank_bins(const Sums* root, int bins, bool is_categorical
 // the right. The last split sends every row left.
 extern "C" __global__ void __launch_bounds__(BINS)
     score_level(SEARCH_PARAMETERS, const int* indexes, u8* ranked_bins, LevelSums* level_scores) {
+  extern __shared__ Sums running_cells[];
   __shared__ LevelSums unsplit;
   __shared__ double missing_mass;
   __shared__ u32 left_bins[BINS / 32];
@@ -87,11 +106,17 @@ extern "C" __global__ void __launch_bounds__(BINS)
   int direction = last ? direction_of(constraints, tree, column) : 0;
   LevelSums sums[2] = {}, *kept = level_scores + 2 * (offset + last);
   if (own_bin >= 0 && tree.window_first != tree.batch_first) sums[0] = kept[0], sums[1] = kept[1];
-  for (int member = 0; member < tree.window_size; member++) {
-    const Sums* own = histograms + nodes[tree.window_first + member].slot * planes * total_bins + offset;
-    for (int fold = 0; fold < max(tree.folds, 1); fold++) {
-      const Parted body(own + (tree.folds ? 2 * fold + 1 : 0) * total_bins, own_bin);
-      const Parted tail = tree.folds ? Parted(own + (2 * fold + 2) * total_bins, own_bin) : body;
+  const RunningSums running = {running_cells};
+  int by_node = max(2 * tree.folds, 1), has_tails = tree.folds > 0, total = tree.window_size * by_node;
+  for (int first = 0; first < total; first += LEVEL_HISTOGRAMS) {
+    int count = min(total - first, LEVEL_HISTOGRAMS);
+    running.load(count, [&](int each) {
+      int member = has_tails ? (first + each) / (2 * FOLDS) : first + each;
+      i64 plane = nodes[tree.window_first + member].slot * planes + first + each - member * by_node + has_tails;
+      return own_bin < 0 ? Sums{0, 0} : histograms[plane * total_bins + offset + own_bin];
+    });
+    for (int each = 0; each < count; each += 1 + has_tails) {
+      const Parted body = running.parted(each), tail = has_tails ? running.parted(each + 1) : body;
       double2 one, other;
 #pragma unroll
       for (int side = 0; side < 2; side++) {

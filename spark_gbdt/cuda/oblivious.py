@@ -2,6 +2,7 @@
 
 from spark_gbdt.cuda.growing import search_arguments
 from spark_gbdt.cuda.launcher import Launcher, blocks
+from spark_gbdt.cuda.source import SHAPES
 from spark_gbdt.records import BINS
 from spark_gbdt.state import Growth, Window
 
@@ -19,7 +20,8 @@ class CudaOblivious:
         for indexes, threads in ((selection.narrow, 32), (selection.broad, 32 * blocks(selection.most_bins, 32))):
             if len(indexes):
                 level = (indexes, growth.ranked_bins, growth.level_scores)
-                self._launch("score_level", (len(indexes),), *arguments, *level, threads=threads)
+                shared = 18 * threads * SHAPES["LEVEL_HISTOGRAMS"]  # 16 bytes a bin, and the gaps
+                self._launch("score_level", (len(indexes),), *arguments, *level, threads=threads, shared_bytes=shared)
 
     def choose_level(self, growth: Growth) -> None:
         positions = growth.selection.positions

@@ -37,15 +37,17 @@ extern "C" __global__ void plan_histograms(const Tree* tree, const Node* nodes, 
 }
 
 // A block's equal share of the work of all pairs and groups. It is taken one pair and one group at a time.
+// Where a group has more than 32 places, neighbouring blocks take the same rows at the same time, and 32 places each.
 struct Share {
   const i64* work;
-  int groups, pair, group, skipped, taken;
+  int group_bits, groups, pair, first_place, skipped, taken;
   i64 at, stop;
   bool is_whole;
 
-  __device__ Share(const i64* work, int pairs, int groups) : work(work), groups(groups) {
-    i64 total = work[pairs] * groups;
-    at = total * blockIdx.x / gridDim.x, stop = total * (blockIdx.x + 1) / gridDim.x;
+  __device__ Share(const i64* work, int pairs, int places, int group_width)
+      : work(work), group_bits(max(__ffs(group_width) - 1, 5)), groups((places - 1 >> group_bits) + 1) {
+    i64 total = work[pairs] * groups, team = blockIdx.x >> group_bits - 5, teams = gridDim.x >> group_bits - 5;
+    at = total * team / teams, stop = total * (team + 1) / teams;
     pair = pair_at(work, pairs, at / groups);
   }
 
@@ -53,7 +55,9 @@ struct Share {
     if (at >= stop) return false;
     while (work[pair + 1] * groups <= at) pair++;
     i64 span = work[pair + 1] - work[pair], inside = at - work[pair] * groups;
-    group = inside / span, skipped = inside - group * span, taken = min(span - skipped, stop - at);
+    int group = inside / span;
+    skipped = inside - group * span, taken = min(span - skipped, stop - at);
+    first_place = group << group_bits | 32 * blockIdx.x & (1 << group_bits) - 1;
     at += taken, is_whole = taken == span;
     return true;
   }
@@ -61,11 +65,12 @@ struct Share {
 
 // A block that has the whole of a pair's group writes its sums outright. Only those that blocks share need clearing.
 extern "C" __global__ void clear_shared_groups(const Tree* tree, i64 first_slot, const i64* work, i64 places,
-                                               const int* dense_offsets, Sums* histograms, i64 planes, i64 total_bins) {
-  Share share(work, window_items(tree), (places + 31) / 32);
-  if (!share.advance() || !share.skipped) return;
-  int begin = dense_offsets[PLACE_MEMBERS * 32 * share.group];
-  int end = dense_offsets[PLACE_MEMBERS * min(32 * (share.group + 1), (int)places)];
+                                               i64 group_width, const int* dense_offsets, Sums* histograms, i64 planes,
+                                               i64 total_bins) {
+  Share share(work, window_items(tree), places, group_width);
+  if (!share.advance() || !share.skipped || share.first_place >= places) return;
+  int begin = dense_offsets[PLACE_MEMBERS * share.first_place];
+  int end = dense_offsets[PLACE_MEMBERS * min(share.first_place + 32, (int)places)];
   for (i64 plane = 0; plane < planes; plane++)
     for (int bin = begin + threadIdx.x; bin < end; bin += blockDim.x)
       histograms[((first_slot + share.pair) * planes + plane) * total_bins + bin] = {0, 0};

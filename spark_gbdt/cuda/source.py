@@ -17,7 +17,9 @@ SHAPES = {
     "SAMPLE_TILE": 2048,
     "SEARCH_WARPS": 4,
     "PARTITION_THREADS": 256,
-    "PARTITION_TILE": 2048,
+    "PARTITION_TILE": 4096,
+    "WALK_THREADS": 512,
+    "LEVEL_HISTOGRAMS": 8,
     "STAGED_ROWS": 128,
     "MOST_STAGED_FEATURES": 96,  # which fill the 48 KB of shared memory that any GPU gives a block
     "SHORT_LINK_SHIFT": 9,
@@ -42,6 +44,7 @@ FILES = {
     "categorical.cu": EARLY,
     "oblivious.cu": ON_USE,
     "rows.cu": EARLY,
+    "walk.cu": EARLY,
     "nodes.cu": EARLY,
     "sampling.cu": ON_USE,
     "leaves.cu": ON_USE,

@@ -8,11 +8,12 @@ import numpy as np
 
 from spark_gbdt.arrays import Array, copy_into
 from spark_gbdt.backend import Backend
-from spark_gbdt.bins import BinLayout, BinnedRows, row_bytes
+from spark_gbdt.bins import BinLayout, BinnedRows, Selection
 from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.limits import BLOCK_ROWS
 
 _SHARE_OF_FREE_MEMORY = 0.9
+_LEAST_PADDED_GROUPS = 15
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -103,10 +104,19 @@ def _kept(run: EncodedRows) -> dict[str, Array]:
     return {name: array for name, array in run.by_row.items() if name not in ("times", "contents")}
 
 
+def _groups(stored: Selection, backend: Backend) -> tuple[int, int]:
+    """Their number and width. A GPU's memory is read 64 bytes at a time, so it gets pairs if that pads little."""
+    groups, _, width = stored.row_shape(0)
+    if backend.name == "cuda" and (groups % 2 == 0 or groups >= _LEAST_PADDED_GROUPS):
+        return -(-groups // 2), 2 * width
+    return groups, width
+
+
 def _empty_blocks(runs: list[EncodedRows], layout: BinLayout, room: Room, backend: Backend) -> list[BinnedRows]:
     """Short of memory, the copy by column goes first. Rows that still do not fit stay off the device."""
     xp, rows, places = backend.xp, sum(len(run.labels) for run in runs), layout.stored.places
-    free_bytes, least_bytes = room.for_bins(runs, backend), row_bytes(places) + room.selected_row_bytes
+    groups, width = _groups(layout.stored, backend)
+    free_bytes, least_bytes = room.for_bins(runs, backend), groups * width + room.selected_row_bytes
     copied_places = places if rows * (least_bytes + places) <= free_bytes else 0
     resident_rows = min(rows, max(0, free_bytes // least_bytes))
     if not copied_places:
@@ -118,7 +128,7 @@ def _empty_blocks(runs: list[EncodedRows], layout: BinLayout, room: Room, backen
 
     return [
         BinnedRows(
-            by_row=bins(layout.stored.row_shape(end - first), first < resident_rows),
+            by_row=bins((groups, end - first, width), first < resident_rows),
             by_column=xp.empty((copied_places, end - first), np.uint8),
             selected=bins((room.selected_row_bytes * (end - first),), first < resident_rows),
             entry_starts=xp.empty(0, np.int64),
