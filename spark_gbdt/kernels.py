@@ -71,6 +71,9 @@ class GrowingKernels(Protocol):
     def split_nodes(self, growth: Growth, first_slot: int) -> None:
         """Add children to the batch's nodes that have a split, and make them the batch and the window."""
 
+    def copy_nodes(self, growth: Growth, count: int) -> Array:
+        """The table's first nodes. Those that the tree does not have link to -1."""
+
     def partition_rows(self, growth: Growth, batch: Batch) -> None:
         """Give the nodes of a new batch their parents' rows."""
 

@@ -36,15 +36,15 @@ class Gradients:
     ) -> None:
         self._objective, self._settings, self._backend, self._collective = objective, settings, backend, collective
         slots = objective.gradient_slots
-        self.magnitudes = Magnitudes(backend.xp.zeros((slots, 2, 2), np.int64), backend.xp.zeros((slots, 2), np.int64))
+        self._tallies = tallies = backend.xp.zeros((3 * slots, 2), np.int64)  # in one array, which one call clears
+        self.magnitudes = Magnitudes(tallies[slots:].reshape(slots, 2, 2), tallies[:slots])
         self._pairs = Pairs(blocks, objective, settings, backend) if objective.task == "ranking" and blocks else None
 
     def compute(self, states: list[RowState], finished_rounds: int) -> None:
         owners = [own for own in states if own.owns_gradients]
         magnitudes, kernels = self.magnitudes, self._backend.losses
         outputs, function = self._objective.outputs, self._settings.custom_objective
-        magnitudes.totals.fill(0)
-        magnitudes.largest.fill(0)
+        self._tallies.fill(0)
         if function is not None:
             together(self._collective, partial(self._by_function, function, owners))
         elif self._pairs is not None:

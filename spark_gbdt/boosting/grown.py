@@ -17,8 +17,7 @@ _BATCH_BYTES = 1 << 20
 
 
 class GrownTree(NamedTuple):
-    tree: Array  # a TREE
-    nodes: Array  # NODE, with any that it has not used
+    nodes: Array  # from `copy_nodes`
     values: np.ndarray | None  # (leaf width, nodes), unless they are those of its nodes
 
 
@@ -52,17 +51,17 @@ class GrownTrees:
         self._unchecked = []
 
     def _send(self) -> None:
-        trees, tables, values = zip(*self._unsent, strict=True)
+        tables, values = zip(*self._unsent, strict=True)
         self._unsent, firsts = [], np.cumsum([0, *map(len, tables[:-1])]).tolist()
         xp, layout, base_margins = self._backend.xp, self._layout, self._base_margins
         # NumPy copies bytes much faster than records.
-        sent = [self._backend.fetch(xp.concatenate([own.view(np.uint8) for own in kind])) for kind in (trees, tables)]
+        sent = self._backend.fetch(xp.concatenate([table.view(np.uint8) for table in tables]))
 
         def arrived() -> Forest:
-            states, rows = sent[0]().view(records.TREE).ravel(), sent[1]().reshape(-1, records.NODE.itemsize)
-            sizes = (states["batch_first"] + states["batch_size"]).tolist()
-            used = np.concatenate([rows[first : first + size] for first, size in zip(firsts, sizes, strict=True)])
-            forest = to_forest(used.view(records.NODE).ravel(), sizes, layout, base_margins)
+            rows = sent().reshape(-1, records.NODE.itemsize)
+            is_used = rows.view(records.NODE)["left"].ravel() >= 0
+            sizes = np.add.reduceat(is_used, firsts, dtype=np.int32).tolist()
+            forest = to_forest(rows.compress(is_used, axis=0).view(records.NODE).ravel(), sizes, layout, base_margins)
             return forest if values[0] is None else replace(forest, values=np.concatenate([own.T for own in values]))
 
         self._arriving.append(arrived)

@@ -1,5 +1,6 @@
 """A round's trees. On a small table one tree leaves most of a GPU idle, so those of several outputs grow at once."""
 
+import sys
 from functools import partial
 
 from spark_gbdt.backend import Backend
@@ -50,7 +51,7 @@ class Lanes:
             TreeFitter(own, watched, prepared, magnitudes, plan, count, backend, collective) for own in by_lane
         ]
         self._trees, self._backend = plan.objective.trees_per_round, backend
-        self._most_nodes = 2 * plan.settings.max_leaves or None  # a leaf-wise tree's table also held the pruned ones
+        self._most_nodes = 2 * plan.settings.max_leaves or sys.maxsize  # the table also held those that were pruned
         self.first = self._fitters[0]
 
     def fit_round(self, finished_rounds: int) -> list[GrownTree]:
@@ -59,8 +60,8 @@ class Lanes:
         def fit(lane: int, fitter: TreeFitter) -> None:
             for output in range(lane, self._trees, len(self._fitters)):
                 values = fitter.fit(finished_rounds, output)
-                growth = fitter.growth
-                grown[output] = GrownTree(growth.tree.copy(), growth.nodes[: self._most_nodes].copy(), values)
+                count = min(len(fitter.growth.nodes), self._most_nodes)
+                grown[output] = GrownTree(self._backend.growing.copy_nodes(fitter.growth, count), values)
 
         self._backend.side_by_side([partial(fit, *own) for own in enumerate(self._fitters)])
         return [grown[output] for output in range(self._trees)]

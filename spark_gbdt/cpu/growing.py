@@ -114,6 +114,12 @@ class CpuGrowing:
     def split_nodes(self, growth: Growth, first_slot: int) -> None:
         nodes.split_nodes(growth.tree, growth.nodes, first_slot)
 
+    def copy_nodes(self, growth: Growth, count: int) -> ndarray:
+        # NumPy copies bytes much faster than records.
+        copy = growth.nodes[:count].view(np.uint8).copy().view(growth.nodes.dtype)
+        copy["left"][growth.tree["batch_first"][0] + growth.tree["batch_size"][0] :] = -1
+        return copy
+
     def partition_rows(self, growth: Growth, batch: Batch) -> None:
         layout = growth.layout
         for block in growth.blocks:

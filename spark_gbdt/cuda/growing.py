@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import cupy
+import numpy as np
+
 from spark_gbdt.arrays import Array
 from spark_gbdt.bins import Selection
 from spark_gbdt.cuda.histograms import CudaHistograms, cleared_by_partition, listed_rows, lists
 from spark_gbdt.cuda.launcher import Launcher, blocks
 from spark_gbdt.cuda.source import SHAPES
-from spark_gbdt.records import BINS
+from spark_gbdt.records import BINS, NODE
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
 _PRUNING_BLOCKS = 2048
@@ -81,6 +84,11 @@ class CudaGrowing:
             first_slot,
             *lists(growth.blocks[0] if growth.blocks else None),
         )
+
+    def copy_nodes(self, growth: Growth, count: int) -> Array:
+        copy = cupy.empty((count, NODE.itemsize), np.uint8)
+        self._launch("copy_nodes", (blocks(count, 32),), growth.tree, growth.nodes, count, copy, threads=32)
+        return copy
 
     def partition_rows(self, growth: Growth, batch: Batch) -> None:
         for block in growth.blocks:

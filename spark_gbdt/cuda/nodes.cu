@@ -140,3 +140,9 @@ extern "C" __global__ void drop_pruned(Tree* tree, Node* nodes) {
   }
   if (!threadIdx.x) tree->batch_first = kept, tree->batch_size = 0;
 }
+
+extern "C" __global__ void copy_nodes(const Tree* tree, const Node* nodes, i64 count, Node* copy) {
+  i64 index = first_thread_item();
+  if (index < tree->batch_first + tree->batch_size) copy[index] = nodes[index];
+  else if (index < count) copy[index].left = -1;
+}

@@ -84,14 +84,14 @@ __device__ inline void rank_bins(const Sums* root, int bins, bool is_categorical
 
 // One block for a column, with a thread for each last left bin. Ties go to the lowest bin, then to missing values on
 // the right. The last split sends every row left.
-extern "C" __global__ void __launch_bounds__(BINS)
+extern "C" __global__ void __launch_bounds__(BINS, 3)
     score_level(SEARCH_PARAMETERS, const int* indexes, u8* ranked_bins, LevelSums* level_scores) {
   extern __shared__ Sums running_cells[];
   __shared__ LevelSums unsplit;
   __shared__ double missing_mass;
   __shared__ u32 left_bins[BINS / 32];
   __shared__ int missing_goes_left;
-  const Tree tree = *shared_tree;
+  const Tree& tree = *shared_tree;
   if (!tree.window_size) return;
   int index = indexes[blockIdx.x], column = columns[index], bins = bin_counts[column], last = threadIdx.x;
   i64 offset = bin_offsets[column];

@@ -28,9 +28,8 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
                    const u32* entries, const int* locations, const u8* zero_bins, const int* __restrict__ source,
                    int* __restrict__ target, i64 first_slot, Sums* histograms, i64 cleared_cells) {
   __shared__ u8 goes_left[BINS];  // by the byte that holds the bin
-  __shared__ u32 counts;          // of the rows that go left, and above 16 bits of the others
-  __shared__ int left_start, right_start;
-  int pairs = tree->batch_size / 2, lane = threadIdx.x & 31;
+  __shared__ int lefts_by_warp[PARTITION_THREADS / 32], left_start, right_start;
+  int pairs = tree->batch_size / 2, lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
   i64 tiles = work[pairs];
   clear_slots(tree, first_slot, histograms, cleared_cells);
   if (blockIdx.x >= tiles) return;
@@ -40,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
   int column = nodes[parent].column, location = locations[column];
 
   // Past the end, the last row is read again, which is cheaper than a test.
-  int first = begin + (threadIdx.x - lane) * ROWS_PER_THREAD + lane, last = begin + size - 1;
+  int first = begin + 32 * ROWS_PER_THREAD * warp + lane, last = begin + size - 1;
   u32 rows[ROWS_PER_THREAD], bytes[ROWS_PER_THREAD];
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
@@ -51,7 +50,6 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
     int bin = location < 0 ? byte : byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1;
     goes_left[byte] = nodes[parent].left_bins[bin >> 5] >> (bin & 31) & 1;
   }
-  if (!threadIdx.x) counts = 0;
   if (location >= 0) {
     u32 width = group_width, in_group = location >> 8 & (width - 1);
     const u8* own_bins = grouped_bins + ((location >> 8) - in_group) * block_rows + in_group;
@@ -64,20 +62,24 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
   }
   __syncthreads();
 
-  u32 going_left[ROWS_PER_THREAD], lefts = 0, before = 0;
+  u32 going_left[ROWS_PER_THREAD], warp_lefts = 0;
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     going_left[each] = __ballot_sync(ALL_LANES, goes_left[bytes[each]] & (32 * each <= last - first));
-    lefts += __popc(going_left[each]);
+    warp_lefts += __popc(going_left[each]);
   }
-  if (!lane) before = atomicAdd(&counts, lefts | min(max(last + 1 - first, 0), 32 * ROWS_PER_THREAD) - lefts << 16);
-  before = __shfl_sync(ALL_LANES, before, 0);
-  __syncthreads();
-  if (threadIdx.x == 0) left_start = atomicAdd(&ranges[left].y, counts & 65535);
-  if (threadIdx.x == 32) right_start = atomicSub(&ranges[left + 1].x, counts >> 16) - (counts >> 16);
+  if (!lane) lefts_by_warp[warp] = warp_lefts;
   __syncthreads();
 
-  u32 next_left = left_start + (before & 65535), next_right = right_start + (before >> 16) + lane;
+  int lefts_before = 0, lefts = 0;
+  for (int other = 0; other < PARTITION_THREADS / 32; other++) {
+    lefts += lefts_by_warp[other];
+    if (other < warp) lefts_before += lefts_by_warp[other];
+  }
+  if (threadIdx.x == 0) left_start = atomicAdd(&ranges[left].y, lefts);
+  if (threadIdx.x == 32) right_start = atomicSub(&ranges[left + 1].x, size - lefts) - (size - lefts);
+  __syncthreads();
+  u32 next_left = left_start + lefts_before, next_right = right_start + first - begin - lefts_before;
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     u32 rank = __popc(going_left[each] & (1u << lane) - 1), count = __popc(going_left[each]);

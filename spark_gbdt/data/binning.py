@@ -13,7 +13,7 @@ from spark_gbdt.data.runs import EncodedRows
 from spark_gbdt.limits import BLOCK_ROWS
 
 _SHARE_OF_FREE_MEMORY = 0.9
-_LEAST_PADDED_GROUPS = 15
+_WIDEST_GPU_GROUP, _LEAST_PADDED_GROUPS = 128, 15
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -105,10 +105,10 @@ def _kept(run: EncodedRows) -> dict[str, Array]:
 
 
 def _groups(stored: Selection, backend: Backend) -> tuple[int, int]:
-    """Their number and width. A GPU's memory is read 64 bytes at a time, so it gets pairs if that pads little."""
+    """Their number and width. A GPU reads scattered rows faster in longer pieces, so it gets those that pad little."""
     groups, _, width = stored.row_shape(0)
-    if backend.name == "cuda" and (groups % 2 == 0 or groups >= _LEAST_PADDED_GROUPS):
-        return -(-groups // 2), 2 * width
+    while backend.name == "cuda" and width < _WIDEST_GPU_GROUP and (groups % 2 == 0 or groups >= _LEAST_PADDED_GROUPS):
+        groups, width = -(-groups // 2), 2 * width
     return groups, width
 
 
