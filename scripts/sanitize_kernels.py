@@ -63,6 +63,7 @@ def run_cases(share: int, shares: int, wanted: list[str] | None) -> None:
         patch("cupy.cuda.using_allocator", lambda _: using_allocator(unpooled)),
         patch("spark_gbdt.cuda.backend.CudaBackend.replayable", lambda _, work: work),
         patch("spark_gbdt.data.layout._LEAST_SAVED_ON_GPU", 0),
+        patch("spark_gbdt.cuda.histograms._LEAST_JOINED_CACHEFULS", 0),
         patch.object(Launcher, "__call__", noting),
         patch.object(Launcher, "resident", lambda *arguments: min(resident(*arguments), _RESIDENT_BLOCKS)),
     ):
@@ -90,8 +91,9 @@ def _use_long_models() -> None:
 
 def _fit_wide_table() -> None:
     """Blocks write whole histograms outright, and their cells overflow."""
-    matrix, arguments = heavy_bin_problem(400, 100)
-    train(matrix, **arguments | {"max_iter": 1, "max_depth": 3}, device="cuda")
+    for columns in (140, 190, 470):  # in groups of 32, 64 and 128
+        matrix, arguments = heavy_bin_problem(400, columns)
+        train(matrix, **arguments | {"max_iter": 1, "max_depth": 3}, device="cuda")
 
 
 def _convert_columns() -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from spark_gbdt import train
-from spark_gbdt.boosting import preparing
+from spark_gbdt.boosting import preparing, trees
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.cpu import team
 from spark_gbdt.cpu import threads as cpu_threads
@@ -127,6 +127,15 @@ def test_a_gpu_with_few_blocks(case, monkeypatch):
 
 @each_case
 @pytest.mark.gpu
+def test_a_gpu_that_joins_bins_and_gradients(case, monkeypatch):
+    monkeypatch.setattr("spark_gbdt.cuda.histograms._LEAST_JOINED_CACHEFULS", 0)
+    monkeypatch.setattr(trees, "_LEAST_JOINED_DEPTH", 0)
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(table, **arguments, device="cuda"), case)
+
+
+@each_case
+@pytest.mark.gpu
 def test_gpu_and_cpu_workers_together(case):
     table, arguments = PARITY_CASES[case]
     shards = [table.slice(0, 500), table.slice(500), table.slice(0, 0)]
@@ -181,12 +190,28 @@ def test_sums_that_overflow_the_gpus_32_bit_cells(columns):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("columns", [13, 28, 140])
+@pytest.mark.parametrize(
+    ("rows", "columns", "width", "joins"),
+    [
+        (300_000, 13, 16, True),
+        (300_000, 24, 32, True),
+        (300_000, 25, 32, False),
+        (300_000, 140, 32, False),
+        (100_000, 190, 64, False),
+        (30_000, 470, 128, False),
+    ],
+)
 @pytest.mark.parametrize(
     "changes", [{}, {"min_instances_per_node": 2, "subsampling_rate": 0.8}], ids=["plain", "drawn"]
 )
-def test_many_tiles_of_rows_with_one_heavy_bin(columns, changes, monkeypatch):
-    give_the_gpu_few_blocks(monkeypatch.setattr)
-    matrix, arguments = heavy_bin_problem(300_000, columns)
+@pytest.mark.parametrize("has_few_blocks", [True, False])
+def test_many_tiles_of_rows_with_one_heavy_bin(rows, columns, width, joins, changes, has_few_blocks, monkeypatch):
+    if has_few_blocks:
+        give_the_gpu_few_blocks(monkeypatch.setattr)
+    monkeypatch.setattr("spark_gbdt.cuda.histograms._LEAST_JOINED_CACHEFULS", 0)
+    growths, grower = [], trees.Grower
+    monkeypatch.setattr(trees, "Grower", lambda growth, *rest: growths.append(growth) or grower(growth, *rest))
+    matrix, arguments = heavy_bin_problem(rows, columns)
     on_gpu, on_cpu = (train(matrix, **arguments, **changes, device=device) for device in ("cuda", "cpu"))
+    assert (growths[0].blocks[0].bins.by_row.shape[2], len(growths[0].joined)) == (width, joins)
     assert on_gpu.to_bytes() == on_cpu.to_bytes()

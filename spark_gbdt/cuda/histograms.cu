@@ -8,7 +8,7 @@
 // Columns that share a byte are summed as one, by that byte, and parted when the cells are emptied.
 
 constexpr int CHANNEL_CELLS = BINS * 32;
-constexpr int CHECKED_TOGETHER = 4;  // columns whose additions are in flight before one test for overflow
+constexpr int CHECKED_TOGETHER = 8;  // columns whose additions are in flight before one test for overflow
 
 // Hides where a value came from. The compiler would otherwise work it out again in every turn of the hot loop.
 __device__ inline u32 kept_in_register(u32 value) { return __shfl_sync(ALL_LANES, value, threadIdx.x & 31); }
@@ -63,8 +63,6 @@ struct CellAdder {
     byte_order = kept_in_register(0x3210 ^ 0x1111 * (turn & 3));
   }
 
-  __device__ int cell_at(u32 address) const { return address - (first_address & ~127) >> 2; }
-
   template <class Histogram>
   __device__ void add(uint4 bins, int gradient, u32 hessian, const Histogram& out, bool& has_waiting) const {
     // Move the bin of place (first place ^ step) to byte `step`, so that the loop below has constant selectors.
@@ -72,32 +70,40 @@ struct CellAdder {
     if (first_address & 32) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
     u32 words[4] = {bins.x, bins.y, bins.z, bins.w};
     int sign = gradient >> 31, gradient_room = 0x7fffffff - abs(gradient);
+    u32 wrapped = 0;  // a bit for each step and channel
 #pragma unroll
     for (int first = 0; first < 16; first += CHECKED_TOGETHER) {
-      u32 addresses[CHECKED_TOGETHER], old_hessians[CHECKED_TOGETHER];
+      u32 old_hessians[CHECKED_TOGETHER];
       int old_gradients[CHECKED_TOGETHER];
 #pragma unroll
       for (int each = 0; each < CHECKED_TOGETHER; each++) {
         int step = first + each;
         u32 word = __byte_perm(words[step / 4], 0, byte_order);
-        addresses[each] = __dp4a(word, 128u << 8 * (step % 4), first_address ^ 4 * step);
-        old_gradients[each] = add_to_cell<0>(addresses[each], gradient) ^ sign;
-        old_hessians[each] = add_to_cell<4 * CHANNEL_CELLS>(addresses[each], hessian);
+        u32 address = __dp4a(word, 128u << 8 * (step % 4), first_address ^ 4 * step);
+        old_gradients[each] = add_to_cell<0>(address, gradient);
+        old_hessians[each] = add_to_cell<4 * CHANNEL_CELLS>(address, hessian);
       }
-      int worst_gradient = old_gradients[0];
-      u32 worst_hessian = old_hessians[0];
+      int highest = old_gradients[0], lowest = old_gradients[0];
+      u32 highest_hessian = old_hessians[0];
 #pragma unroll
       for (int each = 1; each < CHECKED_TOGETHER; each++) {
-        worst_gradient = max(worst_gradient, old_gradients[each]);
-        worst_hessian = max(worst_hessian, old_hessians[each]);
+        highest = max(highest, old_gradients[each]), lowest = min(lowest, old_gradients[each]);
+        highest_hessian = max(highest_hessian, old_hessians[each]);
       }
-      if (worst_gradient <= gradient_room && worst_hessian <= ~hessian) continue;
+      if (highest <= gradient_room & lowest >= ~gradient_room & highest_hessian <= ~hessian) continue;
 #pragma unroll
       for (int each = 0; each < CHECKED_TOGETHER; each++) {
-        if (old_gradients[each] > gradient_room) has_waiting |= out.carry(cell_at(addresses[each]), sign | 1);
-        if (old_hessians[each] > ~hessian) has_waiting |= out.carry(cell_at(addresses[each]) + CHANNEL_CELLS, 1);
+        if ((old_gradients[each] ^ sign) > gradient_room) wrapped |= 1u << 2 * (first + each);
+        if (old_hessians[each] > ~hessian) wrapped |= 2u << 2 * (first + each);
       }
     }
+    for (; wrapped; wrapped &= wrapped - 1) {
+      int step = __ffs(wrapped) - 1 >> 1, channel = __ffs(wrapped) - 1 & 1, place = first_address >> 2 & 31 ^ step;
+      u32 word = step & 8 ? step & 4 ? bins.w : bins.z : step & 4 ? bins.y : bins.x;
+      int cell = channel * CHANNEL_CELLS + 32 * (word >> 8 * (place & 3) & 255) + place;
+      has_waiting |= out.carry(cell, channel ? 1 : sign | 1);
+    }
+    __syncwarp();  // lanes that a loop of atomics has parted would stay apart
   }
 };
 
@@ -214,7 +220,7 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     uint4 next_bins;
     float2 next_pair;
     auto fetch = [&](u32 row) {
-      next_bins = __ldg((const uint4*)(own_bins + (u64)row * (u32)row_stride));
+      next_bins = __ldcs((const uint4*)(own_bins + (u64)row * (u32)row_stride));
       if (gradients) next_pair = __ldg((const float2*)(gradients + (u64)row * (u32)gradient_stride));
     };
     int place = begin + (threadIdx.x >> is_wide);
@@ -223,16 +229,18 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     for (int cell = threadIdx.x; cell < 2 * CHANNEL_CELLS / 4; cell += blockDim.x) cells[cell] = {0, 0, 0, 0};
     __syncthreads();
     bool has_waiting = false;
-    for (; place < end; place += stride) {
+    for (int warps_end = end + ((threadIdx.x & 31) >> is_wide); place < warps_end; place += stride) {
       uint4 bins = next_bins;
-      int2 amounts = gradients ? fixed_point(next_pair, gradient_scale, hessian_scale) : make_int2(1, 0);
+      float2 pair = next_pair;
       if (joined) {
         uint4* own = joined + 2 * (u64)row_at(place);
         if (!half) own[0] = bins;
-        if (half == is_wide) own[1] = {bins.x, bins.y, __float_as_uint(next_pair.x), __float_as_uint(next_pair.y)};
+        if (half == is_wide) own[1] = {bins.x, bins.y, __float_as_uint(pair.x), __float_as_uint(pair.y)};
       }
       fetch(next_row);
       next_row = row_at(place + 2 * stride);
+      int2 amounts = gradients ? fixed_point(pair, gradient_scale, hessian_scale) : make_int2(1, 0);
+      if (place >= end) amounts = {0, 0};
       adder.add(bins, amounts.x, amounts.y, out, has_waiting);
     }
     __syncthreads();

@@ -13,7 +13,8 @@ from spark_gbdt.state import Batch, Growth, RowState, Window
 _CELLS = BINS * 64  # of 32 bits, in a block's shared memory
 _KERNELS = ("build_histograms", "build_packed_histograms")
 _FEW_THREADS, _MANY_THREADS = 512, 1024
-_FLUSH_ROWS = 2048  # emptying the cells costs about as much as adding this many rows
+# Emptying the cells costs about as much as adding this many rows. A wide table's are mostly stored, not added.
+_FLUSH_ROWS, _WIDE_FLUSH_ROWS = 4096, 2048
 _LEAST_WIDE_GROUPS = 4
 _MOST_PAIRS_PLANNED_BY_ALL = 256
 _LANES_TO_FILL_THE_GPU = 2  # more lanes get fewer blocks each, which have fewer cells to empty
@@ -97,8 +98,9 @@ class CudaHistograms:
         pool = growth.histograms
         cleared = pool.shape[1] * pool.shape[2] * clears
         grid = (min(4 * self._launch.resident("plan_histograms"), blocks(window.items * cleared, 1024)),)
+        flush_rows = _WIDE_FLUSH_ROWS if _is_wide(growth.selection) else _FLUSH_ROWS
         pairs = (growth.tree, growth.nodes, window.first_slot, *lists(block))
-        self._launch("plan_histograms", grid, *pairs, _FLUSH_ROWS, pool, cleared)
+        self._launch("plan_histograms", grid, *pairs, flush_rows, pool, cleared)
 
     def _resident(self, selection: Selection, threads: int) -> int:
         return self._launch.resident(_KERNELS[selection.is_packed], threads, 4 * _CELLS)

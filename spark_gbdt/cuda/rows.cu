@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(PARTITION_THREADS)
 #pragma unroll
   for (int each = 0; each < ROWS_PER_THREAD; each++) {
     rows[each] = min(first + 32 * each, last);
-    if (source) rows[each] = source[rows[each]];
+    if (source) rows[each] = __ldcs(source + rows[each]);
   }
   for (int byte = threadIdx.x; byte < BINS; byte += PARTITION_THREADS) {
     int bin = location < 0 ? byte : byte >> (location & 15) & (1 << (location >> 4 & 15)) - 1;

@@ -58,7 +58,8 @@ __device__ inline void search_staged(StagedColumn<BINS_PER_LANE>& sums, int bins
       left = left + own;
       int split = 2 * each + side;
       bool is_new = own.gradients || own.hessians || counts_rows || !(first_bin + each);
-      bounds[split] = is_new & first_bin + each < bins - 1 & allowed >> split ? bound(left, all) : 0.0f;
+      int kept_bits = -(is_new & first_bin + each < bins - 1 & allowed >> split);  // a branch would part the eight
+      bounds[split] = __int_as_float(__float_as_int(bound(left, all)) & kept_bits);
       if (bounds[split] > highest) highest = bounds[split], unscored = 1 << split;
     }
   }
@@ -94,8 +95,8 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
   __shared__ StagedColumn<BINS_PER_LANE> staged_by_warp[SEARCH_WARPS][2];
   StagedColumn<BINS_PER_LANE>* staged = staged_by_warp[threadIdx.x >> 5];
   const Tree tree = *shared_tree;
-  i64 part = first_thread_item() >> 5;
-  int pair = part / count, lane = threadIdx.x & 31, members = tree.members;
+  u32 part = blockIdx.x * SEARCH_WARPS + (threadIdx.x >> 5);
+  int pair = part / (u32)count, lane = threadIdx.x & 31, members = tree.members;
   if (pair >= window_items(&tree)) return;
   int index = indexes[part - pair * count], column = columns[index], bins = bin_counts[column];
   int built = built_node(&tree, nodes, first_slot, pair) - tree.window_first;

@@ -12,7 +12,7 @@ from spark_gbdt.records import BINS
 from spark_gbdt.sparse import SPARSE_SHARE, starts_of
 
 _CUTS_PER_COLUMN = BINS - 2
-_LEAST_SAVED_ON_GPU = 32 << 20  # by packing; with fewer bytes, parting the sums costs more than reading them
+_LEAST_SAVED_ON_GPU = 8 << 20  # by packing; with fewer bytes, parting the sums costs more than reading them
 
 
 def lay_out(dataset: Dataset, cuts: dict[int, np.ndarray], value_counts: np.ndarray, gpu_rows: int | None) -> BinLayout:
