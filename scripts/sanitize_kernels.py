@@ -23,6 +23,7 @@ from tests.tables import MIXED, PARITY_CASES, heavy_bin_problem, mixed_table
 KERNELS = {*kernel_files(), "to_floats"}
 _MOST_ROUNDS, _EXPLAINED_ROWS = 2, 70
 _RESIDENT_BLOCKS = 3  # so that each block takes several turns of its loop, as on a large table
+_WIDE_RESIDENT_BLOCKS = 12  # three teams of four
 _PLANTED = "planted_faults"
 _PLANTED_SOURCE = f"""extern "C" __global__ void {_PLANTED}(int* values) {{
   __shared__ volatile int raced;
@@ -65,10 +66,11 @@ def run_cases(share: int, shares: int, wanted: list[str] | None) -> None:
         patch("spark_gbdt.data.layout._LEAST_SAVED_ON_GPU", 0),
         patch("spark_gbdt.cuda.histograms._LEAST_JOINED_CACHEFULS", 0),
         patch.object(Launcher, "__call__", noting),
-        patch.object(Launcher, "resident", lambda *arguments: min(resident(*arguments), _RESIDENT_BLOCKS)),
     ):
         for name in (wanted or list(cases))[share::shares]:
-            cases[name]()
+            most = _WIDE_RESIDENT_BLOCKS if name == "wide table" else _RESIDENT_BLOCKS
+            with patch.object(Launcher, "resident", lambda *arguments, most=most: min(resident(*arguments), most)):
+                cases[name]()
             print(f"case\t{name}\t{' '.join(launched | {'to_floats'} if name == 'columns' else launched)}", flush=True)
 
 

@@ -23,7 +23,7 @@ class KeyRanges:
 
 
 def group_width(places: int) -> int:
-    """The bytes that lie side by side in a row, and share one histogram in fast memory."""
+    """The bytes of a row that share one histogram in fast memory. They lie side by side, on a GPU maybe with more."""
     return 16 if places <= 16 else 32
 
 

@@ -7,12 +7,14 @@ import numpy as np
 from spark_gbdt import records
 from spark_gbdt.arrays import Array, copy_into, write_records
 from spark_gbdt.backend import Backend
+from spark_gbdt.bins import Selection
 from spark_gbdt.boosting.column_sampling import draw_selection, feature_counts
 from spark_gbdt.boosting.grower import Grower, most_splits
 from spark_gbdt.boosting.leaf_values import LeafValues
 from spark_gbdt.boosting.leaves import LeafFitter
 from spark_gbdt.boosting.objectives import Objective
 from spark_gbdt.boosting.plan import Plan
+from spark_gbdt.boosting.pool import slot_bytes, slots_for_a_tree
 from spark_gbdt.boosting.preparing import Prepared
 from spark_gbdt.boosting.row_sampling import CELL_SIZES, EXACT, RowSampler, count_sizes
 from spark_gbdt.boosting.row_states import fits_leaves
@@ -52,8 +54,6 @@ class TreeFitter:
         # A forest averages its noise away, and an oblivious split must suit a whole level.
         is_guarded = settings.boosting_type == "forest" or settings.grow_policy == "oblivious"
         self._charges_derived = first_derived < len(layout.facts.positions) and not is_guarded
-        is_deep = not 0 < (settings.max_depth or settings.max_leaves.bit_length()) < _LEAST_JOINED_DEPTH
-        joined_rows = blocks[0].bins.rows if is_deep and len(blocks) == lanes == 1 else 0
         self.growth = growth = Growth(
             layout=layout,
             selection=layout.stored,
@@ -70,7 +70,7 @@ class TreeFitter:
             level_scores=xp.empty((0, 2, 3), np.float64),
             ranked_bins=xp.empty(0, np.uint8),
             carries=backend.growing.carry_room(layout.stored),
-            joined=backend.growing.joining_room(layout.stored, joined_rows, backend.free_bytes() // 4),
+            joined=_joining_room(blocks if lanes == 1 else [], layout.stored, settings, backend),
             lanes=lanes,
         )
         self._selection_room = xp.empty(layout.stored.most_numbers * (settings.colsample_by_tree < 1), np.int32)
@@ -135,6 +135,13 @@ class TreeFitter:
     def _squared_gradients(self, output: int) -> float:
         counts = count_sizes(self.growth, output, 0.0, self._backend, self._collective)
         return float((counts * CELL_SIZES * CELL_SIZES).cumsum()[-1])
+
+
+def _joining_room(blocks: list[RowState], stored: Selection, settings: Settings, backend: Backend) -> Array:
+    is_shallow = 0 < (settings.max_depth or settings.max_leaves.bit_length()) < _LEAST_JOINED_DEPTH
+    rows = blocks[0].bins.rows if len(blocks) == 1 and not is_shallow else 0
+    spare_bytes = backend.free_bytes() - slots_for_a_tree(stored, settings) * slot_bytes(stored, settings)
+    return backend.growing.joining_room(stored, rows, spare_bytes // 4)
 
 
 def _rules(settings: Settings, objective: Objective, features: int, total_rows: int) -> np.ndarray:

@@ -14,7 +14,8 @@ from spark_gbdt.records import BINS, NODE
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
 _PRUNING_BLOCKS = 2048
-_SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], SHAPES["WALK_THREADS"]
+_SEARCH_THREADS, _WALK_THREADS = 32 * SHAPES["SEARCH_WARPS"], 1024
+_SHORT_ROW_BYTES = 32
 
 
 class CudaGrowing:
@@ -111,14 +112,17 @@ class CudaGrowing:
         self._walk(growth, block, None, block.leaves)
 
     def _walk(self, growth: Growth, block: RowState, margins: Array | None, leaves: Array | None) -> None:
-        is_short = block.bins.by_row.size <= 32 * block.bins.rows and not len(growth.layout.stored.sparse_columns)
+        groups, rows, width = block.bins.by_row.shape
+        is_short = groups * width <= _SHORT_ROW_BYTES and not len(growth.layout.stored.sparse_columns)
         bins = block.bins.by_row if is_short else block.bins.for_splits
+        shared = is_short * _SHORT_ROW_BYTES * _WALK_THREADS
         self._launch(
             "walk",
-            (min(self._launch.resident("walk", _WALK_THREADS), blocks(block.bins.rows, _WALK_THREADS)),),
+            (min(self._launch.resident("walk", _WALK_THREADS, shared), blocks(rows, _WALK_THREADS)),),
             *(growth.tree, growth.nodes, bins, *bins.shape[1:], *block.bins.lookup(growth.layout)),
             *(int(is_short), margins, leaves),
             threads=_WALK_THREADS,
+            shared_bytes=shared,
         )
 
 

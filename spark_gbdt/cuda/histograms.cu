@@ -1,8 +1,8 @@
 // Sums of fixed-point gradients by bin.
 //
-// A block sums one group of columns in 32-bit cells of shared memory, laid out [gradient | Hessian][bin][32 places].
+// A block sums 32 places of the rows in 32-bit cells of shared memory, laid out [gradient | Hessian][bin][32 places].
 // A thread adds 16 bins of a row, and a warp's lanes visit their columns in 16 different orders. So they hit 32
-// different banks, whatever the bins are. With 16 columns to a group, odd and even lanes take different rows and keep
+// different banks, whatever the bins are. In a table of 16 places, odd and even lanes take different rows and keep
 // a copy each. A cell that overflows carries into the 64-bit histogram, so the sums are exact.
 //
 // Columns that share a byte are summed as one, by that byte, and parted when the cells are emptied.
@@ -20,7 +20,7 @@ __device__ inline u32 add_to_cell(u32 address, u32 amount) {
   return before;
 }
 
-// The histogram of one node and one group of columns, in global memory.
+// The histogram of one node and one block's places, in global memory.
 template <bool IS_PACKED>
 struct GroupHistogram {
   u64* sums;
@@ -199,10 +199,10 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
   extern __shared__ __align__(128) int4 cells[];
   if (flush_rows && threadIdx.x < 32) lay_out_work(tree, nodes, first_slot, ranges, flush_rows, work);
   const CellAdder adder(cells);
-  int is_wide = places > 16, group_width = 16 << is_wide, stride = blockDim.x >> is_wide, pairs = window_items(tree);
+  int is_wide = places > 16, summed_places = 16 << is_wide, stride = blockDim.x >> is_wide;
   float gradient_scale = exact_narrow(tree->gradient_scale), hessian_scale = exact_narrow(tree->hessian_scale);
   __syncthreads();
-  for (Share share(work, pairs, places, row_stride); share.advance();) {
+  for (Share share(work, window_items(tree), places, row_stride); share.advance();) {
     int2 range = ranges[built_node(tree, nodes, first_slot, share.pair)];
     int begin = range.x + share.skipped, end = min(begin + share.taken, range.y);
     bool is_outright = !IS_PACKED && carries && share.is_whole;
@@ -211,7 +211,8 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     const GroupHistogram<IS_PACKED> out = {
         (u64*)(histograms + ((first_slot + share.pair) * planes + plane) * total_bins),
         dense_offsets + PLACE_MEMBERS * share.first_place, place_bits + share.first_place,
-        (int)places - share.first_place, group_width - 1, is_outright ? carries + blockIdx.x * 2 * CHANNEL_CELLS : nullptr};
+        (int)places - share.first_place, summed_places - 1,
+        is_outright ? carries + blockIdx.x * 2 * CHANNEL_CELLS : nullptr};
     int half = threadIdx.x & is_wide, inside = share.first_place & row_stride - 1;
     const char* own_bins = by_row + (share.first_place - inside) * rows + inside + 16 * half;
     // A row's number is fetched two turns ahead, and its bins and gradients one turn ahead. Past the end, the last
@@ -229,6 +230,7 @@ __device__ __forceinline__ void add_rows(HISTOGRAM_PARAMETERS) {
     for (int cell = threadIdx.x; cell < 2 * CHANNEL_CELLS / 4; cell += blockDim.x) cells[cell] = {0, 0, 0, 0};
     __syncthreads();
     bool has_waiting = false;
+    // A warp stays together, and its lanes past the end add 0.
     for (int warps_end = end + ((threadIdx.x & 31) >> is_wide); place < warps_end; place += stride) {
       uint4 bins = next_bins;
       float2 pair = next_pair;

@@ -143,6 +143,7 @@ extern "C" __global__ void drop_pruned(Tree* tree, Node* nodes) {
 
 extern "C" __global__ void copy_nodes(const Tree* tree, const Node* nodes, i64 count, Node* copy) {
   i64 index = first_thread_item();
+  if (index >= count) return;
   if (index < tree->batch_first + tree->batch_size) copy[index] = nodes[index];
-  else if (index < count) copy[index].left = -1;
+  else copy[index].left = -1;
 }

@@ -18,8 +18,7 @@ SHAPES = {
     "SEARCH_WARPS": 4,
     "PARTITION_THREADS": 256,
     "PARTITION_TILE": 2048,
-    "WALK_THREADS": 512,
-    "LEVEL_HISTOGRAMS": 8,
+    "LEVEL_HISTOGRAMS": 4,
     "STAGED_ROWS": 128,
     "MOST_STAGED_FEATURES": 96,  # which fill the 48 KB of shared memory that any GPU gives a block
     "SHORT_LINK_SHIFT": 9,

@@ -59,7 +59,7 @@ __device__ inline u32 short_link(const StagedNode& node) {
 // For a dense row of up to 32 bytes. It waits in a bank of its own, where one load finds any bin.
 __device__ inline void walk_short_rows(const StagedNode* nodes, const StoredRows& stored, float* __restrict__ margins,
                                        int* leaves) {
-  __shared__ u32 staged_rows[WALK_THREADS / 32][8][32];
+  extern __shared__ u32 staged_rows[][8][32];  // by warp, word and lane
   u32* words = &staged_rows[threadIdx.x >> 5][0][threadIdx.x & 31];
   for (i64 row = first_thread_item(); row < stored.rows; row += grid_threads()) {
     const uint4* halves = (const uint4*)(stored.by_row + (row << stored.width_bits));
@@ -78,7 +78,7 @@ __device__ inline void walk_short_rows(const StagedNode* nodes, const StoredRows
 
 // Adds to `margins` or fills `leaves`. Walks the rows in their own order, which reads and writes far less than going
 // by the leaves' lists of rows.
-extern "C" __global__ void __launch_bounds__(WALK_THREADS, HAS_ROOM_FOR_MANY_BLOCKS ? 4 : 2)
+extern "C" __global__ void __launch_bounds__(1024, HAS_ROOM_FOR_MANY_BLOCKS ? 2 : 1)
     walk(const Tree* tree, const Node* nodes, const u8* by_row, i64 rows, i64 group_width, const i64* entry_starts,
          const u32* entries, const int* locations, const u8* zero_bins, i64 is_short, float* margins, int* leaves) {
   __shared__ StagedNode staged[STAGED_NODES];
