@@ -59,8 +59,8 @@ __device__ inline u32 short_link(const StagedNode& node) {
 // For a dense row of up to 32 bytes. It waits in a bank of its own, where one load finds any bin.
 __device__ inline void walk_short_rows(const StagedNode* nodes, const StoredRows& stored, float* __restrict__ margins,
                                        int* leaves) {
-  extern __shared__ u32 staged_rows[][8][32];  // by warp, word and lane
-  u32* words = &staged_rows[threadIdx.x >> 5][0][threadIdx.x & 31];
+  extern __shared__ u32 row_words[][8][32];  // by warp, word and lane
+  u32* words = &row_words[threadIdx.x >> 5][0][threadIdx.x & 31];
   for (i64 row = first_thread_item(); row < stored.rows; row += grid_threads()) {
     const uint4* halves = (const uint4*)(stored.by_row + (row << stored.width_bits));
     uint4 low = __ldg(halves), high = __ldg(halves + (stored.width_bits > 4));
