@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from spark_gbdt.bins import Selection
-from spark_gbdt.cpu import categorical, histograms, nodes, rows, sparse, splits
+from spark_gbdt.cpu import categorical, histograms, nodes, rows, sparse, splits, walk
 from spark_gbdt.cpu.team import Team
 from spark_gbdt.state import Batch, Growth, Magnitudes, RowState, Window
 
@@ -143,9 +143,9 @@ class CpuGrowing:
         columns = growth.nodes["column"][: tree["batch_first"] + tree["batch_size"]]
         lookup = block.bins.lookup(layout) if layout.stored.is_packed or len(layout.stored.sparse_columns) else None
         self._run(
-            rows.walk,
+            walk.walk,
             self._small_tasks(12 * block.bins.rows),
-            *(growth.tree, growth.nodes, bins, lookup, rows.byte_starts(bins, layout.locations[columns])),
+            *(growth.tree, growth.nodes, bins, lookup, walk.byte_starts(bins, layout.locations[columns])),
             *(margins, leaves),
         )
 

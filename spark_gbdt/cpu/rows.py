@@ -1,9 +1,9 @@
-"""Kernels that send rows down the growing tree."""
+"""Parts each node's list of rows between its children."""
 
 from typing import Any
 
 import numpy as np
-from numpy import int32, ndarray, uint32, uint64
+from numpy import int32, ndarray, uint64
 
 from spark_gbdt.cpu.board import parallel
 from spark_gbdt.cpu.compiling import inlined, kernel
@@ -12,12 +12,11 @@ from spark_gbdt.cpu.sparse import sparse_bin
 from spark_gbdt.records import BINS
 
 _PARTITION_TILE = 4096
-_WALK_TILE = 256
-_WHOLE_BYTE = 8 << 4  # as a location
+WHOLE_BYTE = 8 << 4  # as a location
 
 
 @inlined
-def _place_start(grouped_bins: ndarray, place: Any) -> Any:
+def place_start(grouped_bins: ndarray, place: Any) -> Any:
     _, rows, width = grouped_bins.shape
     return place // width * rows * width + place % width
 
@@ -25,7 +24,7 @@ def _place_start(grouped_bins: ndarray, place: Any) -> Any:
 @inlined
 def dense_column(grouped_bins: ndarray, location: int) -> tuple[int, int, int]:
     """The first of a column's bytes, of which each group width has one, and the shift and the mask of its bins."""
-    return _place_start(grouped_bins, location >> 8), location & 15, (1 << (location >> 4 & 15)) - 1
+    return place_start(grouped_bins, location >> 8), location & 15, (1 << (location >> 4 & 15)) - 1
 
 
 @kernel
@@ -68,7 +67,7 @@ def partition(
         parent = nodes[nodes[left].parent]
         column, first = parent.column, ranges[nodes[left].parent, 0] + at - work[pair]
         is_dense = locations[column] >= 0
-        start, shift, mask = dense_column(grouped_bins, locations[column] if is_dense else _WHOLE_BYTE)
+        start, shift, mask = dense_column(grouped_bins, locations[column] if is_dense else WHOLE_BYTE)
         bins = flat(grouped_bins, np.uint8)[start:]
         rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - at)]
         at += len(rows)
@@ -95,54 +94,3 @@ def partition(
             left_target[place] = lefts[place]
         for place in range(to_right):
             right_target[place] = rights[place]
-
-
-@inlined
-def _child(node: Any, value: uint32) -> uint32:
-    return uint32(uint32(node.left) + (~(node.left_bins[value >> uint32(5)] >> (value & uint32(31))) & 1))
-
-
-def byte_starts(grouped_bins: ndarray, locations: ndarray) -> ndarray:
-    """For `walk`: where the bytes of these columns start."""
-    return _place_start(grouped_bins, np.maximum(locations, 0, dtype=np.int64) >> 8)
-
-
-@parallel
-def walk(
-    task: int,
-    tasks: int,
-    trees: ndarray,
-    nodes: ndarray,
-    grouped_bins: ndarray,
-    lookup: tuple[ndarray, ...] | None,
-    starts: ndarray,
-    margins: ndarray,
-    leaves: ndarray,
-) -> None:
-    """Adds to `margins` or fills `leaves`. A tile of rows goes one level at a time: a leaf leads to itself.
-
-    `starts` is by node. `lookup` is None if every column has whole bytes.
-    """
-    reached, width = scratch((_WALK_TILE,), uint32), grouped_bins.shape[2]
-    begin, end = share(task, tasks, grouped_bins.shape[1])
-    for first in range(begin, end, _WALK_TILE):
-        size, bins = min(_WALK_TILE, end - first), flat(grouped_bins, np.uint8)[first * width :]
-        for row in range(size):
-            reached[row] = 0
-        for _ in range(nodes[trees[0].batch_first + trees[0].batch_size - 1].depth):
-            for row in range(size):
-                stay_scalar()
-                node, value = nodes[reached[row]], uint32(bins[uint64(starts[reached[row]] + row * width)])
-                if lookup is not None:
-                    location = lookup[2][node.column] if node.left != reached[row] else _WHOLE_BYTE
-                    if location >= 0:
-                        value = uint32(value >> (location & 15) & (1 << (location >> 4 & 15)) - 1)
-                    else:
-                        value = uint32(sparse_bin(lookup, first + row, node.column))
-                reached[row] = _child(node, value)
-        own_margins, own_leaves = margins[first : first + size], leaves[first : first + size]
-        for row in range(len(own_margins)):
-            stay_scalar()
-            own_margins[row] += nodes[reached[row]].value
-        for row in range(len(own_leaves)):
-            own_leaves[row] = reached[row]

@@ -1,23 +1,44 @@
 """How bins are packed, and features with more bins than a column holds."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from spark_gbdt import train
 from spark_gbdt.bins import ColumnFacts, row_bytes
-from spark_gbdt.data import selection
+from spark_gbdt.data import binning, selection
 from tests.reference import Reference
 from tests.tables import PARITY_CASES
 
 
-def stored_bytes(bin_counts):
+def all_columns(bin_counts):
     columns, ones = np.arange(len(bin_counts)), np.ones(len(bin_counts), int)
-    stored = selection.select(
+    return selection.select(
         ColumnFacts(len(columns), len(columns), columns, np.array(bin_counts), 0 * ones, ones > 0, ones), columns
     )
+
+
+def stored_bytes(bin_counts):
+    stored = all_columns(bin_counts)
     return row_bytes(stored.places), stored.is_packed
+
+
+@pytest.mark.parametrize(
+    ("columns", "on_cpu", "on_gpu"),
+    [
+        (13, (1, 16), (1, 16)),
+        (64, (2, 32), (1, 64)),
+        (90, (3, 32), (3, 32)),
+        (448, (14, 32), (7, 64)),
+        (449, (15, 32), (4, 128)),
+        (2000, (63, 32), (16, 128)),
+    ],
+)
+def test_a_gpus_groups_are_wider_where_that_pads_little(columns, on_cpu, on_gpu):
+    stored = all_columns([256] * columns)
+    assert [binning._groups(stored, SimpleNamespace(name=name)) for name in ("cpu", "cuda")] == [on_cpu, on_gpu]
 
 
 def test_columns_share_bytes_where_that_shortens_the_row():
