@@ -15,17 +15,18 @@ from spark_gbdt.backends.devices import Backend, open_backend
 from spark_gbdt.collective.bootstrap import connect
 from spark_gbdt.collective.sockets import Certificate
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_batches
+from spark_gbdt.dataset.upload.batches import import_cudf_for, upload_batches
+from spark_gbdt.dataset.upload.decoder import Decoder, import_cudf_early
 from spark_gbdt.errors import WorkerLost
 from spark_gbdt.io.filesystems import Opener
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.params.settings import ClusterSettings
 from spark_gbdt.parquet.cudf_reader import read_batches
-from spark_gbdt.parquet.decoder import Decoder, import_cudf_early
 from spark_gbdt.parquet.reader import Scan, read_share, slice_row_groups
 from spark_gbdt.spark.channel.outcome import encode_failure, encode_results
 from spark_gbdt.spark.channel.worker_link import DriverLink, Reporter, RoundSender
 from spark_gbdt.spark.executor.rendezvous import Rendezvous
-from spark_gbdt.spark.executor.shuffled_rows import import_cudf_for, receive_rows, upload_batches
+from spark_gbdt.spark.executor.shuffled_rows import receive_rows
 from spark_gbdt.spark.executor.task_devices import choose_task_device
 from spark_gbdt.spark.storage.checkpoints import CheckpointAccess
 from spark_gbdt.training.fit import FitContext, fit_rows

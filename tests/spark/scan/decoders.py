@@ -13,11 +13,11 @@ from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.dataset.load import read_dataset
 from spark_gbdt.dataset.raw_rows import rows_of_batches
 from spark_gbdt.dataset.spill import SpillStore
+from spark_gbdt.dataset.upload.decoder import Decoder
 from spark_gbdt.errors import DataError, UnsupportedScan
 from spark_gbdt.features.values import columns
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.parquet.cudf_reader import read_batches
-from spark_gbdt.parquet.decoder import Decoder
 from spark_gbdt.parquet.reader import read_share, slice_row_groups
 from spark_gbdt.utils.arrays import to_host
 from spark_gbdt.utils.memory import SpillFolder

@@ -9,12 +9,12 @@ import pytest
 
 from spark_gbdt.backends.devices import open_backend
 from spark_gbdt.dataset.raw_rows import rows_of_batches
+from spark_gbdt.dataset.upload import batches as uploads
+from spark_gbdt.dataset.upload import decoder as decoder_module
+from spark_gbdt.dataset.upload.batches import import_cudf_for, upload_batches
+from spark_gbdt.dataset.upload.decoder import Decoder
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.values import inputs
-from spark_gbdt.parquet import decoder as decoder_module
-from spark_gbdt.parquet.decoder import Decoder
-from spark_gbdt.spark.executor import shuffled_rows
-from spark_gbdt.spark.executor.shuffled_rows import import_cudf_for, upload_batches
 from tests.spark.scan.decoders import new_decoder, outcome
 from tests.spark.scan.test_cudf import ON_GPU, ON_HOST, hard_values
 
@@ -77,8 +77,8 @@ def counted(batches, taken):
 
 
 def test_receiving_runs_only_a_little_ahead(short_runs, monkeypatch):
-    join, taken = shuffled_rows._combine_chunks, []
-    monkeypatch.setattr(shuffled_rows, "_combine_chunks", lambda table: time.sleep(0.1) or join(table))
+    join, taken = uploads._combine_chunks, []
+    monkeypatch.setattr(uploads, "_combine_chunks", lambda table: time.sleep(0.1) or join(table))
     batches = [pa.record_batch({"label": np.zeros(600), "x": np.ones(600)})] * 20
     runs = upload_batches(counted(batches, taken), Roles("label", ("x",)), new_decoder("cpu"), 2, 2**33)
     next(runs)

@@ -1,0 +1,1 @@
+"""Takes Arrow batches to the GPU as they arrive."""
