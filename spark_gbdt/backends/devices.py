@@ -11,6 +11,7 @@ import numpy as np
 
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.backends.cpu.scoring.predictor import CpuPredictor, Threads
+from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.protocols import GrowingKernels, LeafKernels, LossKernels, SamplingKernels
 from spark_gbdt.backends.state import PackedForest, ShapWalk
 from spark_gbdt.backends.traits import DeviceTraits
@@ -60,6 +61,12 @@ class Backend(Predictor, Protocol):
 
     @property
     def leaves(self) -> LeafKernels: ...
+
+    def warm_up(self, work: ExpectedWork) -> None:
+        """Start compiling the kernels that `work` needs, and return at once. That goes on after the back end closes.
+
+        It is safe to call again, and from any number of back ends at once.
+        """
 
     def records(self, dtype: np.dtype, count: int) -> Array:
         """Allocate `count` zeroed records on the device. `read_records` reads them."""

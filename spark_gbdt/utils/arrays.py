@@ -10,8 +10,8 @@ Array: TypeAlias = Any  # a NumPy or CuPy array
 
 def is_on_device(array: Any) -> bool:
     """Return whether this is a CuPy array."""
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
+    # Another thread may be in the middle of importing CuPy.
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def namespace(array: Array) -> Any:

@@ -12,6 +12,7 @@ from spark_gbdt.backends.cpu.runtime.thread_pool import KernelThreadPool, csr_ar
 from spark_gbdt.backends.cpu.sampling import CpuSampling
 from spark_gbdt.backends.cpu.scoring.predictor import CpuPredictor, Threads
 from spark_gbdt.backends.cpu.tree.growing import CpuGrowing, CpuLeaves
+from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.traits import CPU_TRAITS
 from spark_gbdt.utils.arrays import read_only
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, mapped_file_bytes
@@ -38,6 +39,9 @@ class CpuBackend(CpuPredictor):
     def __exit__(self, *_: object) -> None:
         self._thread_pool.close()
         self._threads.close()
+
+    def warm_up(self, work: ExpectedWork) -> None:
+        pass
 
     def records(self, dtype: np.dtype, count: int) -> ndarray:
         return np.zeros(count, dtype)

@@ -12,9 +12,10 @@ import numpy as np
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.backends.cuda import scoring
 from spark_gbdt.backends.cuda.growing import CudaGrowing, CudaLeaves
-from spark_gbdt.backends.cuda.launcher import Launcher, blocks, properties, strided
+from spark_gbdt.backends.cuda.launcher import Launcher, blocks, compile_early, properties, strided
 from spark_gbdt.backends.cuda.losses import CudaLosses
 from spark_gbdt.backends.cuda.sampling import CudaSampling
+from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.state import PackedForest, ShapWalk
 from spark_gbdt.backends.traits import CUDA_TRAITS
 from spark_gbdt.utils.arrays import Array
@@ -86,6 +87,9 @@ class CudaBackend:
         self._launch = launch = Launcher(device.id)
         self.losses, self.growing = CudaLosses(launch), CudaGrowing(launch)
         self.sampling, self.leaves = CudaSampling(launch), CudaLeaves(launch)
+
+    def warm_up(self, work: ExpectedWork) -> None:
+        compile_early(cupy.cuda.Device().id)
 
     def to_device(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
