@@ -87,6 +87,17 @@ need_java() {
     has_java || fail "$package is installed, but an older Java comes first on PATH. Set JAVA_HOME to the new one."
 }
 
+# Makes sure that there is a Java compiler, which only changes to the jar and some tests need.
+need_javac() {
+    need_java
+    command -v javac >/dev/null && return
+    local package
+    package=openjdk-$(java_release)-jdk-headless
+    update_apt
+    install_with_apt "$package" ||
+        fail "The checks need javac. On Debian or Ubuntu, run:" "  sudo apt-get update && sudo apt-get install $package"
+}
+
 has_java() {
     (($(java_release) >= 17))
 }
