@@ -37,7 +37,7 @@ def restore_rare_values(contents: ModelContents, data: Any, format: str) -> Mode
             raise DataError(f"The model's categories of {names[feature]!r} are {type_name}.")
         indices = table.hashed.find(values)
         is_new = np.append(absent[feature], False)[indices]
-        found[feature].append(values.filter(is_new))
+        found[feature].append(values.filter(is_new).unique())
         absent[feature][indices[is_new]] = False
 
     if counts := {names[feature]: int(absent[feature].sum()) for feature in wanted if absent[feature].any()}:
@@ -63,7 +63,7 @@ def _find_needed_hashes(contents: ModelContents, feature: int) -> np.ndarray:
 
 
 def _count_values(data: Any, contents: ModelContents, features: Collection[int]) -> Iterator[CategoryCounts]:
-    """Yield the distinct values of each of `features`, batch by batch. From a table, only their columns are read."""
+    """Yield the values of each of `features`, batch by batch. From a table, only their columns are read."""
     schema = contents.schema
     names = [column.name for column, span in schema.spans() if any(feature in span for feature in features)]
     if is_matrix(data):

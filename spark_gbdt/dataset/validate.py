@@ -12,6 +12,7 @@ from spark_gbdt.dataset.text_targets import parse_target, summarize_label
 from spark_gbdt.features import targets
 from spark_gbdt.features.batch_features import DeviceFeatures, MatrixFeatures
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.features.values.columns import is_text
 from spark_gbdt.utils.arrays import Array, is_on_device, to_host
 from spark_gbdt.utils.limits import check_feature_count
 
@@ -80,11 +81,20 @@ def validate_batches(
             "validation_rows": validation,
             "absent": raw.features.count_absent() * rows // raw.features.rows,
             "columns": {column.name: vars(column) for column in columns},
-            "strings": list(raw.features.find_strings()),
+            "strings": _list_plain_strings(raw, roles),
             **summarize_label(roles, raw.label, [kept, held] if validation else [kept]),
         }
         summaries.append(summary)
     return batches, summaries
+
+
+def _list_plain_strings(raw: RawRows, roles: Roles) -> list[str]:
+    """Return the string features that their type does not declare to be categories, as a dictionary's does.
+
+    Spark has no such type. Its strings arrive as dictionaries only to save work.
+    """
+    strings, is_from_spark = raw.features.find_strings(), roles.zone is not None
+    return [name for name, values in strings.items() if is_from_spark or is_text(values.type)]
 
 
 def _store_rows(raw: RawRows, roles: Roles, spill_store: SpillStore) -> Callable[[], RawRows]:

@@ -15,9 +15,11 @@ from spark_gbdt.errors import DataError, suggestion
 from spark_gbdt.features.encoders import ENCODERS, describe_column, find_kind
 from spark_gbdt.features.encoders.base import Encoder, InputColumn
 from spark_gbdt.features.encoders.categorical import read_integers
+from spark_gbdt.features.encoders.indexed import count_values, encode_values
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.single_rows import simplify_value
 from spark_gbdt.features.values import columns
+from spark_gbdt.features.values.dictionaries import IndexedValues, index_values
 from spark_gbdt.features.values.exact_numbers import ExactNumbers, NumberBlock, may_round
 from spark_gbdt.features.values.inputs import CONVERSION_ERRORS, iterate_columns
 from spark_gbdt.features.values.struct_fields import value_in_row
@@ -25,7 +27,8 @@ from spark_gbdt.features.values.text_values import check_text
 from spark_gbdt.utils.arrays import Array, copy_into, is_on_device, namespace, to_float32, to_host
 from spark_gbdt.utils.sparse import SparseMatrix, mask_of, stack_columns
 
-CategoryCounts = tuple[int, pa.Array, np.ndarray]  # a feature's number, its distinct values, and their row counts
+# A feature's number, its values, and their row counts. A value may be listed several times, and its counts then add up.
+CategoryCounts = tuple[int, pa.Array, np.ndarray]
 
 
 class Features(Protocol):
@@ -38,7 +41,7 @@ class Features(Protocol):
         """Describe the columns that are not numeric by their type. `slots` is None if every array is null."""
 
     def find_strings(self) -> dict[str, pa.ChunkedArray]:
-        """Return the columns of plain strings, which unlike dictionaries are not declared to be categories."""
+        """Return the columns of strings, and of dictionaries of strings."""
 
     def count_absent(self) -> int:
         """Return the number of zeros that sparse rows do not store."""
@@ -98,6 +101,10 @@ class TableFeatures:
     ) -> Iterator[CategoryCounts]:
         for index, features in groupby(sorted(categorical), schema.feature_names.find_column):
             encoder = schema.encoders[index]
+            if indexed := self._index(encoder):
+                rows = self._count_indices(indexed, kept)
+                yield encoder.span.start, *count_values(encoder, indexed.values, rows)
+                continue
             slots = [feature - encoder.span.start for feature in features]
             for slot, column in zip(slots, encoder.read_slots(self._read(encoder), slots), strict=True):
                 values = columns.read_categories(encoder.column.feature_name(slot), column)
@@ -114,7 +121,7 @@ class TableFeatures:
         for encoder in schema.encoders:
             if encoder.column.name in self._columns and wanted[encoder.span.start : encoder.span.stop].any():
                 values = self._columns[encoder.column.name]
-                values = encoder.convert(values[rows] if isinstance(rows, slice) else columns.decode(values).take(rows))
+                values = encoder.convert(values[rows] if isinstance(rows, slice) else columns.take_rows(values, rows))
                 if (not only_rounded or may_round(values)) and (block := encoder.read_numbers(values)):
                     yield block
 
@@ -123,17 +130,33 @@ class TableFeatures:
             return stack_columns([self._encode_sparse(each, each.column.name in sparse) for each in schema.encoders])
         matrix = np.empty((self.rows, len(schema.feature_names)), np.float32, "C" if len(schema.columns) == 1 else "F")
         for encoder in schema.encoders:
-            encoder.encode_table(self._read(encoder), matrix[:, encoder.span.start : encoder.span.stop])
+            self._encode_into(encoder, matrix[:, encoder.span.start : encoder.span.stop])
         return matrix
 
     def find_strings(self) -> dict[str, pa.ChunkedArray]:
-        return {name: values for name, values in self._columns.items() if columns.is_text(values.type)}
+        return {name: values for name, values in self._columns.items() if columns.holds_text(values.type)}
 
     def encode_column(self, encoder: Encoder) -> np.ndarray:
         """Return the features of one column as a dense, C-contiguous matrix."""
         matrix = np.empty((self.rows, len(encoder.span)), np.float32)
-        encoder.encode_table(self._read(encoder), matrix)
+        self._encode_into(encoder, matrix)
         return matrix
+
+    def _encode_into(self, encoder: Encoder, out: np.ndarray) -> None:
+        if indexed := self._index(encoder):
+            features = encode_values(encoder, indexed.values, self._count_indices(indexed, None))
+            out[:, 0] = features.take(indexed.indices)
+        else:
+            encoder.encode_table(self._read(encoder), out)
+
+    def _index(self, encoder: Encoder) -> IndexedValues | None:
+        """Return the encoder's column in indexed form if it is a dictionary, and otherwise None."""
+        name, values = encoder.column.name, self._columns[encoder.column.name]
+        is_indexed = pa.types.is_dictionary(values.type) and encoder.column.slots is None and self.rows
+        return index_values(name, values) if is_indexed else None
+
+    def _count_indices(self, indexed: IndexedValues, kept: np.ndarray | None) -> np.ndarray:
+        return np.bincount(indexed.indices if kept is None else indexed.indices[kept], minlength=len(indexed.values))
 
     def _encode_sparse(self, encoder: Encoder, is_sparse: bool) -> SparseMatrix:
         if is_sparse:

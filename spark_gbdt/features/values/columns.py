@@ -13,6 +13,8 @@ from spark_gbdt.features.values.text_values import parse_numbers
 from spark_gbdt.features.values.time_zones import TICKS_PER_SECOND
 from spark_gbdt.utils.arrays import Array, namespace, to_host
 
+_EXACT_POWERS_OF_TEN = 22  # the largest exponent for which a double holds the power
+
 
 def is_text(dtype: pa.DataType) -> bool:
     """Return whether the type is one of Arrow's string types."""
@@ -62,6 +64,15 @@ def decode(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if is_text(column.type) else column
 
 
+def take_rows(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    """Return the rows with these ascending numbers, as `decode` would give them."""
+    if not pa.types.is_dictionary(column.type):
+        return decode(column).take(rows)
+    ends = np.cumsum([len(chunk) for chunk in column.chunks])
+    parts = zip(column.chunks, np.split(rows, rows.searchsorted(ends[:-1])), ends, strict=True)
+    return decode(pa.chunked_array([chunk.take(own - (end - len(chunk))) for chunk, own, end in parts], column.type))
+
+
 def read_numbers(name: str, column: pa.ChunkedArray) -> np.ndarray:
     """Return the values as float64, or as float32 if they already are, with NaN for null.
 
@@ -77,12 +88,32 @@ def read_numbers(name: str, column: pa.ChunkedArray) -> np.ndarray:
     if pa.types.is_date(dtype):
         column = column.cast(pa.date32()).cast(pa.int32())
     elif pa.types.is_decimal(dtype):
+        if (quotients := _divide_decimals(column)) is not None:
+            return quotients
         column = column.cast(pa.large_string())  # Arrow's direct cast does not round correctly; its parser does
     elif is_text(dtype):
         column = parse_numbers(name, column)
     elif not is_number(dtype):
         raise DataError(f"Column {name!r} must hold numbers, but has type {dtype}.")
     return (column if dtype == pa.float32() else column.cast(pa.float64(), safe=False)).to_numpy()
+
+
+def _divide_decimals(column: pa.ChunkedArray) -> np.ndarray | None:
+    """Return decimals as the nearest doubles, or None if they have too many digits for one division to find those.
+
+    That takes a numerator and a power of ten that are both exact as doubles.
+    """
+    dtype = column.type
+    if dtype.bit_width != 128 or not 0 <= dtype.scale <= _EXACT_POWERS_OF_TEN or not len(column):
+        return None
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    low, high = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset).reshape(-1, 2).T
+    if not (-(2**53) <= low.min() <= low.max() <= 2**53 and np.array_equal(high, low >> 63)):
+        return None
+    quotients = low / float(10**dtype.scale)
+    if array.null_count:
+        quotients[array.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return quotients
 
 
 def read_categories(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
