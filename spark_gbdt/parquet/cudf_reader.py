@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from spark_gbdt.backends.cuda.cudf_source import CudfFallback, DeviceFloats
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_batches, rows_on_device
-from spark_gbdt.dataset.upload.decoder import CudfBudget, Decoder
 from spark_gbdt.errors import UnsupportedScan
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.values.columns import time_kind
+from spark_gbdt.parquet.decoder import CudfBudget, Decoder
 from spark_gbdt.parquet.decoder_assignment import DecoderAssignment, DeviceOutput, assign_decoders, find_cudf_leaves
 from spark_gbdt.parquet.expressions import apply_steps
 from spark_gbdt.parquet.footers import Footer

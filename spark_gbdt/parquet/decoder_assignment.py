@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from spark_gbdt.backends.cuda.cudf_source import CudfFallback, cudf_kind
-from spark_gbdt.dataset.upload.decoder import needs_host
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.parquet.decoder import needs_host
 from spark_gbdt.parquet.expressions import Assembly, Cast, Column, Constant, Expression, Filter, Projection
 from spark_gbdt.parquet.footers import Footer
 from spark_gbdt.parquet.reader import Scan

@@ -4,7 +4,7 @@ All work is on CuPy's current stream, which orders the calls of the two librarie
 until it is converted. The floats are in the fit's memory pool, and so are the exact values of a column that they round.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
@@ -43,29 +43,6 @@ def read_row_groups(files: Sequence[tuple[str, list[int]]], schema: pa.Schema, r
         options.set_row_groups([row_groups for _, row_groups in files])
         read = pylibcudf.io.parquet.read_parquet(options, stream=cupy.cuda.get_current_stream())
     return _check_columns(dict(zip(read.column_names(), read.tbl.columns(), strict=True)), schema, rows)
-
-
-def on_this_stream(work: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `work` so that other threads run it with this thread's device, stream and allocator.
-
-    CuPy keeps all three for each thread separately.
-    """
-    device, stream, allocator = cupy.cuda.Device().id, cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
-
-    def bound(*arguments: Any) -> Any:
-        with cupy.cuda.Device(device), stream, cupy.cuda.using_allocator(allocator):
-            return work(*arguments)
-
-    return bound
-
-
-def upload(table: pa.Table) -> dict[str, Any]:
-    """Copy an Arrow table to cuDF columns. Each column must be one chunk, since copying many small ones is slow."""
-    with _fall_back_on_failure():
-        device_table = pylibcudf.Table.from_arrow(table, stream=cupy.cuda.get_current_stream())
-    return _check_columns(
-        dict(zip(table.column_names, device_table.columns(), strict=True)), table.schema, table.num_rows
-    )
 
 
 def to_floats(columns: Sequence[Any], chosen: np.ndarray | None) -> DeviceFloats:

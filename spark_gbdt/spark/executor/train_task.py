@@ -15,13 +15,12 @@ from spark_gbdt.backends.devices import Backend, open_backend
 from spark_gbdt.collective.bootstrap import connect
 from spark_gbdt.collective.sockets import Certificate
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_batches
-from spark_gbdt.dataset.upload.batches import import_cudf_for, upload_batches
-from spark_gbdt.dataset.upload.decoder import Decoder, import_cudf_early
 from spark_gbdt.errors import WorkerLost
 from spark_gbdt.io.filesystems import Opener
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.params.settings import ClusterSettings
 from spark_gbdt.parquet.cudf_reader import read_batches
+from spark_gbdt.parquet.decoder import Decoder, import_cudf_early
 from spark_gbdt.parquet.reader import Scan, read_share, slice_row_groups
 from spark_gbdt.spark.channel.outcome import encode_failure, encode_results
 from spark_gbdt.spark.channel.worker_link import DriverLink, Reporter, RoundSender
@@ -86,11 +85,8 @@ class Worker:
         self.current = 0
         received = receive_rows(batches, self.column_names) if self.scan is None else iter(batches)
         device, gpu = choose_task_device(task, self.device, self.is_local)
-        if gpu is not None:
-            if self.scan is None:
-                received = import_cudf_for(received, self.configs[0].roles)
-            else:
-                import_cudf_early()
+        if gpu is not None and self.scan is not None:
+            import_cudf_early()
         decoder, sender = Decoder(), RoundSender(link)
         with (
             open_backend(device, self.local_threads or task.cpus(), gpu) as backend,
@@ -141,9 +137,8 @@ class Worker:
             uses_cudf = False
         if scan is None:
             if uses_cudf:
-                yield from upload_batches(batches, roles, decoder, threads, backend.free_bytes())
-            else:
-                yield from rows_of_batches(batches, roles)
+                decoder.note_host("Spark has decoded the rows")
+            yield from rows_of_batches(batches, roles)
             return
         list(batches)  # Spark reuses only a Python process that has taken all its input
         if self.credentials:

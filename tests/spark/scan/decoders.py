@@ -13,11 +13,11 @@ from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.dataset.load import read_dataset
 from spark_gbdt.dataset.raw_rows import rows_of_batches
 from spark_gbdt.dataset.spill import SpillStore
-from spark_gbdt.dataset.upload.decoder import Decoder
 from spark_gbdt.errors import DataError, UnsupportedScan
 from spark_gbdt.features.values import columns
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.parquet.cudf_reader import read_batches
+from spark_gbdt.parquet.decoder import Decoder
 from spark_gbdt.parquet.reader import read_share, slice_row_groups
 from spark_gbdt.utils.arrays import to_host
 from spark_gbdt.utils.memory import SpillFolder
@@ -30,13 +30,7 @@ class HostTables:
     def read_row_groups(self, files, schema, rows):
         parts = [pq.ParquetFile(path).read_row_groups(groups, schema.names).cast(schema) for path, groups in files]
         assert sum(map(len, parts)) == rows
-        return self.upload(pa.concat_tables(parts).combine_chunks())
-
-    def on_this_stream(self, work):
-        return work
-
-    def upload(self, table):
-        assert all(column.num_chunks == 1 for column in table.columns)
+        table = pa.concat_tables(parts).combine_chunks()
         return dict(zip(table.column_names, table.columns, strict=True))
 
     def to_floats(self, placed, chosen):

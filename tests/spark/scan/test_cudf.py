@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_gbdt.backends.cuda.cudf_source import CudfFallback
-from spark_gbdt.dataset.upload import decoder as decoder_module
-from spark_gbdt.dataset.upload.decoder import Decoder
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.io.filesystems import ArrowOpener
 from spark_gbdt.parquet import cudf_reader
+from spark_gbdt.parquet import decoder as decoder_module
+from spark_gbdt.parquet.decoder import Decoder
 from spark_gbdt.parquet.expressions import Assembly, Cast, Column, Comparison, Constant, Filter, Logic, Projection
 from spark_gbdt.parquet.page_checksums import check_pages
 from spark_gbdt.parquet.reader import File, Scan

@@ -1,7 +1,4 @@
-"""Loads cuDF on a worker, limits the memory that its rows take, and records why any rows fell back to PyArrow.
-
-The direct read and the shuffle path both use this, so that they fall back by the same rules.
-"""
+"""Loads cuDF on a worker, limits the memory that its rows take, and records why any rows fell back to PyArrow."""
 
 import sys
 import threading
@@ -21,7 +18,6 @@ _EXACT_SHARE_OF_GPU = 0.35  # the further fraction for the exact values of round
 _SHARE_OF_HOST = 0.15  # the fraction of free host memory for those rows' other columns, which cannot spill
 
 _TABLES = "spark_gbdt.backends.cuda.cudf_tables"
-_IMPORTER = "import of cuDF"
 _MAX_REASONS = 3
 
 
@@ -42,7 +38,7 @@ def import_cudf_early() -> None:
             Decoder().load_cudf()
 
     if _TABLES not in sys.modules and find_spec("pylibcudf"):
-        threading.Thread(target=load, name=_IMPORTER).start()
+        threading.Thread(target=load, name="import of cuDF").start()
 
 
 class CudfBudget:
@@ -76,10 +72,6 @@ class Decoder:
             return import_module(_TABLES)
         except Exception as error:  # a library that does not suit the driver fails in many ways
             raise CudfFallback(f"pylibcudf cannot be imported ({' '.join(str(error).split())})") from None
-
-    def is_importing(self) -> bool:
-        """Return whether `load_cudf` would have to wait for the thread of `import_cudf_early`."""
-        return any(thread.name == _IMPORTER for thread in threading.enumerate())
 
     def note_device(self, columns: int, of_features: int) -> None:
         """Record that cuDF decoded `columns` of the `of_features` feature columns for some rows."""

@@ -1,1 +1,0 @@
-"""Takes Arrow batches to the GPU as they arrive."""
