@@ -16,6 +16,7 @@ from spark_gbdt.convert.sparse_rows import route_missing_as_zero
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.thresholds import trim_borders
 from spark_gbdt.errors import SettingError
+from spark_gbdt.features.encoders.whole_numbers import WholeNumbers
 from spark_gbdt.io.atomic import write_atomically, write_together
 from spark_gbdt.params.settings import EXPORT_FORMATS
 from spark_gbdt.params.specs import Spec, to_flag
@@ -106,8 +107,8 @@ def _format_category_file(
             entry |= {"time": column.time} if column.time else {}
             entry |= {"needs_float64": True} if feature in contents.schema.borders else {}
             if feature in books:
-                *codes, unseen = books[feature].codes.tolist()
-                values = contents.schema.categories[feature].values.to_pylist()
-                entry |= {"values": values, "codes": codes, "unseen": unseen}
+                values, own_codes = WholeNumbers(contents.schema.categories[feature]).list_spellings()
+                codes = books[feature].codes
+                entry |= {"values": values, "codes": codes[own_codes].tolist(), "unseen": int(codes[-1])}
             yield ("," if feature else "") + "\n" + json.dumps(entry)
     yield "\n]}\n"

@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from spark_gbdt.backends.records import MIX_FIRST, MIX_OFFSET, MIX_SECOND
 from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.encoders.base import Encoder
+from spark_gbdt.features.encoders.whole_numbers import WholeNumbers
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic
 
@@ -52,11 +53,14 @@ class Graph:
         """Add a cast to the NumPy type `dtype`."""
         return self.apply("Cast", value, to=_element_type(dtype))
 
+    def look_up(self, value: str, known: Sequence[str | int], results: Sequence[int], default: int) -> str:
+        """Add a lookup that gives each element of `known` its entry in `results`, and any other the `default`."""
+        keys = "keys_strings" if isinstance(known[0], str) else "keys_int64s"
+        return self.apply("LabelEncoder", value, **{keys: known}, values_int64s=list(results), default_int64=default)
+
     def find_positions(self, value: str, known: Sequence[str | int]) -> str:
         """Add a lookup of each element's index in `known`. An element that is not there gets `len(known)`."""
-        keys = "keys_strings" if isinstance(known[0], str) else "keys_int64s"
-        indices = list(range(len(known)))
-        return self.apply("LabelEncoder", value, **{keys: known}, values_int64s=indices, default_int64=len(known))
+        return self.look_up(value, known, range(len(known)), len(known))
 
     def finish(self) -> GraphProto:
         """Return the graph as a protobuf message."""
@@ -177,11 +181,8 @@ class OnnxFeatures:
             if null is None:
                 is_null, null = graph.apply("IsNaN", values), _MIN_INTEGER
                 values = graph.cast(graph.apply("Where", is_null, np.float64(null), values), np.int64)
-            indices = graph.find_positions(values, [*table.values.to_pylist(), null])
-            # The lookup puts null directly after the table and unseen values next, so swap those two.
-            is_known = graph.apply("Less", indices, np.int64(len(table)))
-            swapped = graph.apply("Sub", np.int64(2 * len(table) + 1), indices)
-            self._codes[feature] = graph.apply("Where", is_known, indices, swapped)
+            known, codes = WholeNumbers(table).list_spellings()
+            self._codes[feature] = graph.look_up(values, [*known, null], [*codes.tolist(), len(table) + 1], len(table))
         return self._codes[feature]
 
     def _mix_bits(self, bits: str) -> str:

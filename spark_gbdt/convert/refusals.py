@@ -74,7 +74,8 @@ def _estimate_onnx_bytes(contents: ModelContents) -> int:
     Building the graph to measure it would take several times that much memory.
     """
     forest, tables = contents.forest, contents.schema.categories
-    size = sum(8 * len(table) + table.values.nbytes for table in tables.values())
+    # A text may have a second spelling, if it is a whole number.
+    size = sum((8 * len(table) + table.values.nbytes) * (1 + table.is_text) for table in tables.values())
     for statistic in contents.statistics:
         size += 4096 + 16 * len(statistic.keys) + statistic.values.nbytes + 8 * sum(map(len, statistic.recodes))
     category_features = forest.category_features

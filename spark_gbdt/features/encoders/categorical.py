@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import Encoder
+from spark_gbdt.features.encoders.whole_numbers import WholeNumbers
 from spark_gbdt.features.values import columns
 from spark_gbdt.features.values.pandas_frames import INTERVAL, WHOLE_END
 from spark_gbdt.utils.arrays import Array, is_on_device, namespace
@@ -36,10 +37,16 @@ class CategoricalEncoder(Encoder):
         values = dtype.value_type
         return columns.is_text(values) or columns.is_number(values) or bool(columns.time_kind(values))
 
+    def read_slots(self, values: pa.ChunkedArray, slots: list[int]) -> Iterator[pa.ChunkedArray]:
+        is_continued = self.tables and columns.holds_text(values.type)
+        yield self._whole_numbers.respell(columns.decode(values)) if is_continued else values
+
     def encode_table(self, values: pa.ChunkedArray, out: np.ndarray) -> None:
         if self._holds_intervals and columns.holds_text(values.type):
             values = pc.replace_substring_regex(columns.decode(values), WHOLE_END, r"\1")
         out[:, 0] = encode_categories(self.column.name, values, self.tables[0])
+        if columns.holds_text(values.type):
+            self._whole_numbers.look_up(values, out[:, 0])
 
     def encode_matrix(self, slot: int, values: Array) -> Array:
         return encode_integers(self.column.name, values, self.tables[0])
@@ -50,9 +57,16 @@ class CategoricalEncoder(Encoder):
             return None
         if value is None or (type(value) is float and value != value):
             return (math.nan,)
-        if table.is_text:
-            return (table.look_up_one(value.encode(errors="surrogatepass")),) if type(value) is str else None
-        return (table.look_up_one(int(value)),) if type(value) in _INTEGERS and abs(value) < 2**63 else None
+        if not table.is_text:
+            return (table.look_up_one(int(value)),) if type(value) in _INTEGERS and abs(value) < 2**63 else None
+        if type(value) is not str:
+            return None
+        code = table.look_up_one(value.encode(errors="surrogatepass"))
+        return (code if code < len(table) else self._whole_numbers.look_up_one(value),)
+
+    @cached_property
+    def _whole_numbers(self) -> WholeNumbers:
+        return WholeNumbers(self.tables[0])
 
     @cached_property
     def _holds_intervals(self) -> bool:
