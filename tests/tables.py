@@ -458,6 +458,8 @@ def large_label_table(rows=1500):
     table = modelling_table(rows)
     amount, departure = table["amount"].to_numpy(), 1.7e9 + np.random.default_rng(0).uniform(0, 3e7, rows)
     columns = {"departure": departure, "arrival": departure + 60 * amount, "reading": 1e9 + amount}
+    hours = 1.0 + np.arange(rows) % 7
+    columns |= {"usage": (1e9 + amount) * hours, "log_hours": np.log(hours).round(12)}
     columns["readings"] = pa.array(list(np.column_stack([amount + 1e7, table["level"].to_numpy() - 3e8])))
     return pa.table({name: table[name] for name in table.column_names} | columns)
 
@@ -501,6 +503,7 @@ PARITY_CASES = _Cases(
         "continued, exact borders": partial(_from_model, "exact borders"),
         "large labels and offsets": (_large, _ARRIVAL | {"offset": "departure", "objective": "absolute"}),
         "large labels, gamma": (_large, _ARRIVAL | {"label": "reading", "objective": "gamma", "weight": "weight"}),
+        "large rates": (_large, _ARRIVAL | {"label": "usage", "offset": "log_hours", "objective": "poisson"}),
         "large labels, refitted": _refit_large_labels,
         "refitted on seen rows": partial(_from_model, "statistics in time", refit=True),
         "continued, ordered": partial(_from_model, "many labels"),

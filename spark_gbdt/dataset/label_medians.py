@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spark_gbdt.backends.devices import Backend
-from spark_gbdt.collective.base import Collective
+from spark_gbdt.backends.records import MIN_EXPONENT
+from spark_gbdt.collective.base import Collective, agree_on_largest
 from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.validate import CheckedRows
 from spark_gbdt.errors import DataError
@@ -19,6 +20,7 @@ from spark_gbdt.features import targets
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.params.objectives import OBJECTIVES
 from spark_gbdt.params.settings import Settings
+from spark_gbdt.utils import exact_math
 from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_host
 
 # Labels are blurred if their size is over this many times their spread. float32 has 8,192 steps or more to a spread
@@ -26,6 +28,7 @@ from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_host
 _MAX_RATIO, MAX_RATIO_FOR_XGBOOST = 1 << 10, 1 << 14
 _MIN_SIZE = 1e-25  # below this, the differences between labels are too small for float32 in any case
 _MAX_RATIO_OF_INTEGERS = 2.0**46  # beyond 2^53, this leaves a spread at least 64 steps of float64
+_MAX_RATE = 1e37  # keeps a label over a tiny exposure within float32
 _MIN_ROWS_FOR_GPU = 1 << 18  # the host counts a smaller batch about as fast, and compiles nothing
 _BUCKET_BITS = 16
 _BUCKETS = 1 << _BUCKET_BITS
@@ -34,10 +37,10 @@ _BUCKET_WIDTH = 2.0**-7  # the largest relative distance between two float32 tha
 
 @dataclass(frozen=True)
 class _Residuals:
-    """One batch's training labels minus their offsets, with all their digits."""
+    """One batch's training labels without their offsets, with all their digits."""
 
     values: Array  # (rows, labels)
-    offset_sizes: np.ndarray | None  # (rows,): the offsets' absolute values
+    offset_sizes: np.ndarray | None  # (rows,): the offsets' absolute values, if they are in the labels' unit
     are_floats: bool  # whether the label column has a floating-point type, and so lost nothing by being read
 
 
@@ -50,24 +53,21 @@ def agree_on_medians(
     backend: Backend,
     collective: Collective,
 ) -> tuple[float, ...]:
-    """Return the median of each of the `labels` minus the offsets, or () if float32 blurs none and not `always`.
+    """Return the median of each of the `labels` without the offsets, or () if float32 blurs none and not `always`.
 
     A ranker's offsets are not in the labels' unit, and are left out.
     """
     is_ranking = roles.task == "ranking"
-    if roles.offset is not None and has_log_link(settings):  # the offsets are logarithms, and scale the labels
-        return ()
-    parts = [_read_residuals(batch, roles.label, None if is_ranking else roles.offset) for batch in batches]
+    offset, is_log = None if is_ranking else roles.offset, has_log_link(settings)
+    parts = [_read_residuals(batch, roles.label, offset, is_log) for batch in batches]
     parts = [part for part in parts if len(part.values)]
-    facts = np.zeros(2)
-    for part in parts:
-        facts = np.maximum(facts, [0 if part.offset_sizes is None else part.offset_sizes.max(), not part.are_floats])
-    collective.max(facts.view(np.int64))  # non-negative floats order as their bits do
-    largest_offset, are_integers = facts.tolist()
+    offset_sizes = [part.offset_sizes for part in parts if part.offset_sizes is not None]
+    largest_offset = agree_on_largest(offset_sizes, collective)
     suspects = (_may_be_blurred(parts, label, largest_offset, backend, collective) for label in range(labels))
     if not (always or any(suspects)):
         return ()
 
+    are_integers = agree_on_largest((np.ones(1) for part in parts if not part.are_floats), collective)
     medians, is_blurred = [], always
     for label in range(labels):
         columns = [targets.widen(to_host(part.values[:, label])) for part in parts]
@@ -93,6 +93,15 @@ def has_log_link(settings: Settings) -> bool:
     return settings.objective != "auto" and OBJECTIVES[settings.objective].link == "log"
 
 
+def remove_offsets(labels: Array, offsets: Array, is_log: bool) -> Array:
+    """Return float64 labels minus their offsets, or under the log link their rates for one unit of exposure."""
+    offsets = offsets if labels.ndim == 1 else offsets[:, None]
+    if not is_log:
+        return labels - offsets
+    # Larger offsets are refused later, and larger rates are far from any median that matters.
+    return (labels * exact_math.exp(-offsets.clip(MIN_EXPONENT, -MIN_EXPONENT))).clip(-_MAX_RATE, _MAX_RATE)
+
+
 def add_exact_targets(batch: CheckedRows, roles: Roles) -> CheckedRows:
     """Return the batch with its labels and offsets as float64 among its per-row arrays."""
     raw = batch.load()
@@ -108,14 +117,15 @@ def add_empty_exact_targets(empty_batch: EncodedRows) -> EncodedRows:
     return replace(empty_batch, exact_labels=empty_batch.labels.astype(np.float64), exact_offsets=offsets)
 
 
-def _read_residuals(batch: CheckedRows, label: str, offset: str | None) -> _Residuals:
+def _read_residuals(batch: CheckedRows, label: str, offset: str | None, is_log: bool) -> _Residuals:
     raw, sizes = batch.load(), None
     values = targets.read_exact_labels(label, raw.label)
     values = values.reshape(len(values), -1)
     values = values if is_on_device(values) else values.copy()  # a view would keep a spilled batch in memory
     if offset is not None:
         offsets = to_host(targets.read_exact_offsets(offset, raw.offset))
-        values, sizes = targets.widen(to_host(values)) - offsets[:, None], np.abs(offsets)
+        values = remove_offsets(targets.widen(to_host(values)), offsets, is_log)
+        sizes = None if is_log else np.abs(offsets)
     if batch.kept is not None:
         values = values[namespace(values).asarray(batch.kept) if is_on_device(values) else to_host(batch.kept)]
         sizes = None if sizes is None else sizes[to_host(batch.kept)]

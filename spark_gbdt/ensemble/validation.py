@@ -72,7 +72,7 @@ def _check_outputs(contents: ModelContents) -> None:
     else:
         _require(classes is None, "a regression has no classes")
     _check_parameters(contents.parameters, spec, outputs)
-    _check_origins(contents.origins, spec, outputs, contents.offset is not None)
+    _check_origins(contents.origins, spec, outputs)
     _require(contents.offset is None or isinstance(contents.offset, str), "the offset has a name")
     curves = contents.history.values() if isinstance(contents.history, dict) else [None]
     _require(all(_is_list_of(float, curve) for curve in curves), "the history is numbers")
@@ -100,9 +100,9 @@ def _check_parameters(parameters: tuple[float, ...], spec: ObjectiveSpec, output
     _require(all(low <= value <= high for value in parameters), f"{spec.setting} is in range")
 
 
-def _check_origins(origins: tuple[float, ...], spec: ObjectiveSpec, outputs: int, has_offset: bool) -> None:
+def _check_origins(origins: tuple[float, ...], spec: ObjectiveSpec, outputs: int) -> None:
     if origins:
-        _require(spec.task == "regression" and not (spec.link == "log" and has_offset), "this model takes no origins")
+        _require(spec.task == "regression", "this model takes no origins")
         _require(len(origins) == outputs and _is_list_of(float, origins), "each output has an origin")
         _require(all(abs(origin) <= LARGEST_VALUE for origin in origins), "origins have a finite sum")
         _require(spec.output_per != "levels" or len(set(origins)) == 1, "quantiles share their origin")

@@ -122,7 +122,7 @@ class BaseScoreFitter:
             return self._quantile(output, parameter)
         if loss == records.TWEEDIE and objective.origins:  # the labels have had the mean at the origin subtracted
             center = float(means(np.array([objective.origins[output]]))[0])
-            return _log(max(1 + self._mean(lambda rows: rows.residuals(output)) / center, _MIN_SHARE))
+            return _log(max(1 + self._mean_by_exposure(output, parameter) / center, _MIN_SHARE))
         if loss == records.TWEEDIE:
             return self._log_rate(output, parameter)
         if loss == records.HUBER:
@@ -145,6 +145,17 @@ class BaseScoreFitter:
             for rows in self._sums.targets(self._blocks)
         ]
         return float(quantiles(parts, 1, level, backend, collective)[0])
+
+    def _mean_by_exposure(self, output: int, power: float) -> float:
+        """Return the mean of the centred rates, with the weights that their exposures give them in the Tweedie loss."""
+
+        def terms(rows: Targets) -> list[Array]:
+            rates = rows.residuals(output)
+            factors = self._xp.ones_like(rates) if rows.exact_offsets is None else means(rows.exact_offsets, 2 - power)
+            return [rates * factors, factors]
+
+        observed, exposure = self._sums.weighted(self._blocks, terms, 2)
+        return observed / exposure
 
     def _log_rate(self, output: int, power: float) -> float:
         """Return the constant that minimises the Tweedie loss: the log of the observed total over the exposure."""

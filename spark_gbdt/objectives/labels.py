@@ -107,14 +107,17 @@ def without_offset(objective: Objective, batch: EncodedRows) -> EncodedRows:
     Labels become residuals, or under a log link rates that are weighted by exposure. Logistic and ranking labels stay
     as they are.
     """
-    if batch.offsets is None or objective.task != "regression":
+    is_centered = batch.offsets is None and objective.link == "log"  # its labels are rates already
+    given = batch.exact_offsets if is_centered else batch.offsets
+    if given is None or objective.task != "regression":
         return batch
-    offsets = batch.offsets.astype(np.float64).reshape(-1, *[1] * (batch.labels.ndim - 1))
+    offsets = given.astype(np.float64).reshape(-1, *[1] * (batch.labels.ndim - 1))
     if objective.link != "log":
         return replace(batch, labels=flush_subnormals(batch.labels - offsets))
     exposures = exact_math.exp(offsets.clip(-_LARGEST_LOG_EXPOSURE, _LARGEST_LOG_EXPOSURE))
     weights = exposures.ravel() if batch.weights is None else exposures.ravel() * batch.weights
-    return replace(batch, labels=flush_subnormals(batch.labels / exposures), weights=flush_subnormals(weights))
+    rates = batch.labels if is_centered else flush_subnormals(batch.labels / exposures)
+    return replace(batch, labels=rates, weights=flush_subnormals(weights))
 
 
 def _order_class_weights(class_weights: list[float] | dict[str, float], classes: Classes) -> list[float]:

@@ -25,7 +25,7 @@ class Targets(NamedTuple):
     labels: Array
     weights: Array | None
     offsets: Array | None
-    exact_offsets: Array | None  # float64, if they have been subtracted from `labels`
+    exact_offsets: Array | None  # float64, if they have been taken out of `labels`
     true_labels: Array  # as the user gave them: `labels`, or float64 if those have been centred
 
     def weigh(self, terms: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spark_gbdt.dataset.batches import EncodedRows
-from spark_gbdt.dataset.label_medians import MAX_RATIO_FOR_XGBOOST
+from spark_gbdt.dataset.label_medians import MAX_RATIO_FOR_XGBOOST, remove_offsets
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.ensemble.links import means
 from spark_gbdt.ensemble.origins import move_origins, sum_constants
@@ -24,14 +24,15 @@ def choose_origins(plan: FitPlan, dataset: Dataset) -> FitPlan:
     """
     objective, initial, settings, medians = plan.objective, plan.initial, plan.settings, dataset.label_medians
     is_log = objective.link == "log"
-    if not medians or objective.task != "regression" or (is_log and plan.roles.offset is not None):
+    if not medians or objective.task != "regression":
         return plan
     if initial is not None and settings.only_evaluates:
         return replace(plan, objective=replace(objective, origins=initial.origins))
     if settings.exportable_to == "xgboost":
+        has_offsets = plan.roles.offset is not None and not is_log
         raise DataError(
             f"No model of label column {plan.roles.label!r} can be exported to xgboost, which predicts in float32: the "
-            f"labels{' or their offsets' * (plan.roles.offset is not None)} are over {MAX_RATIO_FOR_XGBOOST:,} times "
+            f"labels{' or their offsets' * has_offsets} are over {MAX_RATIO_FOR_XGBOOST:,} times "
             "as large as their spread. Export to lightgbm or onnx, or subtract the large part from the labels."
         )
     origins = np.array(medians)
@@ -59,7 +60,7 @@ def find_centers(objective: Objective, dataset: Dataset) -> tuple[float, ...]:
 
 
 def center_labels(dataset: Dataset, objective: Objective) -> Dataset:
-    """Subtract the centres and the offsets from the labels in float64, in place, and return the changed dataset.
+    """Take the offsets and the centres out of the labels in float64, in place, and return the changed dataset.
 
     The rows of a regression then have no float32 offsets. Their exact labels and offsets stay, for the metrics and
     the user's functions.
@@ -76,7 +77,7 @@ def center_labels(dataset: Dataset, objective: Objective) -> Dataset:
         if objective.task == "ranking":
             batch = replace(batch, exact_offsets=None)
         elif offsets is not None:
-            batch, labels = replace(batch, offsets=None), labels - (offsets if labels.ndim == 1 else offsets[:, None])
+            batch, labels = replace(batch, offsets=None), remove_offsets(labels, offsets, objective.link == "log")
         return replace(batch, labels=flush_subnormals(labels - namespace(labels).asarray(centers)))
 
     dataset.validation[:] = map(center, dataset.validation)

@@ -35,9 +35,7 @@ def fit_grid(
     """
     plans, checkpoints, results = {}, {}, []
     with ExitStack() as all_rows:
-        # Only a fit without the log link looks for offsets that are too large for float32.
-        loading = min(configs, key=lambda config: has_log_link(config.settings))
-        dataset = fit.load_rows(source, loading, initial, all_rows, context)
+        dataset = fit.load_rows(source, configs[0], initial, all_rows, context)
         for index, config in enumerate(configs):  # no fit starts before all are known to suit the labels
             select_fit(index)
             plans[index] = fit.check_rows(dataset, config, initial, context)
@@ -99,7 +97,8 @@ def _values_for(settings: Settings, step: str) -> list[Any]:
 
 def rows_key(config: FitConfig) -> Any:
     """Return a key that is equal for fits that can share one reading of the same input, with one initial model."""
-    return replace(config.roles, objective="auto"), _values_for(config.settings, "load")
+    has_exposures = config.roles.offset is not None and has_log_link(config.settings)  # they change the labels' medians
+    return replace(config.roles, objective="auto"), has_exposures, _values_for(config.settings, "load")
 
 
 def bins_key(settings: Settings, has_categories: bool, has_keys: bool) -> Any:

@@ -11,8 +11,9 @@ from spark_gbdt import Booster, DataError, ModelFileError, SettingError, train
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.dataset import label_medians
 from spark_gbdt.ensemble.inspection import tree_lines
+from spark_gbdt.training.grid import group_by_key, rows_key
 from tests.convert.exported import matrix_for, onnx_feed, onnx_session
-from tests.fitting import CutOff, cut_off_at, fit_grid, fit_shards, fit_with_summary
+from tests.fitting import CutOff, cut_off_at, fit_grid, fit_shards, fit_with_summary, point_of
 
 ROWS = 800
 _random = np.random.default_rng(0)
@@ -68,6 +69,25 @@ def test_a_log_link_fits_labels_that_vary_little(objective, constant, device):
     assert found < 0.2 * SIGNAL.std()
     assert booster.history["rmse"][-1] == pytest.approx(found, rel=1e-4)
     np.testing.assert_allclose(np.exp(booster.predict(TABLE, output="margin")), booster.predict(TABLE), rtol=1e-12)
+
+
+@pytest.mark.parametrize("objective", ["poisson", "gamma", "tweedie"])
+@pytest.mark.sampled(1)
+def test_a_log_link_fits_rates_that_vary_little(objective, device, tmp_path):
+    exposures = np.random.default_rng(1).uniform(0.2, 3, ROWS)
+    table = with_label((1e8 + SIGNAL) * exposures).append_column("exposure", [np.log(exposures)])
+    arguments = FIT | KINDS["statistics"] | {"label": "y", "offset": "exposure", "objective": objective}
+    booster = Booster.from_bytes(train(table, **arguments, device=device).to_bytes())
+    predictions = booster.predict(table, device=device)
+    assert error(predictions / exposures, 1e8 + SIGNAL) < 0.25 * SIGNAL.std()
+    held, validated = table.filter(table["held"]), train(table, **arguments, validation="held", metrics=["rmse"])
+    assert validated.history["rmse"][-1] == pytest.approx(error(validated.predict(held), held["y"].to_numpy()), 1e-4)
+    for refit in (False, True):
+        later = train(table, "y", offset="exposure", initial_model=booster, refit=refit, max_iter=2, device=device)
+        assert error(later.predict(table) / exposures, 1e8 + SIGNAL) < 0.25 * SIGNAL.std()
+    booster.export(tmp_path / "model.onnx")
+    session = onnx_session(tmp_path / "model.onnx")
+    np.testing.assert_allclose(session.run(None, onnx_feed(session, table))[0][:, 0], predictions, rtol=1e-11)
 
 
 @pytest.mark.parametrize("objective", ["squared", "poisson", "gamma", "tweedie"])
@@ -271,9 +291,12 @@ def test_a_checkpoint_is_resumed_only_with_the_same_origin(tmp_path):
 def test_the_points_of_a_grid_get_the_models_of_their_own_fits(offset):
     table = with_label(1e7 + SIGNAL).append_column("shift", [X])
     arguments, grid = FIT | {"label": "y", "offset": offset, "max_iter": 2}, ["gamma", "squared", "huber", "poisson"]
-    results = fit_grid(SingleProcess(), table, arguments, [{"objective": name} for name in grid])
-    expected = [train(table, **arguments, objective=name).fingerprint() for name in grid]
-    assert [result.contents.fingerprint() for result in results] == expected
+    groups = group_by_key(grid, lambda name: rows_key(point_of(arguments | {"objective": name})))
+    assert len(groups) == (2 if offset else 1)
+    for names in groups:
+        results = fit_grid(SingleProcess(), table, arguments, [{"objective": name} for name in names])
+        expected = [train(table, **arguments, objective=name).fingerprint() for name in names]
+        assert [result.contents.fingerprint() for result in results] == expected
 
 
 def test_a_worker_without_rows_joins_a_custom_metric_and_queries():
