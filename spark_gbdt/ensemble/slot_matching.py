@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from spark_gbdt.ensemble.contents import ModelContents
+from spark_gbdt.ensemble.indexers import check_feature_indexers, get_indexers
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.name_matching import pair_names, pair_renamed
 from spark_gbdt.features.roles import slot_name
 from spark_gbdt.features.slot_order import SlotOrders, reorder_slots
-from spark_gbdt.features.values.columns import has_slots
 
 SPARK_METADATA = b"SPARK::metadata::json"  # the key under which PySpark puts a column's metadata in an Arrow field
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"  # and that of the schema in a Parquet file from Spark
@@ -39,8 +39,14 @@ def list_indicator_slots(attribute: Mapping[str, Any]) -> list[int]:
 def find_slot_order(model: ModelContents, index: int, name: str, attribute: Mapping[str, Any]) -> list[int] | None:
     """Return the order that the input's column `name` needs to serve as the model's column `index`, if it needs one.
 
-    `attribute` is the column's `ml_attr`. Raise DataError if its names show that it holds other features.
+    `attribute` is the column's `ml_attr`. Raise DataError if it shows that the column holds other features or indexes.
     """
+    order = _order_by_names(model, index, name, attribute)
+    check_feature_indexers(model, index, name, attribute, order)
+    return order
+
+
+def _order_by_names(model: ModelContents, index: int, name: str, attribute: Mapping[str, Any]) -> list[int] | None:
     column, subject = model.schema.columns[index], f"Column {name!r}"
     if not (known := column.slot_names) or not (given := list_slot_names(attribute)) or list(known) == given:
         return None
@@ -95,13 +101,14 @@ def _find_used_features(model: ModelContents) -> set[int]:
 
 def find_slot_orders(model: ModelContents, schema: pa.Schema, names: Sequence[str]) -> SlotOrders:
     """Return the orders that an Arrow table from Spark needs. `names` are its columns for those of the model."""
-    named = {name: index for index, name in enumerate(names) if model.schema.columns[index].slot_names}
+    columns, has_indexers = model.schema.columns, bool(get_indexers(model))
+    named = {name: index for index, name in enumerate(names) if has_indexers or columns[index].slot_names}
     if not named:
         return {}
     stored = json.loads((schema.metadata or {}).get(_SPARK_SCHEMA, "{}")).get("fields", [])
     metadata = {field["name"]: field.get("metadata", {}) for field in stored}
     orders = {}
-    for field in (field for field in schema if field.name in named and has_slots(field.type)):
+    for field in (field for field in schema if field.name in named):
         own = (field.metadata or {}).get(SPARK_METADATA)
         attribute = (json.loads(own) if own else metadata.get(field.name, {})).get("ml_attr", {})
         if order := find_slot_order(model, named[field.name], field.name, attribute):

@@ -35,6 +35,7 @@ class Roles:
     encodings: dict[str, str] = field(default_factory=dict)  # a `category_encoding` for some of `categorical`
     slot_names: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by array column: a name for every slot
     indicator_slots: dict[str, list[int]] = field(default_factory=dict)  # by array column: slots named after a category
+    indexers: dict[str, dict[int, str]] = field(default_factory=dict)  # by column and slot; see `ensemble.indexers`
     slot_orders: SlotOrders = field(default_factory=dict)  # puts slots in an initial model's order, as all above are
 
     @property

@@ -122,6 +122,7 @@ def roles_of(
         has_numbered_classes=NUMBERED_CLASSES in (label.metadata or {}),
         slot_names=ml_metadata.named_slots(features),
         indicator_slots=ml_metadata.indicator_slots(features),
+        indexers=ml_metadata.find_indexers(features, label, contents_of(initial) if initial else None),
         slot_orders=found.slot_orders,
         zone=columns.zone,
         instants=list_instants(features),

@@ -21,6 +21,7 @@ from spark_gbdt.dataset.raw_rows import RawRows
 from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text.decision import describe_text_columns
 from spark_gbdt.ensemble.contents import ModelContents
+from spark_gbdt.ensemble.indexers import record_indexers
 from spark_gbdt.ensemble.inspection import make_metadata
 from spark_gbdt.ensemble.packing import check_packable
 from spark_gbdt.ensemble.thresholds import find_used_borders
@@ -188,6 +189,8 @@ def _record_fit(dataset: Dataset, plan: FitPlan) -> dict[str, Any]:
         metadata["typical_weight"] = plan.objective.typical_weight
     if plan.roles.encodings:
         metadata["column_encodings"] = dict(sorted(plan.roles.encodings.items()))
+    if indexers := record_indexers(plan.roles, dataset.schema, plan.initial):
+        metadata["indexers"] = indexers
     return metadata
 
 

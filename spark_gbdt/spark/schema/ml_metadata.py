@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql import types
 
 from spark_gbdt.ensemble.contents import ModelContents
+from spark_gbdt.ensemble.indexers import check_label_indexer, describe_indexers
 from spark_gbdt.ensemble.slot_matching import find_slot_order, list_indicator_slots, list_slot_names
 from spark_gbdt.errors import SettingError, suggestion
 from spark_gbdt.features.roles import slot_name
@@ -37,6 +38,16 @@ def named_slots(features: Sequence[types.StructField]) -> dict[str, tuple[str, .
 def indicator_slots(features: Sequence[types.StructField]) -> dict[str, list[int]]:
     """Return, by column, the slots whose names may hold a category's value."""
     return {field.name: slots for field in features if (slots := list_indicator_slots(_ml_attribute(field)))}
+
+
+def find_indexers(
+    features: Sequence[types.StructField], label: types.StructField, initial: ModelContents | None
+) -> dict[str, dict[int, str]]:
+    """Describe the indexers of a fit's columns, after checking the label's against the initial model's."""
+    if initial:
+        check_label_indexer(initial, label.name, _ml_attribute(label))
+    fields = [*features, *[label] * ("vals" in _ml_attribute(label))]
+    return {field.name: found for field in fields if (found := describe_indexers(_ml_attribute(field)))}
 
 
 def _slot_names(field: types.StructField) -> tuple[str, ...]:
