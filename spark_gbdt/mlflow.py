@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -23,8 +22,9 @@ from spark_gbdt.features.encoders.numeric import NumericEncoder
 from spark_gbdt.features.values.columns import read_numbers
 from spark_gbdt.features.values.inputs import CONVERSION_ERRORS
 from spark_gbdt.features.values.pandas_frames import simplify_frame
+from spark_gbdt.features.values.spark_times import check_pandas_times, find_task_zone
 from spark_gbdt.features.values.struct_fields import add_pandas_fields, find_paths
-from spark_gbdt.features.values.time_zones import normalize_zone, to_instants
+from spark_gbdt.features.values.time_zones import to_instants
 from spark_gbdt.io.atomic import DRAFT
 from spark_gbdt.model.booster import Booster, booster_of, contents_of, shorten_booster
 from spark_gbdt.predict.thresholds import name_class_outputs
@@ -169,21 +169,16 @@ def _read_column(frame: pd.DataFrame, encoder: Encoder) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         if column.time == "date":  # Spark and MLflow's type `datetime` may give dates as timestamps
             return values.cast(pa.date32(), safe=False)
-        if column.clock == "instant" and values.type.tz is None and (zone := _find_task_zone()):
-            return to_instants(pa.chunked_array([values]), zone).combine_chunks()
+        if column.clock == "instant" and values.type.tz is None:
+            if zone := find_task_zone():  # `spark_udf` gives times in the session's zone
+                return to_instants(pa.chunked_array([values]), zone).combine_chunks()
+            check_pandas_times(column.name, pa.chunked_array([values]), column.zone or "UTC")
     if column.kind == "categorical" and pa.types.is_floating(values.type) and (frame[column.name].abs() >= 2**53).any():
         raise DataError(
             f"Column {column.name!r} has ids above 2^53 that arrived as floats, as integers beside a null do, "
             "and so have lost digits. Send the rows with a null there by themselves."
         )
     return values
-
-
-def _find_task_zone() -> str | None:
-    """Return the session's time zone if this is a Spark task that was told it. `spark_udf` gives times in that zone."""
-    task = sys.modules["pyspark"].TaskContext.get() if sys.modules.get("pyspark") else None
-    zone = task and task.getLocalProperty("spark.sql.session.timeZone")
-    return normalize_zone(zone) if zone else None
 
 
 def _simplify_example(example: Any) -> Any:

@@ -43,7 +43,8 @@ def open_table_rows(
     may_be_names = are_strings and len(set(labels)) == len(labels)
     known = [column.name for column in initial.schema.columns] if initial else []
     wanted = [*(known if features is None else features), *names.values()]
-    reader = open_table(data, None if features is None or may_be_names else wanted)
+    zones = initial.schema.zones if initial else None
+    reader = open_table(data, None if features is None or may_be_names else wanted, zones)
     reader = add_arrow_fields(reader, wanted)
     schema, is_listed, arrays = reader.schema, features is not None, [role for role in targets if role not in names]
     taken = [*names.values(), *(name for target in targets.values() for name in _target_column_names(target))]

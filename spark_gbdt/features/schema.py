@@ -81,6 +81,11 @@ class FeatureSchema:
         encoders = map(self._make_encoder, sorted({*indices, *map(self.feature_names.find_column, self.borders)}))
         return {encoder.span[slot]: encoder for encoder in encoders for slot in encoder.exact_slots}
 
+    @cached_property
+    def zones(self) -> dict[str, str]:
+        """The zone in which a naive time is read, for each column that held instants in training."""
+        return {column.name: column.zone or "UTC" for column in self.columns if column.clock == "instant"}
+
     def find_column(self, feature: int) -> InputColumn:
         """Return the column that a feature comes from."""
         return self.columns[self.feature_names.find_column(feature)]

@@ -8,15 +8,17 @@ from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.values.numbers_and_dates import MARKERS
 from spark_gbdt.features.values.pandas_frames import format_category
+from spark_gbdt.features.values.spark_times import check_pandas_times, check_python_time, find_spark_zone
 from spark_gbdt.features.values.struct_fields import value_in_row
 from spark_gbdt.features.values.text_values import MARKS
-from spark_gbdt.features.values.time_zones import find_zone, normalize_zone
+from spark_gbdt.features.values.time_zones import find_zone
 
 _SIMPLE_NUMBERS = {name: re.compile(rf"-?\d{{1,15}}([{mark}]\d+)?", re.ASCII) for name, mark in MARKS.items()}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
@@ -35,7 +37,14 @@ def as_dict(row: Any, schema: FeatureSchema) -> Mapping[str, Any]:
     if isinstance(row, tuple):
         return read_collected_times(row.asDict(), schema)  # type: ignore[attr-defined]
     is_plain = isinstance(row, Mapping) and set(map(type, row)) <= {str}
-    return row if is_plain else {str(name): value for name, value in row.items()}
+    row = row if is_plain else {str(name): value for name, value in row.items()}
+    for name, zone in schema.zones.items():
+        if isinstance(time := value_in_row(row, name), datetime) and time.tzinfo is None:
+            if type(time) is datetime:
+                check_python_time(name, time, zone)
+            elif time == time:  # a pandas Timestamp, and not NaT
+                check_pandas_times(name, pa.chunked_array([[time]]), zone)
+    return row
 
 
 def read_collected_times(row: Mapping[str, Any], schema: FeatureSchema, is_row: bool = True) -> dict[str, Any]:
@@ -56,8 +65,7 @@ def read_collected_times(row: Mapping[str, Any], schema: FeatureSchema, is_row: 
 
 def _check_session_agrees(name: str, value: datetime) -> None:
     """Raise DataError if a Row's datetime means two times to a model that was trained on naive times outside Spark."""
-    session = sys.modules["pyspark.sql"].SparkSession.getActiveSession()
-    zone = session and normalize_zone(session.conf.get("spark.sql.session.timeZone"))
+    zone = find_spark_zone()
     if zone and MINYEAR < value.year < MAXYEAR and value.astimezone(find_zone(zone)).replace(tzinfo=None) != value:
         raise DataError(
             f"A Row does not say whether {name!r} is a timestamp or a timestamp_ntz, and the two differ, because "

@@ -102,7 +102,7 @@ class Scorer:
     def read_table(self, data: Any, offset: Any) -> pa.Table:
         """Read a table or a stream whole, with its slots in the model's order, so that it can be read again."""
         names = [*(column.name for column in self._contents.schema.columns), self._offset_column(offset)]
-        table = open_table(data, [name for name in names if name is not None]).read_all()
+        table = open_table(data, [name for name in names if name is not None], self._contents.schema.zones).read_all()
         return next(match_slots(self._contents, table.schema, iter([table])))
 
     @cached_property
@@ -159,7 +159,8 @@ class Scorer:
             return
         schema, is_empty = self._contents.schema, True
         names = [column.name for column in schema.columns]
-        reader = None if is_matrix(data) else open_table(data, names if offset is None else [*names, offset])
+        wanted = names if offset is None else [*names, offset]
+        reader = None if is_matrix(data) else open_table(data, wanted, schema.zones)
         if offset is not None and (reader is None or offset not in reader.schema.names):
             raise DataError(
                 f"Scoring needs the offset, but the input has no column {offset!r}. "

@@ -68,7 +68,7 @@ class ExplainedSample:
         self._columns = [column.name for column in self._schema.columns]
         self.outputs, width = len(model.contents.forest.base_margins), len(self._schema.feature_names)
         max_rows = min(max(_MAX_SHAP_VALUES // (self.outputs * width), _MIN_ROWS), _MAX_ROWS)
-        self._rows = _sample_rows(data, self._columns, max_rows)
+        self._rows = _sample_rows(data, self._columns, self._schema.zones, max_rows)
         if isinstance(self._rows, pa.Table):
             (self._rows,) = match_slots(model.contents, self._rows.schema, iter([self._rows]))
         self.size: int = self._rows.shape[0]
@@ -151,7 +151,7 @@ def select_top(amounts: np.ndarray, top: int) -> list[int]:
     return list(positive[np.argsort(-amounts[positive], kind="stable")[:top]].tolist())
 
 
-def _sample_rows(data: Any, columns: list[str], max_rows: int) -> Any:
+def _sample_rows(data: Any, columns: list[str], zones: dict[str, str], max_rows: int) -> Any:
     """Sample up to `max_rows` rows, as an Arrow table or a host matrix.
 
     They are in random order, so that no group of dots is always drawn on top.
@@ -165,7 +165,7 @@ def _sample_rows(data: Any, columns: list[str], max_rows: int) -> Any:
         rows = data.tocsr() if hasattr(data, "tocsr") else data
         return to_host(rows[random.choice(rows.shape[0], min(max_rows, rows.shape[0]), replace=False)])
     # A stream may not fit in memory, so only the rows with the smallest random numbers so far are kept.
-    reader = open_table(data, columns)
+    reader = open_table(data, columns, zones)
     fields = [field for field in reader.schema if field.name in columns]
     plain = pa.schema([field.with_type(_choose_plain_type(field.type)) for field in fields], reader.schema.metadata)
     kept, priorities = plain.empty_table(), np.empty(0)

@@ -1,6 +1,7 @@
 """One time gives one prediction, in whichever zone and form it comes."""
 
 import datetime
+import sys
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,6 +16,12 @@ ZONES = ["America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu", "-03:30"]
 # Every half hour of the days on which some of those zones change their clocks.
 STARTS = np.array(["2024-03-10", "2024-04-06", "2024-11-03", "2051-11-05"], "datetime64[s]").astype(np.int64)
 SECONDS = (STARTS[:, None] + 1800 * np.arange(48)).ravel()
+
+
+@pytest.fixture(autouse=True)
+def without_spark(monkeypatch):
+    """A session that another test has started would make naive times ambiguous."""
+    monkeypatch.delitem(sys.modules, "pyspark.sql", raising=False)
 
 
 @pytest.mark.parametrize(

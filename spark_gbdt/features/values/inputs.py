@@ -1,7 +1,7 @@
 """Opens the matrices and tables that users pass, and cuts them into batches of a size that is efficient to encode."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.values.columns import read_numbers
 from spark_gbdt.features.values.pandas_frames import frame_to_table
+from spark_gbdt.features.values.spark_times import check_pandas_times
 from spark_gbdt.features.values.struct_fields import add_arrow_fields, add_pandas_fields
 from spark_gbdt.features.values.vectors import unpacked_row_bytes
 from spark_gbdt.utils.arrays import Array, is_on_device
@@ -79,12 +80,22 @@ def iterate_columns(matrix: Array, features: Sequence[int]) -> Iterator[Array]:
     return (matrix[:, feature] for feature in features)
 
 
-def open_table(data: Any, wanted: Sequence[str] | None = None) -> pa.RecordBatchReader:
+def open_table(
+    data: Any, wanted: Sequence[str] | None = None, zones: Mapping[str, str] | None = None
+) -> pa.RecordBatchReader:
     """Open any supported table as an Arrow stream. Columns other than `wanted` may be left out.
 
-    A `wanted` field of a struct, such as `address.city`, becomes a column of that name.
+    A `wanted` field of a struct, such as `address.city`, becomes a column of that name. `zones` has the zone in which
+    a model reads naive times, by column.
     """
-    return _with_seconds(add_arrow_fields(_open_columns(data, wanted), wanted))
+    reader = _with_seconds(add_arrow_fields(_open_columns(data, wanted), wanted))
+    if not (zones and "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)):
+        return reader
+    table = reader.read_all()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name in zones and pa.types.is_timestamp(column.type) and column.type.tz is None:
+            check_pandas_times(name, column, zones[name])
+    return table.to_reader()
 
 
 def _open_columns(data: Any, wanted: Sequence[str] | None) -> pa.RecordBatchReader:

@@ -71,9 +71,36 @@ def test_all_ways_to_score_a_row_agree_outside_utc(spark):
         assert model.evaluateEachIteration(swapped, "mae")[-1] == pytest.approx(
             abs(expected - pandas["label"]).mean(), 1e-3
         )
-    assert booster.predict(pandas).tolist() == booster.predict(table).tolist() == expected
-    for records in (pandas.to_dict("records"), table.to_pylist(), [json.loads(text) for (text,) in requests]):
+        assert booster.predict(pandas).tolist() == expected
+    assert booster.predict(table).tolist() == expected
+    for records in (table.to_pylist(), [json.loads(text) for (text,) in requests]):
         assert [model.predict(record) for record in records] == expected
+
+
+def test_naive_times_from_spark_in_another_zone_are_refused(spark, tmp_path):
+    with in_zones(spark, "America/New_York", "America/New_York"):
+        frame = make_rows(spark).select("instant", "label").localCheckpoint()
+        model = GBDTRegressor(inputCols=["instant"], **SMALL).fit(frame)
+        booster, expected = model.booster, score(model, frame)
+        assert booster.predict(frame.first().asDict())[0] == expected[0]
+    with in_zones(spark, "Asia/Tokyo", "Europe/Paris"):
+        pandas, row = frame.toPandas(), frame.first()
+        for use in (
+            booster.predict,
+            lambda rows: booster.predict(rows.iloc[0]),
+            lambda rows: booster.partial_dependence(rows, "instant"),
+            lambda rows: booster.report(tmp_path / "report.html", rows),
+            lambda rows: train(rows, initial_model=booster),
+        ):
+            with pytest.raises(DataError, match=r"trained in America/New_York.*session, which is Asia/Tokyo"):
+                use(pandas)
+        with pytest.raises(DataError, match="Pass a Row itself"):
+            booster.predict(row.asDict())
+        assert booster.predict(pandas.assign(instant=pandas.instant.dt.tz_localize("Asia/Tokyo"))).tolist() == expected
+        assert booster.predict(row)[0] == booster.predict({"instant": row.instant.astimezone()})[0] == expected[0]
+        in_task = functions.udf(lambda instant: float(booster.predict({"instant": instant})[0]), "double")
+        with pytest.raises(Exception, match="a zone"):
+            frame.select(in_task("instant")).collect()
 
 
 def test_a_model_of_naive_pandas_times_scores_them_in_spark(spark):
@@ -97,9 +124,12 @@ def test_mlflow_scores_instants_in_the_zone_of_any_session(spark, tmp_path, monk
         frame = make_rows(spark).localCheckpoint()
         model = GBDTRegressor(inputCols=FEATURES, **SMALL).fit(frame)
         expected, pandas = score(model, frame), frame.select(FEATURES).toPandas()
-    save_model(model, tmp_path / "model", input_example=pandas.head())
-    assert mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(pandas).tolist() == expected
+        save_model(model, tmp_path / "model", input_example=pandas.head())
+        loaded = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+        assert loaded.predict(pandas).tolist() == expected
     with in_zones(spark, "Asia/Tokyo", "UTC"):
+        with pytest.raises(mlflow.MlflowException, match="times without a zone"):
+            loaded.predict(frame.select(FEATURES).toPandas())
         udf = mlflow.pyfunc.spark_udf(spark, str(tmp_path / "model"), "double")
         assert [value for (value,) in frame.select(udf(functions.struct(*FEATURES))).collect()] == expected
 
