@@ -6,6 +6,7 @@ From the repository's root, on a host with a GPU and pylibcudf: PYTHONPATH=. pyt
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,11 +15,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from spark_gbdt import train
 from spark_gbdt.backends.cuda.source import kernel_files
 from spark_gbdt.backends.devices import open_backend
 from spark_gbdt.backends.traits import CUDA_TRAITS
+from tests.dataset.uploads import CATEGORICAL, every_type
 from tests.tables import MIXED, PARITY_CASES, heavy_bin_problem, mixed_table
 
 KERNELS = {*kernel_files(), "to_floats"}
@@ -49,6 +52,7 @@ def run_cases(share: int, shares: int, wanted: list[str] | None) -> None:
     from spark_gbdt.backends.cuda.launcher import Launcher
 
     cases = {"columns": _convert_columns, "long models": _use_long_models, "wide table": _fit_wide_table}
+    cases["uploads"] = _fit_every_type
     cases |= {name: partial(_fit_and_score, name) for name in PARITY_CASES}
     launch, resident, using_allocator = Launcher.__call__, Launcher.resident, cupy.cuda.using_allocator
     launched: set[str] = set()
@@ -82,6 +86,12 @@ def _fit_and_score(case: str) -> None:
     booster.shap_values(table.slice(0, _EXPLAINED_ROWS), device="cuda")
 
 
+def _fit_every_type() -> None:
+    table = every_type(1001)
+    for weight in ("weight", None):
+        train(table, categorical=list(CATEGORICAL), weight=weight, max_iter=1, device="cuda")
+
+
 def _use_long_models() -> None:
     """With many trees on narrow and on wide rows, and with a tree that peels off one row at each of 40 levels."""
     table, rows = mixed_table(301), np.eye(41)
@@ -106,8 +116,10 @@ def _convert_columns() -> None:
     numbers = pa.array(np.arange(1001, dtype=np.int32), mask=np.arange(1001) % 7 == 0)
     columns = {str(kind): numbers.cast(f"int{max(kind.bit_width, 32)}").cast(kind, safe=False) for kind in CUDF_TYPES}
     columns["arrays"] = pa.array([None if row % 5 == 0 else [row, None, 0.5] for row in range(len(numbers))])
-    with open_backend("cuda", 1):
-        placed = list(cudf_tables.upload(pa.table(columns)).values())
+    table = pa.table({f"c{index}": values for index, values in enumerate(columns.values())})
+    with tempfile.NamedTemporaryFile() as file, open_backend("cuda", 1):
+        pq.write_table(table, file.name)
+        placed = list(cudf_tables.read_row_groups([(file.name, [0])], table.schema, len(table)).values())
         for chosen in (None, np.arange(1, len(numbers), 3)):
             cudf_tables.to_floats(placed, chosen)
 

@@ -141,5 +141,6 @@ DOWN, ACROSS, UP = range(3)
 FOLLOWS, STRAYS, HAD_STRAYED = range(3)  # whether a row takes all edges of one player, down to a given edge
 SHAP_POINTS = 4  # the quadrature points evaluated in one traversal of a tree
 SHAP_PARTIAL_SUMS = 16  # partial sums that the boosting rounds add to in turn, so that few rows can still fill a GPU
+BOOLEANS, SIGNED, UNSIGNED, FLOATS, DECIMALS, TIMESTAMPS = range(6)  # the kinds of number in an uploaded column
 
 CONSTANTS = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, int | float)}

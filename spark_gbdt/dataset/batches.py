@@ -88,16 +88,23 @@ class BatchPlacement:
     """Decides whether each encoded batch is kept on the GPU, in host memory or on disk."""
 
     def __init__(
-        self, values: int, is_sparse: bool, is_user_memory: bool, spill_store: SpillStore, backend: Backend
+        self,
+        values: int,
+        is_sparse: bool,
+        is_user_memory: bool,
+        spill_store: SpillStore,
+        backend: Backend,
+        uploaded_bytes: int = 0,
     ) -> None:
         """Plan for about `values` feature values in total.
 
-        `is_user_memory` means that the matrices are the caller's memory, so keeping them costs nothing.
+        `is_user_memory` means that the matrices are the caller's memory, so keeping them costs nothing. Encoding
+        frees `uploaded_bytes` of the GPU's memory.
         """
         self._is_sparse, self._is_user_memory = is_sparse, is_user_memory
         self._spill_store, self._backend = spill_store, backend
         may_use_gpu = backend.traits.has_separate_memory and not is_sparse
-        self.uses_gpu = may_use_gpu and 4 * values <= _SHARE_OF_GPU * backend.free_bytes()
+        self.uses_gpu = may_use_gpu and 4 * values <= _SHARE_OF_GPU * (backend.free_bytes() + uploaded_bytes)
         if not (self.uses_gpu or is_user_memory or is_sparse):
             spill_store.check_room(4 * values)
 

@@ -131,9 +131,11 @@ def _build_categories(
 
 def _build_table(counted: pa.Table) -> tuple[CategoryTable, np.ndarray]:
     """Return the table of the sorted values, and a mask of those that are rare enough to be hashed."""
-    values = counted["value"].combine_chunks()
-    order = pc.array_sort_indices(values).to_numpy()
-    return CategoryTable(values.take(order)), counted["rows"].to_numpy()[order] < MIN_ROWS_IN_CLEAR
+    values, is_rare = counted["value"].combine_chunks(), counted["rows"].to_numpy() < MIN_ROWS_IN_CLEAR
+    if _are_ascending(counted["value"]):
+        return CategoryTable(values), is_rare
+    order = values.to_numpy().argsort() if values.type == pa.int64() else pc.array_sort_indices(values).to_numpy()
+    return CategoryTable(values.take(order)), is_rare[order]
 
 
 def merge_categories(known: CategoryTable, new: Categories, name: str, may_hash: bool) -> Categories:
@@ -218,8 +220,18 @@ def _sum_counts(parts: Sequence[pa.Table]) -> pa.Table:
     """Add up the rows of each value. Empty tables are left out, since they may have the wrong value type."""
     of_strings = [part for part in parts if part["value"].type != pa.int64()]  # so that they stay strings if all null
     counts = pa.concat_tables([part for part in parts if part.num_rows] or of_strings or [_NO_VALUES])
+    if _are_ascending(counts["value"]):  # as from a GPU, which has counted all batches at once
+        return counts
     summed = counts.group_by("value", use_threads=False).aggregate([("rows", "sum")])
     return pa.table({"value": summed["value"], "rows": summed["rows_sum"]})
+
+
+def _are_ascending(values: pa.ChunkedArray) -> bool:
+    """Return whether these are distinct integers in ascending order."""
+    if values.type != pa.int64():
+        return False
+    integers = values.to_numpy()
+    return bool((integers[:-1] < integers[1:]).all())
 
 
 def _split_by_owner(totals: pa.Table, workers: int) -> list[pa.Table]:

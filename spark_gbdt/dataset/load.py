@@ -3,18 +3,21 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from spark_gbdt.backends.columns import TakesColumns
 from spark_gbdt.backends.devices import Backend, open_backend
 from spark_gbdt.collective.base import Collective, gather_rows, raise_on_all_ranks
 from spark_gbdt.dataset.agreed_schema import InitialModelSchema, agree_on_columns, check_roles, hide_rare_slot_names
 from spark_gbdt.dataset.batches import BatchPlacement, BatchStore, EncodedRows, distribute_by_query
 from spark_gbdt.dataset.categories import Categories, agree_on_categories, get_min_rows, merge_categories
 from spark_gbdt.dataset.classes import agree_on_labels
+from spark_gbdt.dataset.counting import count_categories
 from spark_gbdt.dataset.digits.agreement import agree_on_borders
 from spark_gbdt.dataset.digits.reader import NumberReader
 from spark_gbdt.dataset.label_medians import add_empty_exact_targets, add_exact_targets, agree_on_medians
@@ -24,6 +27,7 @@ from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text.column_types import find_undecided_strings, with_initial_types, with_session_zone
 from spark_gbdt.dataset.text.decision import agree_on_text_columns
 from spark_gbdt.dataset.text_targets import choose_label_type
+from spark_gbdt.dataset.upload import upload_rows
 from spark_gbdt.dataset.validate import CheckedRows, validate_batches
 from spark_gbdt.errors import DataError
 from spark_gbdt.features import targets
@@ -34,7 +38,6 @@ from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.sparse_input import SparseInput
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.utils.arrays import is_on_device
 from spark_gbdt.utils.limits import MAX_ROWS, check_limit
 from spark_gbdt.utils.sparse import SPARSE_SHARE, SparseMatrix
 
@@ -106,7 +109,10 @@ def read_dataset(
     `has_origins` tells whether that model needs exact labels.
     """
     check_roles(roles)
-    batches, local_summaries = raise_on_all_ranks(collective, lambda: validate_batches(source, roles, spill_store))
+    with closing(upload_rows(source, roles, backend)) as arriving:
+        batches, local_summaries = raise_on_all_ranks(
+            collective, partial(validate_batches, arriving, roles, spill_store)
+        )
     payloads = collective.all_gather(json.dumps(local_summaries).encode())
     summaries = [summary for payload in payloads for summary in json.loads(payload)]
     total_rows, validation_rows = _count_rows(summaries, roles)
@@ -132,10 +138,15 @@ def read_dataset(
 
     def encode_batches() -> tuple[BatchStore, BatchStore]:
         values = width * sum(batch.rows for batch in batches)
-        placement = BatchPlacement(values, is_sparse, is_user_memory, spill_store, backend)
+        uploaded_bytes = sum(batch.uploaded.nbytes for batch in batches if batch.uploaded)
+        placement = BatchPlacement(values, is_sparse, is_user_memory, spill_store, backend, uploaded_bytes)
         return _encode(batches, roles, schema, classes, placement, 1 if spill_store.has_spilled else backend.threads)
 
-    parts = raise_on_all_ranks(collective, encode_batches)
+    try:
+        parts = raise_on_all_ranks(collective, encode_batches)
+    finally:
+        if isinstance(backend, TakesColumns):
+            backend.columns.forget_tables()
     empty_batch = _make_empty_batch(roles, label_count, width, is_sparse)
     empty_batch = add_empty_exact_targets(empty_batch) if medians else empty_batch
     if roles.query is not None and collective.size > 1:
@@ -167,7 +178,7 @@ def _agree_on_schema(
     total_rows = sum(summary["rows"] for summary in summaries)
 
     def count(schema: FeatureSchema, features: list[int]) -> list[CategoryCounts]:
-        return raise_on_all_ranks(collective, lambda: _count_categories(batches, schema, features, threads))
+        return raise_on_all_ranks(collective, lambda: count_categories(batches, schema, features, threads))
 
     schema, strings = with_session_zone(agree_on_columns(roles, summaries), roles), set(summaries[0]["strings"])
     if known:
@@ -225,22 +236,6 @@ def _make_empty_batch(roles: Roles, label_count: int, width: int, is_sparse: boo
     )
 
 
-def _count_categories(
-    batches: list[CheckedRows], schema: FeatureSchema, features: list[int], threads: int
-) -> list[CategoryCounts]:
-    """Count each batch's categories. If there are more threads than batches, a batch's features are divided too."""
-
-    def count(batch: CheckedRows, chosen: list[int]) -> list[CategoryCounts]:
-        return list(batch.load().features.count_categories(schema, set(chosen), batch.kept))
-
-    groups = min(len(features), -(-threads // max(len(batches), 1)))
-    tasks = [(batch, features[group::groups]) for batch in batches for group in range(groups)]
-    with ThreadPoolExecutor(threads) as pool:
-        is_parallel = all(batch.counts_on_host and not is_on_device(batch.kept) for batch in batches)
-        parts = (pool.map if is_parallel else map)(lambda task: count(*task), tasks)
-        return [counts for part in parts for counts in part]
-
-
 def _encode(
     batches: list[CheckedRows],
     roles: Roles,
@@ -267,9 +262,10 @@ def _encode(
 
     def encode_and_split(chosen: list[CheckedRows]) -> Iterator[list[EncodedRows | None]]:
         map_batches: Callable[..., Iterator] = pool.map if concurrency > 1 else map
-        return (map if placement.uses_gpu else map_batches)(split, chosen, map_batches(encode, chosen))
+        are_on_gpu = placement.uses_gpu or any(batch.uploaded for batch in chosen)
+        return (map if are_on_gpu else map_batches)(split, chosen, map_batches(encode, chosen))
 
-    concurrency = min(threads, _MAX_BATCHES_AT_ONCE) if all(batch.encodes_on_host for batch in batches) else 1
+    concurrency = min(threads, _MAX_BATCHES_AT_ONCE) if all(batch.suits_any_thread for batch in batches) else 1
     placed: tuple[BatchStore, BatchStore] = (BatchStore(), BatchStore())
     with ThreadPoolExecutor(concurrency) as pool:
         while batches:

@@ -1,13 +1,16 @@
 """Defines a batch of rows before encoding, and builds such batches from Arrow data and from columns on a GPU."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from spark_gbdt.backends.cuda.cudf_source import DeviceFloats
 from spark_gbdt.features import targets
-from spark_gbdt.features.batch_features import DeviceFeatures, Features, TableFeatures, column_of
+from spark_gbdt.features.batch_features import Features, TableFeatures, column_of
+from spark_gbdt.features.device.cudf_features import CudfFeatures
+from spark_gbdt.features.device.upload import UploadedColumns
+from spark_gbdt.features.device.uploaded_features import UploadedFeatures
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.slot_order import reorder_slots
@@ -25,7 +28,16 @@ class RawRows:
     time: targets.Target | None = None
     query: targets.Target | None = None
     validation: targets.Target | None = None
-    spillable: pa.Table | None = None  # all of these columns as one table, if spilling it would free their memory
+    table: pa.Table | None = None  # those of these columns that are Arrow's
+    is_spillable: bool = False  # whether they are all in `table`, and spilling it would free their memory
+    uploaded: UploadedColumns | None = None  # the features of `table` that are on the GPU too
+
+    def with_upload(self, uploaded: UploadedColumns, roles: Roles) -> "RawRows":
+        """Return the same rows, with features that are encoded from the uploaded columns."""
+        if isinstance(self.features, CudfFeatures):
+            host = UploadedFeatures(self.table, list(self.features.host.columns), uploaded)
+            return replace(self, features=self.features.with_host(host), uploaded=uploaded)
+        return replace(self, features=UploadedFeatures(self.table, roles.features, uploaded), uploaded=uploaded)
 
 
 def rows_of_batches(batches: Iterable[pa.RecordBatch], roles: Roles, is_stream: bool = True) -> Iterator[RawRows]:
@@ -42,7 +54,7 @@ def rows_of_table(table: pa.Table, roles: Roles, is_spillable: bool = False) -> 
     """Pick the feature columns and the other role columns out of an Arrow table."""
     features, by_role = TableFeatures(table, roles.features), _select_targets(table, roles)
     used = dict.fromkeys([*roles.features, *roles.targets])
-    return RawRows(features, **by_role, spillable=table.select(list(used)) if is_spillable else None)
+    return RawRows(features, **by_role, table=table.select(list(used)), is_spillable=is_spillable)
 
 
 def rows_on_device(
@@ -54,7 +66,8 @@ def rows_on_device(
     """
     device_names = {column.name for column in columns}
     host = TableFeatures(rest, [name for name in roles.features if name not in device_names])
-    return RawRows(DeviceFeatures(floats.values, floats.exact, columns, host, threads), **_select_targets(rest, roles))
+    features = CudfFeatures(floats.values, floats.exact, columns, host, threads)
+    return RawRows(features, **_select_targets(rest, roles), table=rest)
 
 
 def _select_targets(table: pa.Table, roles: Roles) -> dict[str, pa.ChunkedArray]:

@@ -10,7 +10,9 @@ from spark_gbdt.dataset.raw_rows import RawRows, rows_of_table
 from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text_targets import parse_target, summarize_label
 from spark_gbdt.features import targets
-from spark_gbdt.features.batch_features import DeviceFeatures, MatrixFeatures
+from spark_gbdt.features.batch_features import MatrixFeatures
+from spark_gbdt.features.device.cudf_features import CudfFeatures
+from spark_gbdt.features.device.upload import UploadedColumns
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.values.columns import is_text
 from spark_gbdt.utils.arrays import Array, is_on_device, to_host
@@ -31,7 +33,7 @@ class CheckedRows:
     """A validated batch whose features and label are not encoded yet."""
 
     load: Callable[[], RawRows]
-    encodes_on_host: bool  # whether encoding avoids CuPy, whose stream belongs to the worker's thread
+    suits_any_thread: bool  # false if encoding it needs CuPy's current stream, which only the worker's thread has
     counts_on_host: bool  # whether its categories are counted on the host
     needs_no_copy: bool  # whether the input can serve as the matrix, provided that it has no categories
     may_round: bool  # whether float32 may lack some of its numbers
@@ -39,6 +41,7 @@ class CheckedRows:
     by_row: dict[str, Array]  # weights, offsets, times and queries, under their field names in `EncodedRows`
     kept: Array | None  # mask of the training rows with a positive weight; None if that is every row
     held: Array | None  # mask of the validation rows with a positive weight; None without a validation column
+    uploaded: UploadedColumns | None  # as in `RawRows`
 
 
 def validate_batches(
@@ -66,7 +69,7 @@ def validate_batches(
             on_device = map(is_on_device, [raw.label, kept, *by_row.values()])
             batch = CheckedRows(
                 load=_store_rows(raw, roles, spill_store),
-                encodes_on_host=counts_on_host and not (isinstance(raw.features, DeviceFeatures) or any(on_device)),
+                suits_any_thread=counts_on_host and not (isinstance(raw.features, CudfFeatures) or any(on_device)),
                 counts_on_host=counts_on_host,
                 needs_no_copy=raw.features.needs_no_copy and kept is None,
                 may_round=raw.features.may_round(),
@@ -74,6 +77,7 @@ def validate_batches(
                 by_row=by_row,
                 kept=kept,
                 held=held,
+                uploaded=raw.uploaded,
             )
             batches.append(batch)
         summary = {
@@ -99,10 +103,15 @@ def _list_plain_strings(raw: RawRows, roles: Roles) -> list[str]:
 
 def _store_rows(raw: RawRows, roles: Roles, spill_store: SpillStore) -> Callable[[], RawRows]:
     """Hand the batch to the spill store if it can spill, and return a function that loads it again."""
-    if raw.spillable is None:
+    if not raw.is_spillable:
         return lambda: raw
-    table = spill_store.keep(raw.spillable)
-    return lambda: rows_of_table(table.load(), roles)
+    table, uploaded = spill_store.keep(raw.table), raw.uploaded
+
+    def load() -> RawRows:
+        rows = rows_of_table(table.load(), roles)
+        return rows.with_upload(uploaded, roles) if uploaded else rows
+
+    return load
 
 
 def _make_masks(weights: Array | None, flags: Array | None) -> tuple[Array | None, Array | None]:

@@ -1,16 +1,17 @@
 """Finds the columns in each form that rows can have, and hands them to their encoders.
 
-The forms are an Arrow table, a matrix, a table of which cuDF has put a part on the GPU, and a single row.
+The forms are an Arrow table, a matrix and a single row. `device/` has those of a table that is on a GPU.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from spark_gbdt.backends.columns import DeviceColumn
 from spark_gbdt.errors import DataError, suggestion
 from spark_gbdt.features.encoders import ENCODERS, describe_column, find_kind
 from spark_gbdt.features.encoders.base import Encoder, InputColumn
@@ -20,12 +21,12 @@ from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.single_rows import simplify_value
 from spark_gbdt.features.values import columns
 from spark_gbdt.features.values.dictionaries import IndexedValues, index_values
-from spark_gbdt.features.values.exact_numbers import ExactNumbers, NumberBlock, may_round
+from spark_gbdt.features.values.exact_numbers import NumberBlock, may_round
 from spark_gbdt.features.values.inputs import CONVERSION_ERRORS, iterate_columns
 from spark_gbdt.features.values.struct_fields import value_in_row
 from spark_gbdt.features.values.text_values import check_text
-from spark_gbdt.utils.arrays import Array, copy_into, is_on_device, namespace, to_float32, to_host
-from spark_gbdt.utils.sparse import SparseMatrix, mask_of, stack_columns
+from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_float32, to_host
+from spark_gbdt.utils.sparse import SparseMatrix, stack_columns
 
 # A feature's number, its values, and their row counts. A value may be listed several times, and its counts then add up.
 CategoryCounts = tuple[int, pa.Array, np.ndarray]
@@ -50,6 +51,11 @@ class Features(Protocol):
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
     ) -> Iterator[CategoryCounts]:
         """Count the non-null values of each `categorical` feature, in the rows of the mask `kept` or in all."""
+
+    def locate(
+        self, schema: FeatureSchema, features: Collection[int], as_integers: bool
+    ) -> dict[int, tuple[DeviceColumn, int]]:
+        """Return the column and the slot of those `features` that a GPU can count, as integers or as doubles."""
 
     def may_round(self) -> bool:
         """Return whether float32 may lack some of the numbers, as far as that shows without reading them all."""
@@ -83,18 +89,23 @@ class TableFeatures:
 
     def __init__(self, table: pa.Table, names: Sequence[str]) -> None:
         self.rows = table.num_rows
-        self._columns = {name: column_of(table, name) for name in names}
-        self._kinds = {name: find_kind(name, values.type) for name, values in self._columns.items()}
+        self.columns = {name: column_of(table, name) for name in names}
+        self._kinds = {name: find_kind(name, values.type) for name, values in self.columns.items()}
+
+    @cached_property
+    def sparse_columns(self) -> set[str]:
+        """The columns that make this batch a sparse matrix."""
+        return {name for name, kind in self._kinds.items() if ENCODERS[kind].is_sparse(self.columns[name])}
 
     def describe_columns(self) -> list[InputColumn]:
         return [
             describe_column(name, values)
-            for name, values in self._columns.items()
+            for name, values in self.columns.items()
             if self._kinds[name] != "numeric" or values.type == pa.null()
         ]
 
     def count_absent(self) -> int:
-        return sum(ENCODERS[kind].count_absent(self._columns[name]) for name, kind in self._kinds.items())
+        return sum(ENCODERS[kind].count_absent(self.columns[name]) for name, kind in self._kinds.items())
 
     def count_categories(
         self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
@@ -112,21 +123,26 @@ class TableFeatures:
                 distinct = check_text(encoder.column.name, counted.field("values"))
                 yield encoder.span[slot], distinct, counted.field("counts").to_numpy()
 
+    def locate(
+        self, schema: FeatureSchema, features: Collection[int], as_integers: bool
+    ) -> dict[int, tuple[DeviceColumn, int]]:
+        return {}
+
     def may_round(self) -> bool:
-        return any(map(may_round, self._columns.values()))
+        return any(map(may_round, self.columns.values()))
 
     def read_numbers(
         self, schema: FeatureSchema, wanted: np.ndarray, rows: slice | np.ndarray, only_rounded: bool = False
     ) -> Iterator[NumberBlock]:
         for encoder in schema.encoders:
-            if encoder.column.name in self._columns and wanted[encoder.span.start : encoder.span.stop].any():
-                values = self._columns[encoder.column.name]
+            if encoder.column.name in self.columns and wanted[encoder.span.start : encoder.span.stop].any():
+                values = self.columns[encoder.column.name]
                 values = encoder.convert(values[rows] if isinstance(rows, slice) else columns.take_rows(values, rows))
                 if (not only_rounded or may_round(values)) and (block := encoder.read_numbers(values)):
                     yield block
 
     def encode(self, schema: FeatureSchema) -> np.ndarray | SparseMatrix:
-        if sparse := {name for name, kind in self._kinds.items() if ENCODERS[kind].is_sparse(self._columns[name])}:
+        if sparse := self.sparse_columns:
             return stack_columns([self._encode_sparse(each, each.column.name in sparse) for each in schema.encoders])
         matrix = np.empty((self.rows, len(schema.feature_names)), np.float32, "C" if len(schema.columns) == 1 else "F")
         for encoder in schema.encoders:
@@ -134,7 +150,7 @@ class TableFeatures:
         return matrix
 
     def find_strings(self) -> dict[str, pa.ChunkedArray]:
-        return {name: values for name, values in self._columns.items() if columns.holds_text(values.type)}
+        return {name: values for name, values in self.columns.items() if columns.holds_text(values.type)}
 
     def encode_column(self, encoder: Encoder) -> np.ndarray:
         """Return the features of one column as a dense, C-contiguous matrix."""
@@ -151,7 +167,7 @@ class TableFeatures:
 
     def _index(self, encoder: Encoder) -> IndexedValues | None:
         """Return the encoder's column in indexed form if it is a dictionary, and otherwise None."""
-        name, values = encoder.column.name, self._columns[encoder.column.name]
+        name, values = encoder.column.name, self.columns[encoder.column.name]
         is_indexed = pa.types.is_dictionary(values.type) and encoder.column.slots is None and self.rows
         return index_values(name, values) if is_indexed else None
 
@@ -165,7 +181,7 @@ class TableFeatures:
 
     def _read(self, encoder: Encoder) -> pa.ChunkedArray:
         """Return the encoder's column, in a type that it has in the model."""
-        return encoder.convert(self._columns[encoder.column.name])
+        return encoder.convert(self.columns[encoder.column.name])
 
 
 class MatrixFeatures:
@@ -198,6 +214,11 @@ class MatrixFeatures:
                 is_counted = is_counted & (xp.asarray(kept) if self.is_on_device else to_host(kept))
             distinct, counts = xp.unique(values[is_counted], return_counts=True)
             yield feature, pa.array(to_host(distinct)), to_host(counts)
+
+    def locate(
+        self, schema: FeatureSchema, features: Collection[int], as_integers: bool
+    ) -> dict[int, tuple[DeviceColumn, int]]:
+        return {}
 
     def may_round(self) -> bool:
         dtype = (self._matrix.values if self._is_sparse else self._matrix).dtype
@@ -233,93 +254,6 @@ class MatrixFeatures:
         for feature, column in replaced:
             matrix[:, feature] = column
         return matrix
-
-
-class DeviceFeatures:
-    """The `Features` of a table whose `device_columns` cuDF has already cast to float32 on the GPU.
-
-    `values` has shape (slots, rows), and holds their slots in feature order. `host` has the other columns. `exact`
-    is as in `DeviceFloats`: it has the unrounded values of the slots that the cast has changed.
-    """
-
-    needs_no_copy = False
-
-    def __init__(
-        self,
-        values: Array,
-        exact: Mapping[int, Array],
-        device_columns: Sequence[InputColumn],
-        host: TableFeatures,
-        threads: int,
-    ) -> None:
-        self.rows: int = values.shape[1]
-        self._values, self._exact, self._host, self._threads = values, exact, host, threads
-        self._columns = {column.name: column for column in device_columns}
-
-    def describe_columns(self) -> list[InputColumn]:
-        return self._host.describe_columns() + [column for column in self._columns.values() if column.kind != "numeric"]
-
-    def find_strings(self) -> dict[str, pa.ChunkedArray]:
-        return self._host.find_strings()
-
-    def count_absent(self) -> int:
-        return 0
-
-    def count_categories(
-        self, schema: FeatureSchema, categorical: Collection[int], kept: Array | None
-    ) -> Iterator[CategoryCounts]:
-        return self._host.count_categories(schema, categorical, kept)
-
-    def may_round(self) -> bool:
-        return bool(self._exact) or self._host.may_round()
-
-    def read_numbers(
-        self, schema: FeatureSchema, wanted: np.ndarray, rows: slice | np.ndarray, only_rounded: bool = False
-    ) -> Iterator[NumberBlock]:
-        yield from self._host.read_numbers(schema, wanted, rows, only_rounded)
-        yield from self._read_device_numbers(schema, wanted, rows, only_rounded)
-
-    def _read_device_numbers(
-        self, schema: FeatureSchema, wanted: np.ndarray, rows: slice | np.ndarray, only_rounded: bool = False
-    ) -> Iterator[NumberBlock]:
-        xp, slot = namespace(self._values), 0
-        features = [feature for column, span in schema.spans() if column.name in self._columns for feature in span]
-        chosen = rows if isinstance(rows, slice) else xp.asarray(rows)
-        while slot < len(features):
-            source = self._exact.get(slot, None if only_rounded else self._values[slot : slot + 1])
-            width = 1 if source is None else len(source)
-            if source is not None and wanted[features[slot] : features[slot] + width].any():
-                doubles, remainders = ExactNumbers.of_array(source.T[chosen])
-                if source.dtype == np.int64:  # only the floats show which values are missing
-                    floats = self._values[slot : slot + width].T[chosen]
-                    doubles = xp.where(floats == floats, doubles, np.nan)
-                parts = (doubles, remainders) if isinstance(rows, slice) else (to_host(doubles), to_host(remainders))
-                yield NumberBlock(features[slot], *parts)
-            slot += width
-
-    def encode(self, schema: FeatureSchema) -> Array:
-        # The cast happened before the schema was known, so the readers must leave categories on the host.
-        assert not any(schema.find_column(feature).name in self._columns for feature in schema.categories)
-        on_host = [encoder for encoder in schema.encoders if encoder.column.name not in self._columns]
-        if not (on_host or schema.borders):
-            return self._values.T
-        xp = namespace(self._values)
-        matrix, from_device = xp.empty((len(schema.feature_names), self.rows), np.float32), 0
-        # One task for each column, since these batches are encoded one at a time.
-        with ThreadPoolExecutor(self._threads) as pool:
-            encoded = pool.map(lambda encoder: np.ascontiguousarray(self._host.encode_column(encoder).T), on_host)
-            for column, span in schema.spans():
-                target = matrix[span.start : span.stop]
-                if column.name in self._columns:
-                    xp.copyto(target, self._values[from_device : from_device + len(span)])
-                    from_device += len(span)
-                else:
-                    copy_into(target, next(encoded))
-        ranked = mask_of(list(schema.borders), len(matrix))
-        for block in self._read_device_numbers(schema, ranked, slice(None)) if schema.borders else ():
-            for feature, _, numbers in block.iterate_columns(ranked):
-                matrix[feature] = schema.borders[feature].rank(numbers)
-        return matrix.T
 
 
 def encode_row(row: Mapping[str, Any], schema: FeatureSchema) -> np.ndarray:

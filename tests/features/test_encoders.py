@@ -10,7 +10,8 @@ import pytest
 import scipy.sparse
 
 from spark_gbdt import Booster, DataError, ModelFileError, SettingError, train
-from spark_gbdt.features.batch_features import DeviceFeatures, MatrixFeatures, TableFeatures, encode_row
+from spark_gbdt.features.batch_features import MatrixFeatures, TableFeatures, encode_row
+from spark_gbdt.features.device.cudf_features import CudfFeatures
 from spark_gbdt.features.encoders import ENCODERS
 from spark_gbdt.features.encoders.base import Encoder, InputColumn
 from spark_gbdt.features.values.inputs import matrix_batches
@@ -50,7 +51,7 @@ def test_every_form_of_input_gives_the_same_features(booster):
         TableFeatures(TABLE, TABLE.column_names).encode(schema),
         MatrixFeatures(MATRIX).encode(schema),
         MatrixFeatures(next(matrix_batches(scipy.sparse.csr_array(MATRIX), False))).encode(schema).dense(),
-        DeviceFeatures(MATRIX[:, [0, 2]].T.astype(np.float32), {}, on_device, host, 1).encode(schema),
+        CudfFeatures(MATRIX[:, [0, 2]].T.astype(np.float32), {}, on_device, host, 1).encode(schema),
         np.concatenate([encode_row(row, schema) for row in TABLE.to_pylist()]),
     ):
         np.testing.assert_array_equal(found, expected.astype(np.float32), strict=True)

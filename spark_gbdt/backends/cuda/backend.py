@@ -11,6 +11,7 @@ import numpy as np
 
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.backends.cuda import scoring
+from spark_gbdt.backends.cuda.columns import CudaColumns
 from spark_gbdt.backends.cuda.growing import CudaGrowing, CudaLeaves
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks, compile_early, properties, strided
 from spark_gbdt.backends.cuda.losses import CudaLosses
@@ -87,6 +88,7 @@ class CudaBackend:
         self._launch = launch = Launcher(device.id)
         self.losses, self.growing = CudaLosses(launch), CudaGrowing(launch)
         self.sampling, self.leaves = CudaSampling(launch), CudaLeaves(launch)
+        self.columns = CudaColumns(launch, device.id, stream, pool)
 
     def warm_up(self, work: ExpectedWork) -> None:
         compile_early(cupy.cuda.Device().id)

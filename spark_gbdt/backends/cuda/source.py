@@ -34,6 +34,7 @@ EARLY, ON_USE = "when a back end opens", "when one of its kernels is first neede
 FILES = {
     "common.cuh": ON_USE,
     "random_bits.cu": ON_USE,
+    "columns.cu": EARLY,
     "binning.cu": EARLY,
     "objectives.cu": EARLY,
     "tree/histogram_plan.cu": EARLY,

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from spark_gbdt.collective.base import Collective, agree_on_scale, gather_rows, raise_on_all_ranks, to_integer_weights
+from spark_gbdt.dataset.counting import DeviceCounts
 from spark_gbdt.dataset.validate import CheckedRows
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.values.exact_numbers import ExactNumbers
@@ -29,7 +31,7 @@ class NumberReader:
 
     def map(self, work: Callable[[CheckedRows], Result], collective: Collective) -> list[Result]:
         """Return the result of `work` for each batch. If it finds bad input on any worker, all raise."""
-        map_batches: Callable[..., Iterator] = self.pool.map if all(b.encodes_on_host for b in self.batches) else map
+        map_batches: Callable[..., Iterator] = self.pool.map if all(b.suits_any_thread for b in self.batches) else map
         return raise_on_all_ranks(collective, lambda: list(map_batches(work, self.batches)))
 
     def count_values(
@@ -44,16 +46,30 @@ class NumberReader:
         most_rows = int(gather_rows(np.array([sum(batch.rows for batch in self.batches)]), collective).max())
         step = max(_VALUES_AT_ONCE // most_rows, 1)
         for first in range(0, len(features), step):
-            wanted = mask_of(features[first : first + step], len(self.schema.feature_names))
-            by_batch = self.map(lambda batch: self._count_batch(batch, wanted, scale), collective)  # noqa: B023
-            for feature in features[first : first + step].tolist():
+            group = features[first : first + step].tolist()
+            on_device = self.find_on_device(group, collective)
+            by_batch = self.map(partial(self._count_batch, group, on_device, scale), collective)
+            for feature, doubles, counts in on_device.count(partial(_weigh, scale)):
+                by_batch.append({feature: [(ExactNumbers(doubles).to_points(), counts)]})
+            for feature in group:
                 yield feature, *_merge([part for counts in by_batch for part in counts.pop(feature, [])])
 
-    def _count_batch(self, batch: CheckedRows, wanted: np.ndarray, scale: float) -> dict[int, list[Counts]]:
-        features, counts = batch.load().features, defaultdict(list)
-        weights, kept = batch.by_row.get("weights"), batch.kept
-        if weights is not None:  # a validation row may weigh more than the scale allows
-            weights = to_integer_weights(weights if kept is None else weights * _move(kept, weights), scale)
+    def find_on_device(self, features: list[int], collective: Collective) -> DeviceCounts:
+        """Return what a GPU can count of these features. If that finds bad input on any worker, all raise."""
+        return raise_on_all_ranks(collective, lambda: DeviceCounts(self.batches, self.schema, features, False))
+
+    def mask_others(self, features: list[int], on_device: DeviceCounts, batch: CheckedRows) -> np.ndarray:
+        """Return a mask of those of a batch's `features` that the GPU does not count."""
+        wanted = mask_of(features, len(self.schema.feature_names))
+        wanted[on_device.list_features(batch)] = False
+        return wanted
+
+    def _count_batch(
+        self, group: list[int], on_device: DeviceCounts, scale: float, batch: CheckedRows
+    ) -> dict[int, list[Counts]]:
+        if not (wanted := self.mask_others(group, on_device, batch)).any():
+            return {}
+        features, counts, (kept, weights) = batch.load().features, defaultdict(list), _weigh(scale, batch)
         training_weights = None if weights is None else _keep(weights, kept)
         rows = features.rows if kept is None else int(kept.sum())
         total = rows if training_weights is None else int(training_weights.sum())
@@ -71,6 +87,14 @@ class NumberReader:
                     zeros = total - (len(numbers.doubles) if row_weights is None else int(row_weights.sum()))
                     counts[feature] += [(np.zeros(1, np.complex128), np.array([zeros]))] * (zeros > 0)
         return counts
+
+
+def _weigh(scale: float, batch: CheckedRows) -> tuple[Array | None, Array | None]:
+    """Return the mask of a batch's training rows, and the integer weights of all its rows, if it has either."""
+    weights, kept = batch.by_row.get("weights"), batch.kept
+    if weights is not None:  # a validation row may weigh more than the scale allows
+        weights = to_integer_weights(weights if kept is None else weights * _move(kept, weights), scale)
+    return kept, weights
 
 
 def count_distinct(numbers: ExactNumbers, weights: Array | None) -> Counts:

@@ -158,7 +158,7 @@ def find_merged(reader: NumberReader, wanted: np.ndarray, collective: Collective
         places = (features.astype(np.uint64) << np.uint64(32) | cells.view(np.uint32)) << checksum_bits
         return _drop_repeats((places | digits % ((np.uint64(1) << checksum_bits) - np.uint64(1)))[doubles == doubles])
 
-    def list_keys(block: NumberBlock) -> list[np.ndarray]:
+    def list_keys(block: NumberBlock, wanted: np.ndarray) -> list[np.ndarray]:
         if block.is_sparse:
             is_wanted = wanted[block.span][block.values.features]
             numbers = ExactNumbers.of_array(block.values.values[is_wanted])
@@ -172,10 +172,16 @@ def find_merged(reader: NumberReader, wanted: np.ndarray, collective: Collective
         ]
 
     def read(batch: CheckedRows) -> list[np.ndarray]:
-        blocks = batch.load().features.read_numbers(reader.schema, wanted, slice(None))
-        return [keys for block in blocks for keys in list_keys(block)]
+        if not (others := reader.mask_others(features, on_device, batch)).any():
+            return []
+        blocks = batch.load().features.read_numbers(reader.schema, others, slice(None))
+        return [keys for block in blocks for keys in list_keys(block, others)]
 
+    features = np.flatnonzero(wanted).tolist()
+    on_device = reader.find_on_device(features, collective)
     parts = [keys for of_batch in reader.map(read, collective) for keys in of_batch]
+    for feature, doubles, _ in on_device.count(lambda _: (None, None)):
+        parts.append(make_keys(np.full(len(doubles), feature), ExactNumbers(doubles)))
     keys = parts[0] if len(parts) == 1 else _drop_repeats(np.concatenate([np.empty(0, np.uint64), *parts]))
     if collective.size > 1:
         ranks = ((keys >> (checksum_bits + np.uint64(32))) % np.uint64(collective.size)).view(np.int64)
