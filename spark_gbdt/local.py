@@ -52,9 +52,9 @@ def train(
     Args:
         data: an Arrow table or stream, a pandas, Polars or cuDF frame, or a NumPy, CuPy or SciPy matrix.
         label: a column's name, or an array with one value for each row. For several, a list of names or a matrix.
-        features: a table's feature columns; by default all that have no other role, and do not hold the values of
+        features: a table's feature columns; by default all that have no other role, and are not the source of
             an array that is given as `label`, `weight` or `validation`. For a matrix, the names to give its
-            columns; by default f0, f1, ...
+            columns; by default f0, f1, ..., and then no tree uses a column that holds the label.
         categorical: the features to treat as categories besides strings, by name or by position in `features`.
         column_encodings: a `category_encoding` for some features, by name. They are then categorical.
         weight: a column's name, or an array with one value for each row.
@@ -98,9 +98,7 @@ def train(
             # Categories are encoded by the host's threads, so with any of those the targets stay on the host.
             uploads = not (declared or (initial and initial.schema.categories))
             placed = {role: _upload_target(role, part, backend) if uploads else part for role, part in targets.items()}
-            roles, source = open_matrix_rows(data, names, declared, placed, initial.schema if initial else None)
-        if initial or query is not None or given.get("custom_objective") or given.get("objective", "auto") != "auto":
-            roles = replace(roles, task=None)  # these decide the task, whatever the label's type suggests
+            roles, source = open_matrix_rows(data, names, declared, placed, initial)
         chosen = {name: encoding for name, encoding in encodings.items() if name in roles.categorical}
         config = resolve_params(replace(roles, encodings=chosen), given, initial)
         with show_progress([config.rounds], _SECONDS_WITHOUT_BAR) as display:

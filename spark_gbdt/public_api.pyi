@@ -1092,9 +1092,9 @@ def train(
     Args:
         data: an Arrow table or stream, a pandas, Polars or cuDF frame, or a NumPy, CuPy or SciPy matrix.
         label: a column's name, or an array with one value for each row. For several, a list of names or a matrix.
-        features: a table's feature columns; by default all that have no other role, and do not hold the values of
+        features: a table's feature columns; by default all that have no other role, and are not the source of
             an array that is given as `label`, `weight` or `validation`. For a matrix, the names to give its
-            columns; by default f0, f1, ...
+            columns; by default f0, f1, ..., and then no tree uses a column that holds the label.
         categorical: the features to treat as categories besides strings, by name or by position in `features`.
         column_encodings: a `category_encoding` for some features, by name. They are then categorical.
         weight: a column's name, or an array with one value for each row.

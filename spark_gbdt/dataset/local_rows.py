@@ -1,29 +1,33 @@
 """Turns the table or matrix that `train` is given into column roles and batches of rows."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_batches
 from spark_gbdt.ensemble.contents import ModelContents
-from spark_gbdt.ensemble.slot_matching import assemble_columns, find_slot_orders
+from spark_gbdt.ensemble.slot_matching import assemble_columns, find_slot_orders, find_used_features
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.features.batch_features import MatrixFeatures, column_of
+from spark_gbdt.features.leaks.derived_labels import find_sources
+from spark_gbdt.features.leaks.matrix_labels import clear_columns, find_label_columns
+from spark_gbdt.features.leaks.target_copies import find_copies, find_recodings
 from spark_gbdt.features.name_matching import match_names, order_like_model, pair_names
 from spark_gbdt.features.roles import Roles
-from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.slot_order import reorder_columns
-from spark_gbdt.features.target_copies import find_copies, find_recodings
-from spark_gbdt.features.targets import as_target
+from spark_gbdt.features.targets import Target, as_target
 from spark_gbdt.features.values.columns import has_slots
 from spark_gbdt.features.values.inputs import matrix_batches, open_table
 from spark_gbdt.features.values.struct_fields import add_arrow_fields
 from spark_gbdt.features.wide_matrices import describe_wide_matrix
-from spark_gbdt.utils.arrays import to_host
+from spark_gbdt.utils.arrays import Array, to_host
+
+_log = logging.getLogger("spark_gbdt")
 
 
 def open_table_rows(
@@ -67,19 +71,15 @@ def open_table_rows(
             names[role], values = f"<{role}>", as_target(role, to_host(target), table.num_rows)
             copies |= _find_role_columns(table, features, role, values, is_listed) if role in arrays else set()
             if role == "label" and role in arrays and not is_listed:
-                recoded = copies | find_recodings(table, features, values)
-                copies = copies if recoded.issuperset(features) else recoded
+                others = [name for name in features if name not in copies]
+                copies |= _find_label_sources(table, others, declared, values)
             reader = table.append_column(names[role], values).to_reader()
-    if copies.issuperset(features) and _has_numbered_columns(data):  # like a matrix, it is then all features
+    if copies.issuperset(features):  # with no other column, the user must mean these as features
         copies = set()
-    if copies and copies.issuperset(features):
-        raise DataError(
-            f"There are no feature columns, since {min(copies)!r} holds the label or another role's values."
-        )
     features = [name for name in features if name not in copies]
     roles = Roles(features=tuple(features), categorical=tuple(name for name in declared if name not in copies), **names)
     label_types = [field.type for field in reader.schema if field.name == roles.label]
-    roles = replace(roles, task=_suggest_task(label_types[0]) if label_types else None)
+    roles = replace(roles, has_categorical_label=any(map(_is_categorical, label_types)))
     roles = _match_columns(roles, initial, schema) if initial else roles
     return roles, rows_of_batches(reader, roles, is_stream=isinstance(data, pa.RecordBatchReader))
 
@@ -98,6 +98,20 @@ def _find_role_columns(table: pa.Table, features: list[str], role: str, values: 
     return {name for name, slot in copies.items() if slot is None}
 
 
+def _find_label_sources(table: pa.Table, features: list[str], categorical: Sequence[str], label: Target) -> set[str]:
+    """Return the features from which the label's array seems to have been computed, unless they are the only ones."""
+    if len(features) < 2:
+        return set()
+    sources = find_sources(table, set(features).difference(categorical), label)
+    if sources and len(sources) < len(features):
+        _log.warning(
+            "The label is a function of column %r, so that column is no feature. To use it, list it in `features`.",
+            min(sources),
+        )
+    sources |= find_recodings(table, features, label)
+    return sources if len(sources) < len(features) else set()
+
+
 def _match_columns(roles: Roles, initial: ModelContents, schema: pa.Schema) -> Roles:
     """Return the roles with a table's feature columns, and their slots, in the order of the initial model."""
     known = [column.name for column in initial.schema.columns]
@@ -109,11 +123,6 @@ def _match_columns(roles: Roles, initial: ModelContents, schema: pa.Schema) -> R
         return replace(roles, features=tuple(order_like_model(known, roles.features, "The data")))
     features = order_like_model(known, roles.features, "The data")
     return replace(roles, features=tuple(features), slot_orders=find_slot_orders(initial, schema, features))
-
-
-def _has_numbered_columns(data: Any) -> bool:
-    """Return whether `data` is a frame whose columns have no names, so that pandas has numbered them."""
-    return type(getattr(data, "columns", None)).__name__ == "RangeIndex"
 
 
 def _target_column_names(target: Any) -> list[str]:
@@ -132,18 +141,15 @@ def open_matrix_rows(
     features: Sequence[str] | None,
     categorical: list[str | int],
     targets: dict[str, Any],
-    initial: FeatureSchema | None,
+    initial: ModelContents | None,
 ) -> tuple[Roles, Iterator[RawRows]]:
-    """Return the column roles and the row batches of a matrix, whose targets must be arrays.
-
-    `initial` is the schema of an initial model.
-    """
+    """Return the column roles and the row batches of a matrix, whose targets must be arrays."""
     if any(isinstance(target, str) for target in targets.values()):
         raise DataError("A matrix has no column names. Pass its label, and any weight or the like, as arrays.")
     batches = list(matrix_batches(data, is_cut=bool(categorical)))
     rows, width = data.shape
-    known = initial.feature_names if initial else ()
-    wide = describe_wide_matrix(width, initial) if features is None else None
+    known, is_listed = initial.schema.feature_names if initial else (), features is not None
+    wide = None if is_listed else describe_wide_matrix(width, initial.schema if initial else None)
     if wide:
         features = wide.feature_names
     elif features is None:
@@ -157,6 +163,8 @@ def open_matrix_rows(
     columns = [column.name for column in wide.columns] if wide else features
     vectors = [column for column in wide.columns if column.slots] if wide else []
     arrays = {role: as_target(role, target, rows) for role, target in targets.items()}
+    if not is_listed:
+        batches = _without_label(batches, arrays["label"], features, initial)
 
     def source() -> Iterator[RawRows]:
         first = 0
@@ -167,14 +175,28 @@ def open_matrix_rows(
 
     names: dict[str, Any] = {role: f"<{role}>" for role in targets}
     names["slot_names"] = {column.name: column.slot_names for column in vectors if column.slot_names}
-    task = _suggest_task(arrays["label"].type) if isinstance(arrays["label"], pa.ChunkedArray) else None
-    return Roles(features=tuple(columns), categorical=declared, task=task, **names), source()
+    is_categorical = isinstance(arrays["label"], pa.ChunkedArray) and _is_categorical(arrays["label"].type)
+    return Roles(features=tuple(columns), categorical=declared, has_categorical_label=is_categorical, **names), source()
 
 
-def _suggest_task(label_type: pa.DataType) -> Literal["classification"] | None:
-    """Return "classification" for a categorical of integers, whose type says that its numbers are not amounts."""
-    is_categorical = pa.types.is_dictionary(label_type) and pa.types.is_integer(label_type.value_type)
-    return "classification" if is_categorical else None
+def _without_label(
+    batches: list[Array], label: Target, features: Sequence[str], initial: ModelContents | None
+) -> list[Array]:
+    """Return the batches with the columns that repeat the label cleared, unless they are all or a model uses them."""
+    copies = find_label_columns(batches, label)
+    copies = sorted(set(copies) - find_used_features(initial)) if copies and initial else copies
+    if len(copies) in (0, len(features)):
+        return batches
+    _log.warning(
+        "Column %d of the matrix holds the label, so no tree uses it. To use it, name the columns in `features`.",
+        copies[0],
+    )
+    return [clear_columns(batch, copies) for batch in batches]
+
+
+def _is_categorical(label_type: pa.DataType) -> bool:
+    """Return whether this is a categorical of integers, whose type says that its numbers are not amounts."""
+    return bool(pa.types.is_dictionary(label_type) and pa.types.is_integer(label_type.value_type))
 
 
 def _resolve_categorical(categorical: list[str | int], features: Sequence[str]) -> tuple[str, ...]:

@@ -68,7 +68,7 @@ def _order_by_names(model: ModelContents, index: int, name: str, attribute: Mapp
     pairs = pair_renamed(known, given, pairs, renamed, subject)
     if not has_moved:
         return None
-    if not _find_used_features(model).isdisjoint(span[slot] for slot in hidden):
+    if not find_used_features(model).isdisjoint(span[slot] for slot in hidden):
         raise _make_indexer_error(subject, "has its slots in another order, and the model has no names for rare ones")
     pairs |= dict(zip(sorted(hidden), sorted(new.difference(renamed)), strict=True))  # no tree reads these
     return [pairs[slot] for slot in range(len(known))]
@@ -94,7 +94,8 @@ def _make_indexer_error(subject: str, finding: str) -> DataError:
     )
 
 
-def _find_used_features(model: ModelContents) -> set[int]:
+def find_used_features(model: ModelContents) -> set[int]:
+    """Return the features that a split or a target statistic reads."""
     in_statistics = (feature for statistic in model.statistics for feature in statistic.features)
     return {*model.forest.features.tolist(), *in_statistics}
 

@@ -23,6 +23,7 @@ class Roles:
     weight: str | None = None
     task: Task | None = None  # None leaves it to the objective and the label
     min_classes: int = 0  # classes that the label's metadata declares, present in the rows or not
+    has_categorical_label: bool = False  # its type says that its integers are classes, if nothing else sets the task
     has_numbered_classes: bool = False  # the labels are numbers written as text, and are ordered as numbers
     time: str | None = None
     offset: str | None = None

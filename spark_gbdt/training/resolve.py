@@ -122,6 +122,7 @@ def _choose_objective(roles: Roles, values: Mapping[str, Any], dataset: Dataset 
         name = "squared" if classes is None else "logistic" if len(classes) == 2 or has_many_labels else "softmax"
     if name == "auto":
         classifies = values.get("class_weights") is not None or values.get("positive_label") is not None
+        classifies |= roles.has_categorical_label and not values.get("custom_objective")
         return replace(roles, task="classification") if classifies else roles
     task = OBJECTIVES[name].task
     if roles.task not in (None, task):

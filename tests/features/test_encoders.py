@@ -33,7 +33,8 @@ MATRIX = np.column_stack([TABLE["amount"], TABLE["shop"], NUMBERS % 7, NUMBERS %
 
 @pytest.fixture(scope="module")
 def booster():
-    return train(TABLE, NUMBERS / 2, categorical=["shop", "holiday", "slots[1]"], max_iter=2, device="cpu")
+    categorical = ["shop", "holiday", "slots[1]"]
+    return train(TABLE, NUMBERS / 2, features=TABLE.column_names, categorical=categorical, max_iter=2, device="cpu")
 
 
 def test_a_model_file_gives_back_the_kinds(booster):

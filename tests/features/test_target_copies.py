@@ -3,8 +3,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 from spark_gbdt import DataError, train
+from spark_gbdt.features.values import inputs
 from tests.tables import vectors
 
 RANDOM = np.random.default_rng(0)
@@ -75,9 +77,77 @@ def test_weights_and_validation_flags():
         ({"x": X, "y": Y}, ["x", "y"], "feature 'y' holds the same values as the label"),
         ({"v": np.column_stack([X, Y]).tolist()}, None, r"feature 'v\[1\]' holds the same values"),
         ({"v": vectors(np.column_stack([Y, X]), lambda row: row % 2)}, None, r"feature 'v\[0\]' holds the same"),
-        ({"y": Y}, None, "no feature columns, since 'y' holds the label"),
+        ({"x": X, "y": np.sinh(Y)}, None, "'y' orders the rows exactly as the label does"),
     ],
 )
 def test_what_cannot_be_left_out_is_named(columns, features, message):
     with pytest.raises(DataError, match=message):
         train(pa.table(columns), Y, features=features, **SMALL)
+
+
+PRICE = np.exp(Y).round(2)
+DERIVED = {
+    "logarithm": (PRICE, np.log1p(PRICE)),
+    "float32": (PRICE, np.log1p(PRICE.astype(np.float32))),
+    "standardised": (PRICE, (PRICE.mean() - PRICE) / PRICE.std()),
+    "clipped": (PRICE, np.sqrt(PRICE.clip(0.3, 4))),
+    "filled": (pa.array(PRICE, mask=Z > 1), np.where(Z > 1, 0, PRICE)),
+    "text": (PRICE.astype(str), np.log(PRICE)),
+    "few values": (np.arange(200) % 5 + 1, np.log(np.arange(200) % 5 + 1)),
+    "mostly zero": (PRICE * (Z > 1), np.log1p(PRICE * (Z > 1))),
+    "sorted": (np.sort(PRICE), np.log(np.sort(PRICE))),
+    "several": (PRICE, np.column_stack([np.log(PRICE), PRICE**2])),
+}
+
+
+@pytest.mark.parametrize("kind", DERIVED)
+def test_a_label_that_was_computed_from_a_column(kind, caplog):
+    stored, label = DERIVED[kind]
+    table = pa.table({"x": X, "y": stored, "nearly": np.log(PRICE) + X / 20})
+    assert train(table, label, **SMALL).to_bytes() == train(table.drop_columns("y"), label, **SMALL).to_bytes()
+    assert "function of column 'y'" in caplog.text
+    assert train(table, label, features=["x", "y"], **SMALL).feature_names == ["x", "y"]
+
+
+def test_columns_that_only_look_like_the_source_stay():
+    table = pa.table({"x": X, "day": np.arange(200), "level": np.arange(200) % 3})
+    for label in (abs(Y).cumsum(), X > 0, np.arange(200) % 3 > 0, np.arange(200) // 20, np.ones(200)):
+        assert train(table, label, **SMALL).feature_names == ["x", "day", "level"]
+
+
+@pytest.mark.parametrize("label", [Y, np.exp(Y)])
+def test_the_only_column_stays(label):
+    for data in (pa.table({"y": Y}), pa.table({"y": Y}).to_pandas().set_axis(range(1), axis=1), Y[:, None]):
+        assert len(set(train(data, label, **SMALL).predict(data).tolist())) > 10
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("label", [Y, np.arange(200) == 177, -abs(Y) * (Z > 1)], ids=["number", "rare", "negative"])
+def test_no_tree_uses_the_column_of_a_matrix_that_holds_the_label(label, is_sparse, device, caplog, monkeypatch):
+    monkeypatch.setattr(inputs, "BLOCK_ROWS", 64)
+    dense = np.column_stack([X, label, np.zeros(200), Z])
+    matrix, settings = scipy.sparse.csr_array(dense) if is_sparse else dense.copy(), SMALL | {"device": device}
+    booster = train(matrix, label, **settings)
+    assert "Column 1 of the matrix holds the label" in caplog.text
+    np.testing.assert_array_equal(matrix.toarray() if is_sparse else matrix, dense)
+    without = train(dense[:, [0, 3]], label, **settings)
+    np.testing.assert_array_equal(booster.predict(matrix), without.predict(dense[:, [0, 3]]))
+    assert 1 not in train(matrix, label, initial_model=booster, **settings)._contents.forest.features
+
+
+def test_a_matrix_keeps_the_label_if_its_columns_are_named_or_a_row_differs():
+    matrix = np.column_stack([X, Y])
+    named = train(matrix, Y, features=["x", "y"], **SMALL)
+    longer = train(matrix, Y, features=["x", "y"], **SMALL | {"max_iter": 4})
+    assert train(matrix, Y, initial_model=named, **SMALL).fingerprint() == longer.fingerprint()
+    assert named._contents.forest.features[0] == 1
+    assert train(matrix, Y + (np.arange(200) == 99) / 100, **SMALL)._contents.forest.features[0] == 1
+
+
+@pytest.mark.gpu
+def test_the_label_in_a_matrix_on_the_gpu():
+    import cupy
+
+    matrix = np.column_stack([X, Y])
+    on_device = cupy.asarray(matrix)
+    assert train(on_device, on_device[:, 1], **SMALL).fingerprint() == train(matrix, Y, **SMALL).fingerprint()

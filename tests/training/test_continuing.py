@@ -87,7 +87,7 @@ def test_a_refit_on_the_same_rows_changes_only_rounding(arguments, device):
 def test_a_refit_keeps_the_splits_and_follows_the_new_labels(boosting, decay):
     x = np.random.default_rng(0).integers(0, 3, (3000, 2)).astype(float)
     settings = {"boosting_type": boosting, "max_iter": 1, "step_size": 1, "reg_lambda": 0}
-    first = train(x, x[:, 0], **settings)
+    first = train(x, x[:, 0], features=["f0", "f1"], **settings)
     # A boosted tree makes up for the part of the old intercept that is kept, so its labels keep their mean here.
     labels = 3 * x[:, 0].mean() - 2 * x[:, 0] + 5 * (boosting == "forest" or decay != 0.25)
     booster = train(x, labels, **settings, initial_model=first, refit=True, refit_decay=decay, metrics="mae")

@@ -15,7 +15,7 @@ from spark_gbdt.features.roles import slot_name
 from spark_gbdt.features.values import columns, vectors
 from spark_gbdt.features.values.text_values import MARKS, parse_numbers
 
-_ROWS_PER_CLASS = 20
+ROWS_PER_CLASS = 20
 
 
 def find_copies(table: pa.Table, names: Sequence[str], target: pa.ChunkedArray) -> dict[str, str | None]:
@@ -32,18 +32,17 @@ def find_copies(table: pa.Table, names: Sequence[str], target: pa.ChunkedArray) 
         copies: dict[str, str | None] = {name: None for name, column in candidates if _equals_text(column, target)}
         numbers = _parse_text(target, None)
         return copies if numbers is target else copies | find_copies(table, names, numbers)
-    firsts = _read_matrix("<label>", target[:1])[0]
+    firsts = read_matrix("<label>", target[:1])[0]
     candidates = [(name, _parse_text(column, firsts)) for name, column in candidates]
     slots: dict[str, set[int]] = {}
     for values in _read_slots("<label>", target, None):
         # Three rows rule out nearly all columns, even if the target is nearly constant.
         rows = [int(values.argmin()), int(values.argmax()), len(values) // 2]
         for name, column in candidates:
-            probe = pa.chunked_array([chunk for row in rows for chunk in column.slice(row, 1).chunks], column.type)
-            stored, matrix = _read_stored_slots(name, probe)
-            likely = stored[_are_equal(matrix, values[rows, None]).all(axis=0)].tolist()
+            stored, matrix = _read_stored_slots(name, take_rows(column, rows))
+            likely = stored[are_equal(matrix, values[rows, None]).all(axis=0)].tolist()
             for slot, found in zip(likely, _read_slots(name, column, likely), strict=False):
-                if _are_equal(found, values).all():
+                if are_equal(found, values).all():
                     slots.setdefault(name, set()).add(slot)
     widths = {name: _count_slots(name, column) for name, column in candidates if name in slots}
     return {name: None if len(found) == widths[name] else slot_name(name, min(found)) for name, found in slots.items()}
@@ -59,7 +58,7 @@ def find_recodings(table: pa.Table, names: Sequence[str], label: pa.ChunkedArray
     if label.null_count or not (columns.is_text(label.type) or columns.is_number(label.type)):
         return found
     classes = label.unique()
-    if len(classes) < 2 or len(label) < _ROWS_PER_CLASS * len(classes):
+    if len(classes) < 2 or len(label) < ROWS_PER_CLASS * len(classes):
         return found
     if not columns.is_text(label.type) and set(classes.to_pylist()) != set(range(len(classes))):
         return found
@@ -74,6 +73,11 @@ def find_recodings(table: pa.Table, names: Sequence[str], label: pa.ChunkedArray
     return found
 
 
+def take_rows(column: pa.ChunkedArray, rows: Sequence[int]) -> pa.ChunkedArray:
+    """Return a few rows of a column. Arrow's `take` would first join all chunks."""
+    return pa.chunked_array([chunk for row in rows for chunk in column.slice(row, 1).chunks], column.type)
+
+
 def _parse_text(column: pa.ChunkedArray, firsts: np.ndarray | None) -> pa.ChunkedArray:
     """Return a column of numbers that are stored as text as those numbers, and any other column unchanged.
 
@@ -82,7 +86,7 @@ def _parse_text(column: pa.ChunkedArray, firsts: np.ndarray | None) -> pa.Chunke
     for mark in MARKS if columns.holds_text(column.type) else ():
         with suppress(DataError):
             first = parse_numbers("", columns.decode(column[:1]), mark).to_numpy()
-            if firsts is None or _are_equal(first, firsts).any():
+            if firsts is None or are_equal(first, firsts).any():
                 return parse_numbers("", columns.decode(column), mark)
     return column
 
@@ -93,7 +97,7 @@ def _equals_text(column: pa.ChunkedArray, target: pa.ChunkedArray) -> bool:
     return bool(pc.all(pc.equal(columns.decode(column), target), skip_nulls=False).as_py())
 
 
-def _are_equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def are_equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Compare numbers in the narrower of their two types, since a target is often cast to float32."""
     dtype = np.float32 if np.float32 in (left.dtype, right.dtype) else np.float64
     with np.errstate(over="ignore"):
@@ -111,7 +115,7 @@ def _count_slots(name: str, column: pa.ChunkedArray) -> int:
     return int(columns.is_number(_get_value_type(column)) or columns.is_text(_get_value_type(column)))
 
 
-def _read_matrix(name: str, column: pa.ChunkedArray) -> np.ndarray:
+def read_matrix(name: str, column: pa.ChunkedArray) -> np.ndarray:
     """Return a column's numbers, with shape (rows, slots)."""
     if not (width := _count_slots(name, column)):
         return np.empty((len(column), 0))
@@ -127,7 +131,7 @@ def _read_matrix(name: str, column: pa.ChunkedArray) -> np.ndarray:
 def _read_stored_slots(name: str, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Return the slots that any row stores, and their numbers. Sparse Vectors may have millions of others."""
     if not vectors.is_vector(column.type):
-        matrix = _read_matrix(name, column)
+        matrix = read_matrix(name, column)
         return np.arange(matrix.shape[1]), matrix
     sparse = vectors.as_sparse(name, column, _count_slots(name, column))
     return (stored := np.unique(sparse.features)), sparse.select_columns(stored).dense()
@@ -138,5 +142,5 @@ def _read_slots(name: str, column: pa.ChunkedArray, slots: list[int] | None) -> 
     if slots is not None and vectors.is_vector(column.type):
         yield from vectors.as_sparse(name, column, _count_slots(name, column)).dense_columns(slots)
     else:
-        matrix = _read_matrix(name, column)
+        matrix = read_matrix(name, column)
         yield from (matrix[:, slot] for slot in (range(matrix.shape[1]) if slots is None else slots))
