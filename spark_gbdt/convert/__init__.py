@@ -76,7 +76,12 @@ def export(
         never_zero = [feature for feature, book in books.items() if book.is_needed]
         trees = route_missing_as_zero(trees, contents, never_zero, may_lose_missing=bool(sparse))
     given = list(contents.schema.feature_names)
-    names = make_distinct([writer.FORBIDDEN_IN_NAMES.sub("_", name) or "_" for name in given], given)
+    names = [writer.FORBIDDEN_IN_NAMES.sub("_", name) or "_" for name in given]
+    for feature in books if format == "xgboost" else ():
+        # XGBoost would take the codes of a pandas category column for the model's, but refuses a frame of other names.
+        # A list of categories in the file would keep Treelite from loading it.
+        names[feature] += "_code"
+    names = make_distinct(names, given)
     texts = {
         Path(f"{path}.categories.json"): _format_category_file(contents, fingerprint, books, names, link),
         path: writer.format_model(contents, fingerprint, names, trees),

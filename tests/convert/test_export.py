@@ -266,7 +266,7 @@ def test_awkward_names_and_categories(check, encoding, tmp_path):
     )
     assert loaded == [feature["name"] for feature in category_file(path)["features"]]
     assert len(set(loaded)) == len(names)
-    assert [loaded[1], loaded[5], loaded[7]] == ["a_b", "x_0_", "東京"]
+    assert [loaded[1], loaded[5], loaded[7]] == [name + "_code" * is_xgboost for name in ("a_b", "x_0_", "東京")]
 
 
 @each_format

@@ -173,3 +173,27 @@ def test_the_command_takes_the_same_choices(tmp_path, capsys):
     assert "--manual-steps offset" in f"{refusal.value}{capsys.readouterr().err}"
     cli.main([*command, "--sparse", "--manual-steps", "offset"])
     assert (tmp_path / "model.json").read_bytes() == (tmp_path / "expected.json").read_bytes()
+
+
+@pytest.mark.parametrize("values", [["b", "a", "d", "c"], [5, 2, 9, 7]])
+def test_a_pandas_category_column_is_refused(values, tmp_path):
+    frame = pd.DataFrame({"kind": pd.Categorical(values * 30), "x": np.arange(120.0)})
+    booster = train(frame, [1.0, 5, 2, 9] * 30, **FIT, exportable_to="xgboost")
+    for format, message in (("xgboost", "feature_names mismatch"), ("lightgbm", "categorical_feature do not match")):
+        booster.export(path := tmp_path / f"{format}.json", format)
+        with pytest.raises(ValueError, match=message):
+            LOADERS[format](path)(frame)
+    model = xgboost.Booster(model_file=(path := tmp_path / "xgboost.json"))
+    with pytest.raises(ValueError, match="feature_names mismatch"):
+        model.predict(xgboost.DMatrix(frame, enable_categorical=True))
+    coded = pd.DataFrame(matrix_for(path, pa.table(frame)), columns=["kind_code", "x"])
+    np.testing.assert_allclose(model.inplace_predict(coded), booster.predict(frame), atol=1e-5)
+
+
+def test_an_export_that_is_for_sparse_rows_by_default_says_so(tmp_path, caplog):
+    matrix, labels = sparse_rows(0)
+    booster = train(csr_matrix(matrix), labels, **FIT)
+    booster.export(tmp_path / "model.json", sparse=True)
+    assert not caplog.text
+    booster.export(tmp_path / "model.json")
+    assert caplog.text.count("reads NaN as 0") == 1
