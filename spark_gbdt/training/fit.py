@@ -130,7 +130,7 @@ def open_checkpoints(dataset: Dataset, plan: FitPlan, context: FitContext) -> Ch
     settings, collective = plan.settings, context.collective
     # In units of the typical weight, other weights do not look like another default penalty.
     settings = replace(settings, reg_lambda=settings.reg_lambda / plan.objective.typical_weight)
-    description = describe_fit(dataset, plan.roles, settings, plan.initial, context.backend, collective)
+    description = describe_fit(dataset, plan.roles, settings, plan.objective, plan.initial, context.backend, collective)
     metadata, interval = _record_fit(dataset, plan), settings.checkpoint_interval
     checkpoints = Checkpoints(context.checkpoint_folder, description, metadata, interval, collective)
     context.checkpoint_keys.add(checkpoints.key)

@@ -15,7 +15,7 @@ from spark_gbdt import Booster, SettingError, train
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.io.stores import LocalStore
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
-from spark_gbdt.training.checkpoints.functions import describe_function
+from spark_gbdt.training.checkpoints.functions import describe_function, may_read_data
 from tests.collective.workers import run_in_threads
 from tests.fitting import CutOff, cut_off_at, fit_with_summary
 from tests.tables import MIXED, modelling_table
@@ -309,3 +309,36 @@ def test_a_uri_with_one_slash_is_no_relative_path(tmp_path, monkeypatch):
 def test_a_refit_has_no_checkpoints(tmp_path):
     with pytest.raises(SettingError, match="checkpoint_dir cannot go with refit"):
         train(TABLE, **FIT, initial_model=train(TABLE, **FIT), refit=True, checkpoint_dir=tmp_path)
+
+
+@pytest.mark.parametrize("setting", ["custom_objective", "custom_metric"])
+@pytest.mark.parametrize("task", [{}, {"label": "city", "objective": "softmax", "features": ["level"]}], ids=str)
+def test_a_change_in_a_file_that_a_function_reads_starts_a_new_fit(setting, task, tmp_path):
+    def read_cost():
+        return float((tmp_path / "cost").read_text())
+
+    def objective(labels, margins):
+        targets = labels if margins.ndim == 1 else labels[:, None] == np.arange(margins.shape[1])
+        costs = 1 + read_cost() * (margins < targets)
+        return costs * (margins - targets), costs
+
+    def metric(labels, predictions, weights):
+        return (read_cost() * predictions**2).mean()
+
+    changes = task | {setting: objective if setting == "custom_objective" else metric, "max_iter": 3}
+    changes |= {"categorical": []} if task else {}
+    table, folder = TABLE.filter(TABLE["city"].is_valid()), tmp_path / "checkpoints"
+    (tmp_path / "cost").write_text("1")
+    fit(folder, table, **changes)
+    arguments, shards = FIT | changes | {"checkpoint_dir": folder}, [table[:0], table[300:], table[:300]]
+    for _, summary in run_in_threads(3, lambda item: fit_with_summary(item, shards[item.rank], arguments)):
+        assert summary.resumed_rounds == 2
+    (tmp_path / "cost").write_text("4")
+    booster, summary = fit(folder, table, **changes)
+    assert summary.resumed_rounds == 0 and f"another {setting}" in summary.warnings[0]
+    assert booster.fingerprint() == train(table, **FIT | changes).fingerprint()
+
+
+def test_only_a_function_that_may_read_data_gets_made_up_rows():
+    assert may_read_data(lambda labels, margins: np.load("costs.npy"))
+    assert not may_read_data(lambda labels, margins: (margins - labels, np.ones_like(margins.spread)))

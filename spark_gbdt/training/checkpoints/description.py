@@ -21,9 +21,11 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.dataset.row_keys import mix_in_targets
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.params.settings import Settings, recorded_values
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
 from spark_gbdt.training.checkpoints.functions import describe_function
+from spark_gbdt.training.checkpoints.probes import probe_functions
 from spark_gbdt.utils.arrays import to_host
 
 _MAX_EXAMINED = 100  # the limit on other fits to examine, since each costs two calls to the store
@@ -40,6 +42,7 @@ def describe_fit(
     dataset: Dataset,
     roles: Roles,
     settings: Settings,
+    objective: Objective,
     initial: ModelContents | None,
     backend: Backend,
     collective: Collective,
@@ -60,13 +63,16 @@ def describe_fit(
     row_arrays, values = sorted(dataset.empty_batch.by_row), recorded_values(settings).items()
     row_counts = [int(sum(dataset.rows)), int(dataset.validation_rows)]
     centers = [dataset.label_centers] * bool(dataset.label_centers)  # the rows' hashes are of the centred labels
+    digests = {name: _digest(describe_function(value) if callable(value) else value) for name, value in values}
+    for name, results in probe_functions(dataset, objective, settings, backend, collective).items():
+        digests[name] = _digest(digests[name], [results])
     return {
         "release": spark_gbdt.__version__,
         "row_counts": row_counts,
         "rows": _digest([row_counts, row_sums.tolist(), dataset.classes, encodings, sizes, *centers], arrays),
         "columns": _digest([columns, row_arrays, sorted(encodings), sorted(roles.encodings.items())]),
         "initial": initial and initial.fingerprint(),
-        "settings": {name: _digest(describe_function(value) if callable(value) else value) for name, value in values},
+        "settings": digests,
     }
 
 

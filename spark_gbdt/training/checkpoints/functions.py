@@ -7,6 +7,7 @@ import copyreg
 import dis
 import hashlib
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "pureli
 # These also match the user's site folder and a parent environment's.
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _SENT_PACKAGES = ("spark_gbdt", "pyspark")  # count as installed, though an executor may get them with its tasks
+# The names of calls that may read a file or ask a service, such as `open`, `np.loadtxt` and `pd.read_csv`.
+_READERS = re.compile(r"open|file|(?<![a-z])(read|load|scan_|memmap|memory_map|connect|request|fetch|genfrom)", re.I)
 
 
 def describe_function(function: Any) -> Any:
@@ -36,6 +39,15 @@ def describe_function(function: Any) -> Any:
             "With checkpoints, all that your own objective or metric refers to must be picklable, "
             f"or a change in it could not be noticed: {error}."
         ) from None
+
+
+def may_read_data(function: Any) -> bool:
+    """Tell whether a function, or one that it refers to, names a call that may read a file or ask a service."""
+    seen: dict[int, tuple[int, Any]] = {}
+    _describe(function, seen)
+    functions = [value for _, value in seen.values() if isinstance(value, FunctionType)]
+    names = {op.argval for each in functions for op in _walk_instructions(each.__code__) if op.opcode in dis.hasname}
+    return any(map(_READERS.search, names))
 
 
 def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
