@@ -19,7 +19,7 @@ from spark_gbdt.errors import DataError
 from spark_gbdt.features.batch_features import CategoryCounts
 from spark_gbdt.features.category_table import CategoryTable, HashedValues, hashes_of
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.utils.arrays import Array, namespace, to_host
+from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_host
 from spark_gbdt.utils.limits import MAX_VALUES, check_limit
 
 # Above this many categories, drop those that occur only once. They make up most of the table and carry the least
@@ -33,6 +33,7 @@ MAX_VALUES_BY_ENCODING = {"one_hot": _PER_COLUMN, "sets": 4 * _PER_COLUMN}
 # Each extra column of bins costs as much as a feature, which is not worthwhile for values seen once or twice.
 _MIN_ROWS_PAST_ONE_COLUMN = 3
 MIN_ROWS_IN_CLEAR = 3  # a value with fewer rows may identify a person, so the model stores only its hash
+_SMALL_COUNT = 1024
 _NO_VALUES = pa.table({"value": pa.array([], pa.int64()), "rows": pa.array([], pa.int64())})
 
 
@@ -62,12 +63,22 @@ def count_frequencies(row_counts: Sequence[Array], collective: Collective) -> li
     local_counts = [np.empty((0, 3), np.int64)]
     for index, counts in enumerate(row_counts):
         if len(counts):
-            rows, values = map(to_host, namespace(counts).unique(counts, return_counts=True))
+            rows, values = _tally(counts)
             local_counts.append(np.column_stack([np.full(len(rows), index), rows, values]))
     all_counts = gather_rows(np.concatenate(local_counts), collective)
     all_counts = all_counts[all_counts[:, 0].argsort()]
     bounds = all_counts[:, 0].searchsorted(np.arange(len(row_counts) + 1))
     return [CategoryFrequencies(*all_counts[first:end, 1:].T) for first, end in pairwise(bounds)]
+
+
+def _tally(counts: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct row counts, and how many categories have each."""
+    if is_on_device(counts):
+        rows, values = namespace(counts).unique(counts, return_counts=True)
+        return to_host(rows), to_host(values)
+    is_small = counts < _SMALL_COUNT  # as nearly all are in a large table, and those need no sorting
+    small, large = np.bincount(counts[is_small]), np.unique(counts[~is_small], return_counts=True)
+    return np.append(np.flatnonzero(small), large[0]), np.append(small[small > 0], large[1])
 
 
 @dataclass(eq=False)
@@ -84,12 +95,12 @@ class Categories:
     def __post_init__(self) -> None:
         # The stored model's table, and for each of its codes the code in the training table.
         self.stored_table, self.fit_codes = self.table.with_hashes_for(self.is_rare)
+        self._stored_codes = np.arange(len(self.table) + 2, dtype=np.int32)
+        self._stored_codes[self.fit_codes] = self._stored_codes[:-2].copy()
 
     def stored_codes(self) -> np.ndarray:
         """Return the stored model's code for each training code, followed by the codes for unseen values and null."""
-        codes = np.arange(len(self.table) + 2, dtype=np.int32)
-        codes[self.fit_codes] = np.arange(len(self.table))
-        return codes
+        return self._stored_codes
 
 
 def get_min_rows(settings: Settings) -> int:
@@ -207,7 +218,7 @@ def agree_on_categories(
 
 def _drop_rare_values(totals: pa.Table, encoding: str, min_rows: int) -> pa.Table:
     """Drop the values that are too rare, or beyond the number that the encoding can hold."""
-    frequent = totals.filter(pc.greater_equal(totals["rows"], min_rows))
+    frequent = totals.filter(pc.greater_equal(totals["rows"], min_rows)) if min_rows > 1 else totals
     return frequent if encoding == "statistics" else _take_most_frequent(frequent, MAX_VALUES_BY_ENCODING[encoding])
 
 

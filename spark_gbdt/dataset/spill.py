@@ -23,6 +23,7 @@ _log = logging.getLogger("spark_gbdt")
 # The share of free memory that stored rows may take. The rest is for another form of the same rows, and for other
 # workers on the host.
 _SHARE_IN_MEMORY = 0.35
+_SHARE_UNCHECKED = 0.1  # of that share, up to which the free memory is not measured again, since that reads many files
 _PIECE_BYTES = 1 << 20  # bytes encrypted at a time; small, since memory is short when rows spill
 
 
@@ -69,6 +70,7 @@ class SpillStore:
         self._folder, self._is_encrypted = folder.path, folder.is_encrypted
         self._in_memory: weakref.WeakSet[SpillableBuffer] = weakref.WeakSet()
         self._file: IO[bytes] | None = None
+        self._unchecked_bytes = 0.0
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -94,7 +96,8 @@ class SpillStore:
         """Store a table or an array, spill if memory is short, and return the buffer that loads it."""
         buffer = SpillableBuffer(value)
         self._in_memory.add(buffer)
-        if self.has_spilled or not self._fits_in_memory(self._held_bytes()):
+        held_bytes = self._held_bytes()
+        if self.has_spilled or not (held_bytes < self._unchecked_bytes or self._fits_in_memory(held_bytes)):
             self._spill()
         return buffer
 
@@ -103,7 +106,9 @@ class SpillStore:
 
     def _fits_in_memory(self, nbytes: int) -> bool:
         """Return whether `nbytes` would fit in memory if they replaced everything that is held now."""
-        return nbytes <= _SHARE_IN_MEMORY * (self._held_bytes() + free_host_bytes())
+        allowed = _SHARE_IN_MEMORY * (self._held_bytes() + free_host_bytes())
+        self._unchecked_bytes = _SHARE_UNCHECKED * allowed
+        return nbytes <= allowed
 
     def _spill(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby, islice
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from spark_gbdt.backends.devices import Backend
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_table
 from spark_gbdt.features.batch_features import TableFeatures
 from spark_gbdt.features.device.cudf_features import CudfFeatures
-from spark_gbdt.features.device.upload import Upload
+from spark_gbdt.features.device.upload import Upload, UploadedColumns
 from spark_gbdt.features.roles import Roles
 
 # The share of free GPU memory that the columns may take. As much again is needed while they are encoded.
@@ -29,11 +29,11 @@ def upload_rows(source: Iterable[RawRows], roles: Roles, backend: Backend) -> Ge
         yield from source
         return
     free_bytes, used_share = backend.free_bytes(), 0.0
-    pending: deque[tuple[RawRows, Upload]] = deque()
+    pending: deque[tuple[RawRows, Future[UploadedColumns]]] = deque()
 
     def finish() -> RawRows:
         raw, upload = pending.popleft()
-        return raw.with_upload(upload.finish(), roles)
+        return raw.with_upload(upload.result(), roles)
 
     with ThreadPoolExecutor(min(backend.threads, _MAX_THREADS), "spark-gbdt") as pool:
         for parts in _group_batches(source):
@@ -49,8 +49,7 @@ def upload_rows(source: Iterable[RawRows], roles: Roles, backend: Backend) -> Ge
             if used_share > 1 or not upload.nbytes:
                 yield from parts
                 continue
-            upload.start(backend.columns, pool)
-            pending.append((raw, upload))
+            pending.append((raw, upload.start(backend.columns, pool)))
             if len(pending) > _BATCHES_IN_FLIGHT:
                 yield finish()
         while pending:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from spark_gbdt.backends.cpu.scoring.blake2 import DIGEST_BYTES, SALT_BYTES, hash_messages
 from spark_gbdt.backends.hashing import mixed
-from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_host
+from spark_gbdt.utils.arrays import Array, is_on_device, mark_runs, namespace, to_host
 
 _SMALL_TABLE = 4096  # Arrow rehashes the table in every lookup, which is cheap up to this many values
 _NEIGHBOURS = 2  # linear probes to try before falling back to a binary search
@@ -168,7 +168,9 @@ class CategoryTable:
         rare = self.values.filter(is_rare)
         salt = self.hashed.salt or _derive_salt(rare)
         hashes = np.append(_hash_with_salt(rare, salt), self.hashed.hashes)
-        order, codes = hashes.argsort(kind="stable"), np.arange(len(self))
+        order, codes = hashes.argsort(), np.arange(len(self))
+        if not mark_runs(hashes[order]).all():  # only equal hashes need the slower, stable sort
+            order = hashes.argsort(kind="stable")
         is_hashed = np.append(is_rare, np.ones(len(self.hashed), bool))
         table = CategoryTable(self.values.filter(~is_rare), HashedValues(salt, hashes[order]))
         return table, np.append(codes[~is_hashed], codes[is_hashed][order])
@@ -239,7 +241,7 @@ def _derive_salt(values: pa.Array) -> bytes:
 def _to_messages(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Return the offsets and the bytes to hash: UTF-8 for text, and eight little-endian bytes for an integer."""
     if values.type == pa.int64():
-        return np.arange(len(values) + 1) * 8, values.to_numpy().view(np.uint8)
+        return np.arange(0, 8 * len(values) + 1, 8), values.to_numpy().view(np.uint8)
     return _text_arrays(values)
 
 

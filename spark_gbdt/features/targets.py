@@ -21,6 +21,8 @@ from spark_gbdt.utils.limits import MAX_MAGNITUDE, MAX_OUTPUTS, check_limit
 Target: TypeAlias = pa.ChunkedArray | Array  # a column, or a CuPy array that stays on its device
 Classes = list[str] | list[int] | list[bool]
 
+_EXACT_AS_DOUBLES = (pa.bool_(), pa.int8(), pa.int16(), pa.int32())
+
 
 @dataclass(frozen=True)
 class LabelSummary:
@@ -95,6 +97,8 @@ def summarize_labels(roles: Roles, label: Target, masks: Sequence[Array | None])
                 raise DataError(f"Label column {name!r} holds a null. {demander} needs a label in every row.")
             distinct = ((label if mask is None else label.filter(to_host(mask))).unique() for mask in masks)
             return [LabelSummary("text", _list_class_names(name, names), 0, 1) for names in distinct]
+        if len(masks) == 1 and masks[0] is None and (largest := _find_largest_class(label)) is not None:
+            return [LabelSummary("number", [], largest if task == "classification" else 0, 1)]
     flat, count = _flatten_labels(name, label)
     values = _read_in_range("Label", name, flat, demander)
     xp = namespace(values)
@@ -113,6 +117,18 @@ def summarize_labels(roles: Roles, label: Target, masks: Sequence[Array | None])
     return [LabelSummary("number", [], int(masked.max()), count) for masked in masked_labels]
 
 
+def _find_largest_class(label: pa.ChunkedArray) -> int | None:
+    """Return the largest label if all could be class indexes, and otherwise None. This is the usual case, made fast."""
+    if label.null_count or not (pa.types.is_integer(label.type) or label.type in (pa.float32(), pa.float64())):
+        return None
+    low, high = pc.min_max(label).as_py().values()
+    if low is None or not 0 <= low <= high < MAX_OUTPUTS:
+        return None
+    # The extremes leave NaN out, and it differs from its floor.
+    is_whole = pa.types.is_integer(label.type) or pc.all(pc.equal(pc.floor(label), label)).as_py()
+    return int(high) if is_whole else None
+
+
 def check_class_count(name: str, count: int, verb: str = "holds at least") -> None:
     """Raise DataError if the label has more classes than a model can have outputs."""
     remedy = "Merge the rare ones, or if they are numbers, fit a regression."
@@ -129,7 +145,10 @@ def encode_labels(name: str, label: Target, classes: Classes | None) -> Array:
     if classes and isinstance(classes[0], str):
         indexes = pc.index_in(columns.decode(label), value_set=pa.array(classes, pa.large_string()))
         return flush_subnormals(indexes.to_numpy())
-    values = flush_subnormals(read_exact_labels(name, label))
+    if not is_on_device(label) and label.type in _EXACT_AS_DOUBLES:  # these round once either way, and are never tiny
+        values = label.to_numpy().astype(np.float32)
+    else:
+        values = flush_subnormals(read_exact_labels(name, label))
     return 1 - values if is_reversed(classes) else values
 
 
@@ -205,6 +224,8 @@ def _read_in_range(role: str, name: str, target: Target, demander: str = "This l
         if target.null_count:
             raise DataError(f"{role} column {name!r} holds a null. Every row needs its {role.lower()}.")
         values = columns.read_numbers(name, target)
+        if not len(values) or -MAX_MAGNITUDE <= values.min() <= values.max() <= MAX_MAGNITUDE:  # NaN fails this
+            return values
     rule = f"{demander} takes only {role.lower()}s within +-{MAX_MAGNITUDE:g}."
     refuse(role, name, values, ~(namespace(values).abs(values) <= MAX_MAGNITUDE), rule)
     return values

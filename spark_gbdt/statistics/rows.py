@@ -100,6 +100,9 @@ def take_row_sample(rows: RowSample, total_rows: int, collective: Collective) ->
     """Select about SAMPLE_ROWS rows by a hash of their keys, and gather them on every worker, sorted by order key."""
     limit = np.uint64(min(2**64 * SAMPLE_ROWS // total_rows, 2**64 - 1))
     sampled = namespace(rows.keys).flatnonzero(mixed(rows.keys) <= limit)
+    if collective.size == 1:  # the device can then gather the rows in their final order
+        order = _sort_rows(to_host(rows.keys[sampled]), to_host(rows.order_keys[sampled]))
+        sampled = sampled[namespace(sampled).asarray(order)]
     sampled_on_host = to_host(sampled)
 
     def gather(values: Array) -> np.ndarray:
@@ -107,4 +110,10 @@ def take_row_sample(rows: RowSample, total_rows: int, collective: Collective) ->
 
     arrays = {name: gather(array) for name, array in rows.by_row.items()}
     sample = RowSample(**arrays, codes={feature: gather(codes) for feature, codes in rows.codes.items()})
-    return sample.take(np.lexsort((sample.keys, sample.order_keys)))
+    return sample if collective.size == 1 else sample.take(_sort_rows(sample.keys, sample.order_keys))
+
+
+def _sort_rows(keys: np.ndarray, order_keys: np.ndarray) -> np.ndarray:
+    """Return the order of the rows by their order keys and then their keys. One sort is enough if there are no ties."""
+    order = order_keys.argsort()
+    return order if mark_runs(order_keys[order]).all() else np.lexsort((keys, order_keys))

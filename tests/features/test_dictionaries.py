@@ -11,8 +11,10 @@ from spark_gbdt.backends.devices import open_backend
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.dataset.raw_rows import rows_of_batches
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.features.values import columns
 from spark_gbdt.features.values.columns import read_numbers, take_rows
 from spark_gbdt.features.values.dictionaries import index_values
+from tests.dataset.uploads import every_type
 from tests.fitting import fit_source
 
 
@@ -33,12 +35,12 @@ def as_dictionaries(table, names, rows=170):
 def text_table(rows=1500):
     random = np.random.default_rng(0)
     shops, amounts = random.zipf(1.3, rows) % 400, random.integers(0, 900, rows) / 4
-    columns = {
+    texts = {
         "shop": pa.array([f"shop {shop}" for shop in shops], mask=random.random(rows) < 0.1),
         "amount": pa.array([f"{amount:.2f}" for amount in amounts], mask=random.random(rows) < 0.1),
         "nothing": pa.nulls(rows, pa.string()),
     }
-    return pa.table(columns | {"label": shops % 3 + amounts / 100, "weight": random.integers(0, 3, rows)})
+    return pa.table(texts | {"label": shops % 3 + amounts / 100, "weight": random.integers(0, 3, rows)})
 
 
 def test_sparks_dictionaries_are_plain_strings(device):
@@ -87,3 +89,11 @@ def test_decimals_become_the_nearest_doubles(scale, bits):
     for column in ([values[1:]], [values[1:40], values[40:]]):
         expected = [*map(float, numbers), np.nan]
         assert np.array_equal(read_numbers("x", pa.chunked_array(column)), expected, equal_nan=True)
+
+
+def test_long_chunks_are_read_one_by_one(monkeypatch):
+    table = every_type(400).drop_columns(["slots", "weight"])
+    booster = train(table, max_iter=2, device="cpu")
+    monkeypatch.setattr(columns, "_LONG_CHUNK_ROWS", 10)
+    chunks = pa.concat_tables([table[:90], table[:0], table[90:]])
+    assert train(chunks, max_iter=2, device="cpu").fingerprint() == booster.fingerprint()

@@ -4,8 +4,8 @@ Numbers and times go as they are, and strings and dictionaries as indices into t
 """
 
 from collections.abc import Collection, Mapping
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -66,8 +66,8 @@ class Upload:
         # The size of the float32 matrix that will replace the columns.
         self.encoded_bytes = sum(4 * len(table[name]) * (item.width if item else 1) for name, item in layouts.items())
 
-    def start(self, kernels: ColumnKernels, pool: Executor) -> None:
-        """Allocate the memory, and give the copying to the threads of `pool`."""
+    def start(self, kernels: ColumnKernels, pool: ThreadPoolExecutor) -> "Future[UploadedColumns]":
+        """Allocate the memory, and give all further work to the threads of `pool`."""
         self._kernels, memory, used = kernels, kernels.allocate((self.nbytes,), np.uint8), 0
         self._numbers: dict[str, DeviceColumn] = {}
         self._indexed: dict[str, Future[IndexedValues]] = {}
@@ -84,9 +84,9 @@ class Upload:
             )
             step = 8 * max(_TASK_BYTES // layout.count_bytes(8)[0], 1)  # so that each task starts at a byte of the bits
             self._copies += [pool.submit(self._copy_rows, name, first, step) for first in range(0, layout.rows, step)]
+        return pool.submit(self._finish)  # a pool starts its tasks in order, so this waits only for running ones
 
-    def finish(self) -> UploadedColumns:
-        """Wait for the threads, and return the columns."""
+    def _finish(self) -> UploadedColumns:
         indexed = {name: future.result() for name, future in self._indexed.items()}
         for future in self._copies:
             future.result()
@@ -99,7 +99,7 @@ class Upload:
     def _copy_indices(self, name: str, target: Array) -> IndexedValues:
         indexed = index_values(name, self._table[name])
         self._kernels.copy_in(target, indexed.indices)
-        return replace(indexed, indices=target)
+        return IndexedValues(indexed.values, target, self._kernels.count_indices(target, len(indexed.values), None))
 
     def _copy_rows(self, name: str, first: int, count: int) -> None:
         layout, column, rows = self._layouts[name], self._numbers[name], self._table[name].slice(first, count)

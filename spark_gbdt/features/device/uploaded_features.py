@@ -124,4 +124,6 @@ class UploadedFeatures(TableFeatures):
         return self._uploaded.indexed.get(encoder.column.name) if encoder.column.slots is None else None
 
     def _count_indices(self, indexed: IndexedValues, kept: np.ndarray | None) -> np.ndarray:
+        if kept is None and indexed.rows is not None:
+            return indexed.rows
         return self._kernels.count_indices(indexed.indices, len(indexed.values), kept)

@@ -35,6 +35,10 @@ class NumericEncoder(Encoder):
     def encode_table(self, values: pa.ChunkedArray, out: np.ndarray) -> None:
         if self.borders:
             out[:, 0] = self.borders[0].rank_column(self.column.name, values)
+        elif values.num_chunks > 1 and columns.has_long_chunks(values):
+            parts = np.split(out, np.cumsum([len(chunk) for chunk in values.chunks]))
+            for chunk, part in zip(values.chunks, parts, strict=False):
+                write_numbers(self.column.name, pa.chunked_array([chunk]), part)
         else:
             write_numbers(self.column.name, values, out)
 

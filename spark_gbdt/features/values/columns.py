@@ -13,6 +13,7 @@ from spark_gbdt.features.values.text_values import parse_numbers
 from spark_gbdt.features.values.time_zones import TICKS_PER_SECOND
 from spark_gbdt.utils.arrays import Array, namespace, to_host
 
+_LONG_CHUNK_ROWS = 20_000
 _EXACT_POWERS_OF_TEN = 22  # the largest exponent for which a double holds the power
 
 
@@ -64,9 +65,15 @@ def decode(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if is_text(column.type) else column
 
 
+def has_long_chunks(column: pa.ChunkedArray) -> bool:
+    """Return whether a call for each chunk costs less than copying the chunks into one array."""
+    return bool(len(column) > _LONG_CHUNK_ROWS * column.num_chunks)
+
+
 def take_rows(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
     """Return the rows with these ascending numbers, as `decode` would give them."""
-    if not pa.types.is_dictionary(column.type):
+    # Arrow first joins all chunks. That costs less than a call for each only if they are short.
+    if column.type == pa.string_view() or not (pa.types.is_dictionary(column.type) or has_long_chunks(column)):
         return decode(column).take(rows)
     ends = np.cumsum([len(chunk) for chunk in column.chunks])
     parts = zip(column.chunks, np.split(rows, rows.searchsorted(ends[:-1])), ends, strict=True)

@@ -21,6 +21,7 @@ class IndexedValues:
 
     values: pa.Array
     indices: Array  # int32, on the host or on a GPU
+    rows: np.ndarray | None = None  # the number of rows of each value, if they have been counted
 
 
 def index_values(name: str, column: pa.ChunkedArray) -> IndexedValues:

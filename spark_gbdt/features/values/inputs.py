@@ -154,7 +154,7 @@ def table_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         row_bytes = max(1.0, batch.nbytes / max(1, batch.num_rows)) + sum(map(unpacked_row_bytes, batch.columns))
         step = max(1, int(_BATCH_BYTES / row_bytes))
         for first in range(0, batch.num_rows, step):
-            pending.append(batch.slice(first, step))
+            pending.append(batch if step >= batch.num_rows else batch.slice(first, step))
             pending_bytes += row_bytes * pending[-1].num_rows
             if pending_bytes >= _BATCH_BYTES / 2:
                 yield pa.Table.from_batches(pending)
