@@ -41,7 +41,7 @@ class ModelFileError(GBDTError, ValueError):
 
 
 class UnsupportedScan(Exception):
-    """A direct read cannot prove that it returns the same rows as Spark, so the fit takes the shuffle path.
+    """A direct read cannot prove that it returns the same rows as Spark, so Spark computes them instead.
 
     The message gives the reason as a clause, such as "the input is cached".
     """

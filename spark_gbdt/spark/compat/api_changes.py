@@ -48,10 +48,3 @@ def inherit_thread_state(spark: SparkSession, function: Callable[[], Any]) -> Ca
     """Wrap a function so that another thread runs it with this thread's job group, tags and scheduler pool."""
     wrap: Any = inheritable_thread_target
     return wrap(spark)(function) if release(spark) >= (4, 0) else wrap(function)  # from 4.0 on, sessions have tags
-
-
-def make_java_dataset(spark: SparkSession, java_session: Any, plan: Any) -> Any:
-    """Return the JVM's Dataset for a logical plan. Its class moved to another package in Spark 4.0."""
-    assert spark._jvm is not None
-    sql = spark._jvm.org.apache.spark.sql
-    return (sql.classic if release(spark) >= (4, 0) else sql).Dataset.ofRows(java_session, plan)

@@ -1,16 +1,17 @@
-"""Runs a stage's query on a background thread, tells its state, and cancels it, in a classic or a Connect session."""
+"""Runs a frame's query on a background thread, tells its state, and cancels it, in a classic or a Connect session."""
 
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from pyspark.sql import Row
+from pyspark.sql import DataFrame
 
 from spark_gbdt.collective.background import in_background
-from spark_gbdt.spark.compat.api_changes import Stage, inherit_thread_state
+from spark_gbdt.spark.compat.api_changes import inherit_thread_state
 from spark_gbdt.spark.driver.cluster import allocates_dynamically
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS
 
@@ -27,22 +28,22 @@ class ClassicQuery:
     The query runs on a background thread, with the caller's job group, tags and scheduler pool.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        self._frame, self._spark = stage.frame, stage.frame.sparkSession
+    def __init__(self, frame: DataFrame, action: Callable[[], Any]) -> None:
+        self._frame, self._spark = frame, frame.sparkSession
         # Keep these now: `spark.stop()` removes them, and an AttributeError would hide that it has ended the fit.
         context = self._spark.sparkContext
         self._context, self._tracker = context._jsc.sc(), context.statusTracker()
         self._pool = self._context.taskScheduler().rootPool()
         self._tag = f"spark-gbdt-{uuid.uuid4().hex}"
 
-        def run() -> list[Row]:
+        def run() -> Any:
             self._context.addJobTag(self._tag)
             try:
-                return stage.collect()
+                return action()
             finally:
                 self._context.removeJobTag(self._tag)
 
-        self.rows: Future[list[Row]] = in_background(inherit_thread_state(self._spark, run))
+        self.rows: Future[Any] = in_background(inherit_thread_state(self._spark, run))
 
     def is_running(self) -> bool:
         """Return whether the last stage has running tasks.
@@ -103,23 +104,23 @@ class ClassicQuery:
 class ConnectQuery:
     """One query over Spark Connect, where only progress reports and error texts show its state."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._spark = spark = stage.frame.sparkSession
+    def __init__(self, frame: DataFrame, action: Callable[[], Any]) -> None:
+        self._spark = spark = frame.sparkSession
         self._tag = f"spark-gbdt-{uuid.uuid4().hex}"
         self._thread: threading.Thread | None = None
         self._tasks: int | None = None  # the number of running tasks, or None until the server has reported
 
-        def run() -> list[Row]:
+        def run() -> Any:
             self._thread = threading.current_thread()
             spark.addTag(self._tag)  # the tag applies to this thread only
             spark.registerProgressHandler(self._record_progress)  # type: ignore[arg-type]
             try:
-                return stage.collect()
+                return action()
             finally:
                 with suppress(ValueError):  # the user may have cleared the handlers
                     spark.removeProgressHandler(self._record_progress)  # type: ignore[arg-type]
 
-        self.rows: Future[list[Row]] = in_background(inherit_thread_state(spark, run))
+        self.rows: Future[Any] = in_background(inherit_thread_state(spark, run))
 
     def _record_progress(self, inflight_tasks: int, **_: Any) -> None:
         if threading.current_thread() is self._thread:  # a handler is called for all the session's queries

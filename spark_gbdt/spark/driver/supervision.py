@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 from concurrent.futures import wait
 from dataclasses import dataclass
+from typing import Any
 
-from pyspark.sql import Row
+from pyspark.sql import DataFrame, Row
 
 from spark_gbdt.errors import WorkerError, WorkerLost
 from spark_gbdt.spark.channel.receiver import ReportReceiver
@@ -37,8 +38,7 @@ class SupervisedStage:
 
 def collect(supervised: SupervisedStage) -> list[Row]:
     """Run the stage and return its rows. Any exception, including Ctrl-C, also cancels its tasks."""
-    stage = supervised.stage
-    query = ConnectQuery(stage) if is_connect(stage.frame.sparkSession) else ClassicQuery(stage)
+    query = _start(supervised.stage.frame, supervised.stage.collect)
     try:
         _watch(supervised, query)
         return query.rows.result()
@@ -51,6 +51,22 @@ def collect(supervised: SupervisedStage) -> list[Row]:
         if is_ours and (failure := _parse_task_failure(str(error))):
             raise failure from None
         raise
+
+
+def run_cancellably(frame: DataFrame, action: Callable[[], Any]) -> Any:
+    """Run an action that computes the user's steps, with no deadline. Ctrl-C cancels its tasks."""
+    query = _start(frame, action)
+    try:
+        while wait([query.rows], _STEP_SECONDS).not_done:  # a notebook's interrupt does not end a wait
+            pass
+        return query.rows.result()
+    except BaseException:
+        query.end(_ENDING_SECONDS)
+        raise
+
+
+def _start(frame: DataFrame, action: Callable[[], Any]) -> ClassicQuery | ConnectQuery:
+    return ConnectQuery(frame, action) if is_connect(frame.sparkSession) else ClassicQuery(frame, action)
 
 
 def _watch(supervised: SupervisedStage, query: ClassicQuery | ConnectQuery) -> None:

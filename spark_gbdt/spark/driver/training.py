@@ -1,4 +1,4 @@
-"""The driver's side of a fit: one stage of workers, which read the files themselves or get rows through a shuffle."""
+"""The driver's side of a fit: a stage of workers, which read the files themselves or get their rows from Spark."""
 
 import logging
 import secrets
@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, types
 from spark_gbdt.backends.devices import gpu_count
 from spark_gbdt.collective.sockets import ANY_PORT, Certificate
 from spark_gbdt.errors import DataError, GBDTError, UnsupportedScan, WorkerError, WorkerLost
+from spark_gbdt.io.filesystems import Opener
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.params.settings import ClusterSettings
 from spark_gbdt.parquet.reader import Scan
@@ -27,9 +28,9 @@ from spark_gbdt.spark.driver.cluster import (
     runs_tasks_here,
     task_gpus,
 )
+from spark_gbdt.spark.driver.hand_off import Placement, hand_off
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.driver.resources import StageResources, choose_driver_ports, plan_workers
-from spark_gbdt.spark.driver.shuffle import repartition_to_workers
 from spark_gbdt.spark.driver.supervision import SupervisedStage, collect
 from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.executor.task_devices import check_device
@@ -130,18 +131,19 @@ class _Training:
                 raise
             raise WorkerError(f"{first_loss}\nThe fit cannot be tried again: {first_line(error)}") from None
 
+        if first_loss:
+            self._frame = self._frame.select("*")  # a new query, since an adaptive plan remembers a failed stage
+        # Whatever prepares the workers while the rows are computed or listed starts here.
         choice = self._cluster_settings.direct_read
         if choice == "never":
-            return self._run(plan, will_report, None, "directRead is 'never'")
+            return self._run_on_hand_off(plan, will_report, "directRead is 'never'")
         try:
-            scan = plan_scan(self._frame)
-            reason = f"the input is a plain scan of {len(scan.files):,} Parquet file(s)"
-            return self._run(plan, will_report, scan, reason)
+            return self._run_on_files(plan, will_report, plan_scan(self._frame))
         except UnsupportedScan as refusal:  # by the driver, or by a worker before any tree
             reason = str(refusal)
         if choice == "always":
             raise DataError(f"directRead is 'always', but {reason}. Set it to 'auto' to let Spark read such input.")
-        return self._run(plan, will_report, None, reason)
+        return self._run_on_hand_off(plan, will_report, reason)
 
     def log_warnings(self, warnings: Iterable[tuple[int, str]]) -> None:
         """Log each warning of each fit once, whether it comes in a report or with the model."""
@@ -194,20 +196,41 @@ class _Training:
         timeout = start_seconds(self._cluster_settings.worker_timeout)
         outcome.raise_failure(collect(SupervisedStage(stage, receiver or ReportReceiver(), timeout, True)))
 
-    def _run(self, plan: StageResources, will_report: bool, scan: Scan | None, reason: str) -> list[FitResult]:
-        """Launch the workers and return their results. Without a `scan`, the rows go through a shuffle."""
+    def _run_on_files(self, plan: StageResources, will_report: bool, scan: Scan) -> list[FitResult]:
+        """Train on workers that read the files of `scan` themselves."""
         scan, credentials = split_off_credentials(scan)
         if credentials and count_free_bytes(self._spark) < 0:
             raise UnsupportedScan(
                 "spark.broadcast.UDFCompressionThreshold is so low that PySpark would write the keys for S3 to a file"
             )
-        read_path = "general" if scan is None else "direct"
-        logger.info("Reading by the %s path, because %s.", "direct" if scan else "shuffle", reason)
-        if scan is None:
-            shards = repartition_to_workers(self._frame, plan.workers)
-        else:
-            shards = self._spark.range(plan.workers, numPartitions=plan.workers)
-        worker = replace(self._worker, uses_barrier=plan.workers > 1, local_threads=plan.local_threads, scan=scan)
+        reason = f"the input is a plain scan of {len(scan.files):,} Parquet file(s)"
+        logger.info("Reading the files directly, because %s.", reason)
+        shards = self._spark.range(plan.workers, numPartitions=plan.workers)
+        results = self._run(plan, will_report, shards, replace(self._worker, scan=scan), credentials)
+        return [result.with_summary(read_way="direct", read_reason=reason) for result in results]
+
+    def _run_on_hand_off(self, plan: StageResources, will_report: bool, reason: str) -> list[FitResult]:
+        """Train on the rows that Spark computes. `reason` says why the workers do not read files."""
+        logger.info("Reading through Spark, because %s.", reason)
+        placement = Placement(plan.workers, self._executors, start_seconds(self._cluster_settings.worker_timeout))
+        with hand_off(self._frame, self._worker.column_names, self._fits[0].config.roles, placement) as rows:
+            if rows.shuffle_reason:
+                logger.info("Shuffling the rows to the workers, because %s.", rows.shuffle_reason)
+            worker = replace(self._worker, is_shuffled=rows.shuffle_reason is not None)
+            results = self._run(plan, will_report, rows.shards, worker)
+        way = {"hand_off_seconds": rows.seconds, "shuffle_reason": rows.shuffle_reason}
+        return [result.with_summary(read_way="general", read_reason=reason, **way) for result in results]
+
+    def _run(
+        self,
+        plan: StageResources,
+        will_report: bool,
+        shards: DataFrame,
+        worker: Worker,
+        credentials: Opener | None = None,
+    ) -> list[FitResult]:
+        """Launch a worker on each partition of `shards`, and return the results."""
+        worker = replace(worker, uses_barrier=plan.workers > 1, local_threads=plan.local_threads)
         certificate = Certificate.generate() if self._encryption.between_workers and plan.workers > 1 else None
         keys = {"secret": secrets.token_bytes(32), "certificate": certificate, "credentials": credentials}
         try:
@@ -227,7 +250,7 @@ class _Training:
 
                 with attach_secrets(self._spark, worker, reporter=receiver.reporter, **keys) as task:
                     stage, timeout = plan.stage(shards, task), self._cluster_settings.worker_timeout
-                    rows = collect(SupervisedStage(stage, receiver, timeout, will_report, scan is None, show))
+                    rows = collect(SupervisedStage(stage, receiver, timeout, will_report, worker.is_shuffled, show))
                 results = outcome.read_outcome(rows, lambda fit: self._fits[fit].prefix)
                 dispatcher.finish(results)
         except WorkerLost as loss:
@@ -238,10 +261,7 @@ class _Training:
         summary = results[0].summary
         for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):
             logger.info("The decoder was %s: %s.", name, why)
-        return [
-            self._apply_callback_stop(fit, result).with_summary(read_way=read_path, read_reason=reason)
-            for fit, result in enumerate(results)
-        ]
+        return [self._apply_callback_stop(fit, result) for fit, result in enumerate(results)]
 
     def _apply_callback_stop(self, fit: int, result: FitResult) -> FitResult:
         """Truncate the model to the round at which a callback stopped it.

@@ -1,4 +1,4 @@
-"""The worker's side of the shuffle path, which decodes the blocks that `driver.shuffle` sends."""
+"""The worker's side of the shuffle, which decodes the blocks that `driver.shuffle` sends."""
 
 from collections.abc import Iterable, Iterator
 

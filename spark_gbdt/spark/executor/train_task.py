@@ -24,6 +24,7 @@ from spark_gbdt.parquet.decoder import Decoder, import_cudf_early
 from spark_gbdt.parquet.reader import Scan, read_share, slice_row_groups
 from spark_gbdt.spark.channel.outcome import encode_failure, encode_results
 from spark_gbdt.spark.channel.worker_link import DriverLink, Reporter, RoundSender
+from spark_gbdt.spark.executor.blocks import read_blocks
 from spark_gbdt.spark.executor.rendezvous import Rendezvous
 from spark_gbdt.spark.executor.shuffled_rows import receive_rows
 from spark_gbdt.spark.executor.task_devices import choose_task_device
@@ -57,7 +58,8 @@ class Worker:
     certificate: Certificate | None = None  # if the workers' connections are to be encrypted
     reporter: Reporter = Reporter()
     checkpoints: CheckpointAccess | None = None
-    scan: Scan | None = field(default=None, repr=False)  # None if the rows come through the shuffle
+    scan: Scan | None = field(default=None, repr=False)  # None if Spark computes the rows
+    is_shuffled: bool = False  # whether the task's input is those rows, and not a list of their blocks
     credentials: Opener | None = None  # the scan's opener with its keys, which is sent separately
     current: int = field(default=0, init=False)  # the fit that the task is working on
 
@@ -83,7 +85,7 @@ class Worker:
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous, link: DriverLink
     ) -> list[FitResult]:
         self.current = 0
-        received = receive_rows(batches, self.column_names) if self.scan is None else iter(batches)
+        received = self._receive(batches) if self.scan is None else iter(batches)
         device, gpu = choose_task_device(task, self.device, self.is_local)
         if gpu is not None and self.scan is not None:
             import_cudf_early()
@@ -124,10 +126,13 @@ class Worker:
             names, reasons = zip(*map(json.loads, collective.all_gather(decoder_info)), strict=True)
             return [result.with_summary(decoders=list(names), decoder_reasons=list(reasons)) for result in results]
 
+    def _receive(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return receive_rows(batches, self.column_names) if self.is_shuffled else read_blocks(batches)
+
     def _read_rows(
         self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, backend: Backend, decoder: Decoder
     ) -> Generator[RawRows, None, None]:
-        """Yield this worker's rows, from the shuffle or from its share of the files, on the CPU or the GPU."""
+        """Yield this worker's rows, from Spark or from its share of the files, on the CPU or the GPU."""
         scan, names, roles = self.scan, self.column_names, self.configs[0].roles
         threads, uses_cudf = backend.threads, backend.traits.takes_cudf_tables
         if not uses_cudf:
@@ -151,9 +156,9 @@ class Worker:
                 yield from rows_of_batches(read, roles)
 
 
-def split_off_credentials(scan: Scan | None) -> tuple[Scan | None, Opener | None]:
+def split_off_credentials(scan: Scan) -> tuple[Scan, Opener | None]:
     """Return the scan without any keys, and the opener that has them, since PySpark may write a large scan to disk."""
-    if scan is None or scan.opener == scan.opener.without_secrets():
+    if scan.opener == scan.opener.without_secrets():
         return scan, None
     return replace(scan, opener=scan.opener.without_secrets()), scan.opener
 

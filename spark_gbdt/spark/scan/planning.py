@@ -71,7 +71,7 @@ def plan_scan(frame: DataFrame) -> Scan:
     try:
         return _plan_scan(frame)
     except _INSPECTION_ERRORS as error:
-        # Catalyst is no stable interface. If the fault lies in the query, the shuffle path reports it in full.
+        # Catalyst is no stable interface. If the fault lies in the query, the hand-off reports it in full.
         cause = " ".join(str(error).splitlines()[:2])
         raise UnsupportedScan(f"Spark's plan could not be inspected: {type(error).__name__}: {cause}") from None
 

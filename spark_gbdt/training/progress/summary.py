@@ -29,23 +29,27 @@ class FitSummary:
     warnings: list[str] = field(default_factory=list)  # about checkpoints, or digits that an export would lose
     stopped_round: int | None = None  # the round at which a callback stopped the fit
     attempts: int = 1  # through Spark: one more for each time that the driver found a worker lost
-    read_way: str | None = None  # through Spark: "direct", or "general" for the shuffle path
-    read_reason: str | None = None  # why that path was taken
+    read_way: str | None = None  # through Spark: "direct", or "general" if Spark computed the rows
+    read_reason: str | None = None  # why that way was taken
     decoders: list[str] | None = None  # through Spark, by worker: "cudf" or "pyarrow"
     decoder_reasons: list[str] | None = None  # by worker: how much cuDF took, or why it was not used
     text_columns: list[str] = field(default_factory=list)  # the strings that were read as numbers or dates
+    hand_off_seconds: float | None = None  # in which Spark computed the rows and stored them for the workers
+    shuffle_reason: str | None = None  # if the rows were shuffled to the workers instead, why
 
     def __str__(self) -> str:
         decoders = zip(self.decoders or (), self.decoder_reasons or (), strict=True)
         workers = [f"{device} with {count} thread(s)" for device, count in zip(self.devices, self.threads, strict=True)]
         by_worker = "; ".join(f"{count:,}" for count in self.rows)
-        path = "the direct path" if self.read_way == "direct" else "the shuffle path"
+        path = "the direct path" if self.read_way == "direct" else "through Spark"
         lines = [
             ("Workers", _format_counts(workers)),
             ("Rows", f"{sum(self.rows):,}" + f" ({by_worker})" * (len(self.rows) > 1)),
             ("Transport", self.transport + ", encrypted with TLS" * self.encrypted),
             ("Seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in self.seconds.items())),
             ("Read", self.read_way and f"{path}, because {self.read_reason}"),
+            ("Hand-off", self.hand_off_seconds and f"column blocks on the executors, in {self.hand_off_seconds:.2f} s"),
+            ("Hand-off", self.shuffle_reason and f"a shuffle, because {self.shuffle_reason}"),
             ("Decoders", _format_counts([f"{name} ({reason})" for name, reason in decoders])),
             ("Read from text", "; ".join(self.text_columns)),
             ("Positive class", self.positive_class is not None and repr(self.positive_class)),

@@ -1,0 +1,137 @@
+"""Has Spark compute a DataFrame's rows, and hands them to the workers.
+
+The Java class `HandOff` leaves them as Arrow blocks on the executors that computed them, where the workers map them.
+A session that cannot use the jar shuffles them instead.
+"""
+
+import base64
+import math
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, types
+
+from spark_gbdt.features.roles import Roles
+from spark_gbdt.spark.driver.shuffle import repartition_to_workers
+from spark_gbdt.spark.driver.supervision import run_cancellably
+from spark_gbdt.spark.runtime.jar import JarUnavailable, java_class, load_jar
+from spark_gbdt.spark.runtime.session import SPARK_ERRORS, is_connect
+from spark_gbdt.spark.schema.columns import VECTOR_TYPES, arrow_type
+
+_CONNECT_FORMAT = "sparkgbdt.handoff.ConnectSource"
+_TEXT = (types.StringType, types.CharType, types.VarcharType)
+_TIMES = (types.DateType, types.TimestampType, types.TimestampNTZType)
+_WRITABLE = (types.NumericType, types.BooleanType, types.NullType, *_TEXT, *_TIMES, *VECTOR_TYPES)
+# The errors of a Spark whose private classes are not those that the jar calls, and of a server that hides the jar.
+_MISFIT = re.compile(
+    r"\b(?:NoSuch(?:Method|Field)|NoClassDefFound|IncompatibleClassChange|AbstractMethod|IllegalAccess)Error\b.*"
+    rf"(?=\n\s+at sparkgbdt\.)|Failed to find the data source: {re.escape(_CONNECT_FORMAT)}"
+)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The workers that are to get the rows."""
+
+    workers: int
+    executors: int
+    start_seconds: float  # how long a Connect server keeps the rows if no worker starts
+
+    @property
+    def workers_each(self) -> int:
+        """Return the most workers that one executor should run."""
+        return math.ceil(self.workers / self.executors)
+
+
+@dataclass(frozen=True)
+class HandOff:
+    """The input of the workers' stage, with one partition for each worker."""
+
+    shards: DataFrame
+    seconds: float | None = None  # the time in which Spark computed and stored the blocks
+    shuffle_reason: str | None = None  # if the rows are shuffled instead, why
+
+
+@contextmanager
+def hand_off(frame: DataFrame, names: Sequence[str], roles: Roles, placement: Placement) -> Iterator[HandOff]:
+    """Yield the hand-off of a frame whose columns the workers know as `names`. Leaving the block deletes the rows."""
+    with ExitStack() as cleanup:
+        started = time.perf_counter()
+        try:
+            shards = _write_blocks(frame, describe_blocks(frame.schema, names, roles), placement, cleanup)
+        except JarUnavailable as reason:
+            handed = HandOff(repartition_to_workers(frame, placement.workers), shuffle_reason=str(reason))
+        else:
+            handed = HandOff(shards, time.perf_counter() - started)
+        yield handed
+
+
+def describe_blocks(schema: types.StructType, names: Sequence[str], roles: Roles) -> pa.Schema:
+    """Return the Arrow schema of the blocks. Strings that serve only as features are dictionaries."""
+    fields, targets = [], set(roles.targets)
+    for name, field in zip(names, schema, strict=True):
+        if not _is_writable(field.dataType):  # an array of labels, which the workers will refuse
+            raise JarUnavailable(f"the jar does not write the type {field.dataType.simpleString()}")
+        is_dictionary = isinstance(field.dataType, _TEXT) and name not in targets
+        fields.append((name, pa.dictionary(pa.int32(), pa.string()) if is_dictionary else arrow_type(field)))
+    return pa.schema(fields)
+
+
+def _is_writable(dtype: types.DataType) -> bool:
+    return _is_writable(dtype.elementType) if isinstance(dtype, types.ArrayType) else isinstance(dtype, _WRITABLE)
+
+
+def _write_blocks(frame: DataFrame, schema: pa.Schema, placement: Placement, cleanup: ExitStack) -> DataFrame:
+    """Run the job that writes the blocks, and return the frame that lists each worker's."""
+    serialized = base64.b64encode(schema.serialize()).decode()
+    is_dictionary = "".join(str(int(pa.types.is_dictionary(dtype))) for dtype in schema.types)
+    write = _write_over_connect if is_connect(frame.sparkSession) else _write_in_jvm
+    try:
+        return write(frame, serialized, is_dictionary, placement, cleanup)
+    except SPARK_ERRORS as error:
+        if misfit := _MISFIT.search(str(error)):
+            raise JarUnavailable(f"the package's jar does not work with this Spark: {misfit[0]}") from None
+        raise
+
+
+def _write_in_jvm(
+    frame: DataFrame, schema: str, is_dictionary: str, placement: Placement, cleanup: ExitStack
+) -> DataFrame:
+    spark = frame.sparkSession
+    blocks = java_class(spark, "handoff.HandOff")(frame._jdf, schema, is_dictionary)
+
+    @cleanup.callback
+    def delete() -> None:
+        with suppress(*SPARK_ERRORS):  # the application may have ended, and taken the blocks along
+            blocks.close()
+
+    return DataFrame(run_cancellably(frame, lambda: blocks.write(placement.workers, placement.workers_each)), spark)
+
+
+def _write_over_connect(
+    frame: DataFrame, schema: str, is_dictionary: str, placement: Placement, cleanup: ExitStack
+) -> DataFrame:
+    """The server deletes these blocks by itself, when the workers' stage ends."""
+    spark, view = frame.sparkSession, f"spark_gbdt_{uuid.uuid4().hex}"
+    load_jar(spark)
+
+    @cleanup.callback
+    def drop_view() -> None:
+        with suppress(*SPARK_ERRORS):  # the session may have ended
+            spark.catalog.dropTempView(view)
+
+    writer = frame.write.format(_CONNECT_FORMAT).options(
+        view=view,
+        arrowSchema=schema,
+        isDictionary=is_dictionary,
+        workers=placement.workers,
+        workersEach=placement.workers_each,
+        startSeconds=math.ceil(placement.start_seconds),
+    )
+    run_cancellably(frame, writer.save)
+    return spark.table(view)

@@ -1,0 +1,49 @@
+package sparkgbdt.handoff;
+
+import java.util.List;
+import java.util.stream.Collectors;
+import org.apache.spark.sql.catalyst.expressions.Alias;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.ExprId;
+import org.apache.spark.sql.execution.ColumnarToRowExec;
+import org.apache.spark.sql.execution.ProjectExec;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.WholeStageCodegenExec;
+
+/** The part of a plan that gives vectors, if all that follows it only makes rows of them, and picks or renames columns. */
+public final class ColumnarPlan {
+  final SparkPlan source;
+  final int[] ordinals; // for each column of the whole plan, its vector in the source's batches
+
+  private ColumnarPlan(SparkPlan source, int[] ordinals) {
+    this.source = source;
+    this.ordinals = ordinals;
+  }
+
+  /** Returns the columnar part of a plan, or null if the plan computes anything on rows. */
+  public static ColumnarPlan find(SparkPlan plan) {
+    if (plan instanceof WholeStageCodegenExec) return find(((WholeStageCodegenExec) plan).child());
+    if (plan instanceof ColumnarToRowExec) {
+      int[] ordinals = new int[listOutput(plan).size()];
+      for (int index = 0; index < ordinals.length; index++) ordinals[index] = index;
+      return new ColumnarPlan(((ColumnarToRowExec) plan).child(), ordinals);
+    }
+    if (!(plan instanceof ProjectExec)) return null;
+    SparkPlan child = ((ProjectExec) plan).child();
+    ColumnarPlan below = find(child);
+    if (below == null) return null;
+    List<ExprId> inputs = listOutput(child);
+    List<Object> outputs = Scala.listOf(plan, "projectList", Object.class);
+    int[] ordinals = new int[outputs.size()];
+    for (int index = 0; index < ordinals.length; index++) {
+      Object value = outputs.get(index) instanceof Alias ? ((Alias) outputs.get(index)).child() : outputs.get(index);
+      if (!(value instanceof Attribute)) return null;
+      ordinals[index] = below.ordinals[inputs.indexOf(((Attribute) value).exprId())];
+    }
+    return new ColumnarPlan(below.source, ordinals);
+  }
+
+  private static List<ExprId> listOutput(SparkPlan plan) {
+    return Scala.listOf(plan, "output", Attribute.class).stream().map(Attribute::exprId).collect(Collectors.toList());
+  }
+}

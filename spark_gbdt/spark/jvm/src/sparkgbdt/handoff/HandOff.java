@@ -1,0 +1,147 @@
+package sparkgbdt.handoff;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Base64;
+import java.util.BitSet;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import org.apache.spark.SparkContext;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.broadcast.Broadcast;
+import org.apache.spark.rdd.DeterministicLevel;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Row;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.execution.QueryExecution;
+import org.apache.spark.sql.execution.SQLExecution;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.vectorized.ColumnarBatch;
+import org.apache.spark.storage.StorageLevel;
+import scala.Option;
+import scala.Tuple2;
+import scala.reflect.ClassTag$;
+import scala.runtime.AbstractFunction0;
+
+/**
+ * The driver's side of a hand-off: a job in which each task stores its rows as blocks on its own executor.
+ *
+ * <p>Only the blocks that a partition's accepted result names are read, so retried and speculative tasks add no row.
+ */
+public final class HandOff implements AutoCloseable {
+  private static final int MAX_JOBS = 4; // after that, the workers report the loss, and the fit starts again
+
+  private final Dataset<Row> frame;
+  private final SparkContext context;
+  private final Broadcast<byte[]> arrowSchema; // its id names the blocks, which last as long as it does
+  private final BitSet dictionaries = new BitSet();
+  private final List<JavaRDD<String>> results = new ArrayList<>();
+  private boolean isClosed;
+  private int shardsId;
+
+  /**
+   * Prepares the hand-off of a frame's rows.
+   *
+   * @param arrowSchema the Arrow schema of the blocks, serialized and in Base64
+   * @param isDictionary for each column, 1 if that schema has a dictionary there, and otherwise 0
+   */
+  public HandOff(Dataset<Row> frame, String arrowSchema, String isDictionary) {
+    this.frame = frame;
+    context = frame.sparkSession().sparkContext();
+    this.arrowSchema = context.broadcast(Base64.getDecoder().decode(arrowSchema), ClassTag$.MODULE$.apply(byte[].class));
+    for (int index = 0; index < isDictionary.length(); index++) dictionaries.set(index, isDictionary.charAt(index) == '1');
+  }
+
+  /**
+   * Computes and stores the rows. Returns a frame with one partition for each worker, which lists that worker's blocks.
+   *
+   * <p>The job runs as a query of the frame's session, with its settings, and completes the frame's Observations.
+   */
+  public Dataset<Row> write(int workers, int workersEach) {
+    QueryExecution query = frame.queryExecution();
+    List<Block> blocks = SQLExecution.withNewExecutionId(query, Option.apply("fit"), new AbstractFunction0<List<Block>>() {
+      @Override
+      public List<Block> apply() {
+        return writeBlocks(query);
+      }
+    });
+    List<Object> tasks = new ArrayList<>();
+    for (Assignment assignment : Assignment.divide(blocks, workers, workersEach)) {
+      String lines = assignment.blocks.stream().map(Block::toString).collect(Collectors.joining("\n"));
+      tasks.add(new Tuple2<>(lines, Scala.toSeq(context.isLocal() ? Collections.emptyList() : assignment.locations)));
+    }
+    RDD<?> placed = (RDD<?>) Scala.call(context, "makeRDD", Scala.toSeq(tasks), ClassTag$.MODULE$.apply(String.class));
+    JavaRDD<Row> shards = placed.toJavaRDD().flatMap(lines -> BlockServer.start((String) lines));
+    shardsId = shards.id();
+    return frame.sparkSession().createDataFrame(shards, BlockServer.SCHEMA);
+  }
+
+  /** Runs the job, and runs it again for the partitions whose executor was lost after they had been written. */
+  private List<Block> writeBlocks(QueryExecution query) {
+    Supplier<JavaRDD<String>> writers = planWriters(query, frame.schema(), dictionaries, arrowSchema);
+    Map<Integer, List<Block>> byPartition = new HashMap<>();
+    JavaRDD<String> writer = writers.get();
+    int[] all = IntStream.range(0, writer.getNumPartitions()).toArray();
+    // Rows may change partitions when such a plan is computed again, so old and new partitions must not be mixed.
+    boolean mayChange = !query.analyzed().deterministic()
+        || writer.rdd().outputDeterministicLevel().equals(DeterministicLevel.INDETERMINATE());
+    int[] missing = all;
+    for (int job = 0; job < MAX_JOBS && missing.length > 0; job++) {
+      List<String>[] written = keep(job == 0 ? writer : writers.get()).collectPartitions(missing);
+      for (int index = 0; index < missing.length; index++) {
+        byPartition.put(missing[index], written[index].stream().map(Block::parse).collect(Collectors.toList()));
+      }
+      int[] lost = findLost(all, byPartition);
+      missing = mayChange && lost.length > 0 ? all : lost;
+    }
+    return Arrays.stream(all).boxed().flatMap(index -> byPartition.get(index).stream()).collect(Collectors.toList());
+  }
+
+  /** This is static so that the tasks' functions hold nothing but its arguments. */
+  private static Supplier<JavaRDD<String>> planWriters(
+      QueryExecution query, StructType schema, BitSet dictionaries, Broadcast<byte[]> arrowSchema) {
+    ColumnarPlan columnar = ColumnarPlan.find(query.executedPlan());
+    if (columnar == null) {
+      JavaRDD<InternalRow> rows = query.toRdd().toJavaRDD();
+      return () -> rows.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeRows(part));
+    }
+    JavaRDD<ColumnarBatch> batches = columnar.source.executeColumnar().toJavaRDD();
+    int[] ordinals = columnar.ordinals;
+    return () -> batches.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeVectors(part, ordinals));
+  }
+
+  private static int[] findLost(int[] partitions, Map<Integer, List<Block>> byPartition) {
+    BlockStore store = new BlockStore();
+    Map<String, Boolean> isAlive = new HashMap<>();
+    return Arrays.stream(partitions)
+        .filter(index -> !byPartition.get(index).stream().allMatch(block -> isAlive.computeIfAbsent(block.executor, store::isAlive)))
+        .toArray();
+  }
+
+  /** Caches each task's short result, since dynamic allocation removes an idle executor unless it has cached data. */
+  private synchronized JavaRDD<String> keep(JavaRDD<String> writer) {
+    if (isClosed) throw new IllegalStateException("The fit has been cancelled.");
+    if (!context.isLocal()) results.add(writer.setName("spark-gbdt hand-off").persist(StorageLevel.MEMORY_AND_DISK()));
+    return writer;
+  }
+
+  /** Returns the id of the RDD behind the frame that `write` returned. */
+  int getShardsId() {
+    return shardsId;
+  }
+
+  /** Has every executor delete its blocks. This does not wait, since a frozen executor would never answer. */
+  @Override
+  public synchronized void close() {
+    if (isClosed || context.isStopped()) return;
+    isClosed = true;
+    context.env().blockManager().master().removeBroadcast(arrowSchema.id(), true, false);
+    for (JavaRDD<String> result : results) result.unpersist(false);
+  }
+}

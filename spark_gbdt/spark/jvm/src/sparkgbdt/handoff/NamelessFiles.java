@@ -1,0 +1,94 @@
+package sparkgbdt.handoff;
+
+import java.io.File;
+import java.io.FileInputStream;
+import java.io.IOException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.Paths;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.storage.BlockId;
+import org.apache.spark.storage.BlockManager;
+import org.apache.spark.storage.BroadcastBlockId;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The files of one hand-off in local mode. They are deleted while still empty, so they vanish however the JVM ends.
+ *
+ * <p>The JVM keeps them open, and they are reached through /proc. Each thread appends to a file of its own, since
+ * writes to one file would wait for each other.
+ */
+final class NamelessFiles {
+  private static final Path DESCRIPTORS = Paths.get("/proc/self/fd");
+  static final boolean ARE_POSSIBLE = Files.isDirectory(DESCRIPTORS);
+
+  private static final int POLL_MILLISECONDS = 50;
+  private static final Map<String, NamelessFiles> BY_HAND_OFF = new HashMap<>(); // its lock guards all fields
+
+  private final Map<Thread, String> paths = new HashMap<>();
+  private final List<FileInputStream> handles = new ArrayList<>();
+
+  private NamelessFiles() {}
+
+  /** Returns the path of the file to which this thread appends the hand-off's blocks. */
+  static String findForThisThread(long handOffId, BlockManager manager) throws IOException {
+    String key = manager.blockManagerId() + " " + handOffId; // the JVM may run one application after another
+    synchronized (BY_HAND_OFF) {
+      NamelessFiles files = BY_HAND_OFF.get(key);
+      if (files == null) {
+        NamelessFiles created = new NamelessFiles();
+        Threads.start(() -> created.closeAtEnd(key, new BroadcastBlockId(handOffId, "piece0"), manager));
+        BY_HAND_OFF.put(key, files = created);
+      }
+      if (!files.paths.containsKey(Thread.currentThread())) files.paths.put(Thread.currentThread(), files.open(manager));
+      return files.paths.get(Thread.currentThread());
+    }
+  }
+
+  private String open(BlockManager manager) throws IOException {
+    File file = BlockStore.createPrivateFile(manager);
+    try (DirectoryStream<Path> descriptors = Files.newDirectoryStream(DESCRIPTORS.toRealPath())) {
+      handles.add(new FileInputStream(file));
+      for (Path descriptor : descriptors) {
+        try {
+          if (Files.readSymbolicLink(descriptor).endsWith(file.getName())) return descriptor.toString();
+        } catch (NoSuchFileException closed) {
+          // Another thread has closed that descriptor since it was listed.
+        }
+      }
+      throw new IOException(DESCRIPTORS + " does not list " + file);
+    } finally {
+      Files.delete(file.toPath());
+    }
+  }
+
+  /**
+   * Closes the files once the hand-off's broadcast or the application is gone.
+   *
+   * <p>The driver cannot call this class to say so: a Connect server loads it once for its tasks and once for itself.
+   */
+  private void closeAtEnd(String key, BlockId broadcast, BlockManager manager) throws InterruptedException {
+    while (isRunning(manager) && manager.getStatus(broadcast).isDefined()) Thread.sleep(POLL_MILLISECONDS);
+    synchronized (BY_HAND_OFF) {
+      BY_HAND_OFF.remove(key);
+    }
+    for (FileInputStream handle : handles) {
+      try {
+        handle.close();
+      } catch (IOException error) {
+        LoggerFactory.getLogger(NamelessFiles.class).warn("A file of a fit's rows could not be closed.", error);
+      }
+    }
+  }
+
+  private static boolean isRunning(BlockManager manager) {
+    SparkEnv environment = SparkEnv.get();
+    return environment != null && environment.blockManager() == manager;
+  }
+}

@@ -1,0 +1,55 @@
+package sparkgbdt.handoff;
+
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import org.apache.spark.unsafe.Platform;
+import scala.collection.immutable.$colon$colon;
+import scala.collection.immutable.Nil$;
+
+/** Makes the calls whose signatures differ between Spark's releases, mostly since Scala 2.13 has another `Seq`. */
+final class Scala {
+  private Scala() {}
+
+  /** Calls a method by name. Parameters beyond `arguments` get their default values, as they would in Scala. */
+  static Object call(Object target, String name, Object... arguments) {
+    try {
+      Method method = findMethod(target, name, arguments.length);
+      Object[] all = Arrays.copyOf(arguments, method.getParameterCount());
+      for (int index = arguments.length; index < all.length; index++) {
+        all[index] = target.getClass().getMethod(name + "$default$" + (index + 1)).invoke(target);
+      }
+      return method.invoke(target, all);
+    } catch (InvocationTargetException error) {
+      Platform.throwException(error.getCause());
+      throw new AssertionError(error);
+    } catch (ReflectiveOperationException | IllegalArgumentException error) {
+      throw new NoSuchMethodError(target.getClass().getName() + "." + name + ": " + error);
+    }
+  }
+
+  /** Returns the overload with the fewest parameters that takes `count` arguments. */
+  private static Method findMethod(Object target, String name, int count) throws NoSuchMethodException {
+    return Arrays.stream(target.getClass().getMethods())
+        .filter(method -> method.getName().equals(name) && method.getParameterCount() >= count)
+        .min((one, other) -> one.getParameterCount() - other.getParameterCount())
+        .orElseThrow(() -> new NoSuchMethodException(name));
+  }
+
+  /** Returns the items of the `Seq` that a method without parameters gives. */
+  static <T> List<T> listOf(Object target, String name, Class<T> type) {
+    List<T> items = new ArrayList<>();
+    scala.collection.Iterator<?> iterator = ((scala.collection.Iterable<?>) call(target, name)).iterator();
+    while (iterator.hasNext()) items.add(type.cast(iterator.next()));
+    return items;
+  }
+
+  @SuppressWarnings("unchecked")
+  static Object toSeq(List<?> items) {
+    scala.collection.immutable.List<Object> list = (scala.collection.immutable.List<Object>) (Object) Nil$.MODULE$;
+    for (int index = items.size() - 1; index >= 0; index--) list = new $colon$colon<>(items.get(index), list);
+    return list;
+  }
+}
