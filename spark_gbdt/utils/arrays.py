@@ -66,13 +66,6 @@ def ordered_bits(values: Array) -> Array:
     return (bits ^ ((bits >> np.int32(31)) | np.int32(-(2**31)))).view(np.uint32)
 
 
-def read_only(matrix: np.ndarray) -> np.ndarray:
-    """Return a read-only view. Numba compiles a kernel again for read-only arrays, so this halves the variants."""
-    view = matrix.view()
-    view.flags.writeable = False
-    return view
-
-
 def stable_order(keys: Array) -> Array:
     """Return the indices that sort `keys` stably."""
     if keys.dtype == np.int32 and not is_on_device(keys) and len(keys) < 2**32:

@@ -19,13 +19,15 @@ from tests.read_only import run_with_read_only_home
 PROGRAM = """
 import json, os, sys
 sys.path.insert(0, sys.argv[1])
-from spark_gbdt.backends.cpu.runtime import job_queue
+from spark_gbdt.backends.cpu.runtime import job_queue, kernel_cache, machine_code
 from spark_gbdt.backends.cuda import cudf_source, source
 
-assert job_queue.__file__.startswith(sys.argv[1]) and len(job_queue.new_queue())
+compiled, compile_ir = [], machine_code.compile_ir
+machine_code.compile_ir = lambda text: compiled.append(text) or compile_ir(text)
+assert job_queue.__file__.startswith(sys.argv[1]) and job_queue.JobQueue()
 print(json.dumps({
-    "numba": job_queue._act.stats.cache_path,
-    "hits": len(job_queue._act.stats.cache_hits),
+    "numba": kernel_cache.find_folder(),
+    "hits": 1 - len(compiled),
     "cupy": os.environ.get("CUPY_CACHE_DIR"),
     "programs": source.program("scoring/predict.cu") + cudf_source.program(),
 }))

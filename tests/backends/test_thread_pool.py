@@ -14,18 +14,12 @@ import pytest
 from spark_gbdt import train
 from spark_gbdt.backends.cpu.runtime import job_queue, thread_pool
 from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, atomic_read, call_c
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.runtime.thread_pool import KernelThreadPool
 from spark_gbdt.backends.devices import usable_cores
 from tests.tables import PARITY_CASES
 
 ARRIVED, MAY_LEAVE, LEFT = range(3)
-
-
-def parallel(function):
-    """Not cached, since the cache does not notice changes to this file."""
-    kernel = job_queue.parallel(function)
-    kernel._cache.disable()
-    return kernel
 
 
 @parallel
@@ -40,7 +34,7 @@ def meet(task, tasks, state, failing):
     while atomic_read(state, ARRIVED) < tasks or not atomic_read(state, MAY_LEAVE):
         call_c("sched_yield", ())
     if task == failing:
-        raise MemoryError("No room in a task.")
+        raise ValueError
     atomic_add(state, LEFT, 1)
 
 
@@ -62,7 +56,7 @@ def wait_until(condition):
 
 
 def sleepers(own):
-    return own._queue[job_queue._UNCLAIMED + job_queue._SLEEPERS]
+    return own._queue.record[job_queue._UNCLAIMED + job_queue._SLEEPERS]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4 * usable_cores() + 1])
@@ -86,7 +80,7 @@ def test_idle_members_sleep_and_wake_for_jobs_of_any_size():
 def test_an_error_in_a_task_is_raised_once_the_others_are_done(failing):
     state = np.array([0, 1, 0])
     with closing(KernelThreadPool(3)) as own:
-        with pytest.raises(MemoryError, match="No room in a task"):
+        with pytest.raises(RuntimeError, match=r"The CPU kernel .*meet failed"):
             own.run(meet, 3, state, failing)
         assert state[LEFT] == 2 and all_meet(own, 3)
 
@@ -131,7 +125,7 @@ def test_closing_waits_for_the_job_of_another_thread():
         wait_until(lambda: state[ARRIVED] == 3)
         closed = pool.submit(own.close)
         time.sleep(0.1)
-        posted, state[MAY_LEAVE] = own._queue[job_queue._TASKS], 1
+        posted, state[MAY_LEAVE] = own._queue.record[job_queue._TASKS], 1
         job.result(60), closed.result(60)
     assert posted == state[LEFT] == 3
 

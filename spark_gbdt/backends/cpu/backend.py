@@ -12,9 +12,9 @@ from spark_gbdt.backends.cpu.runtime.thread_pool import KernelThreadPool, csr_ar
 from spark_gbdt.backends.cpu.sampling import CpuSampling
 from spark_gbdt.backends.cpu.scoring.predictor import CpuPredictor, Threads
 from spark_gbdt.backends.cpu.tree.growing import CpuGrowing, CpuLeaves
+from spark_gbdt.backends.cpu.warm_up import compile_early
 from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.traits import CPU_TRAITS
-from spark_gbdt.utils.arrays import read_only
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, mapped_file_bytes
 from spark_gbdt.utils.sparse import SparseMatrix, starts_of
 
@@ -41,7 +41,7 @@ class CpuBackend(CpuPredictor):
         self._threads.close()
 
     def warm_up(self, work: ExpectedWork) -> None:
-        pass
+        compile_early(work)
 
     def records(self, dtype: np.dtype, count: int) -> ndarray:
         return np.zeros(count, dtype)
@@ -77,15 +77,19 @@ class CpuBackend(CpuPredictor):
         tasks = min(self._thread_pool.count_tasks(8 * len(matrix) * len(ranges.features)), len(ranges.features))
         arguments = (row_weights, *vars(ranges).values(), weights, extremes)
         if isinstance(matrix, SparseMatrix):
-            self._thread_pool.run(sparse_binning.count_buckets, tasks, *csr_arrays(matrix), *arguments)
+            sketches, present = np.full(matrix.width, -1, np.int32), np.zeros(len(ranges.features), np.int64)
+            sketches[ranges.features] = np.arange(len(ranges.features))
+            self._thread_pool.run(
+                sparse_binning.count_buckets, tasks, *csr_arrays(matrix), *arguments, sketches, present
+            )
         else:
             key_tiles = binning.new_key_tiles(tasks)
-            self._thread_pool.run(binning.count_buckets, tasks, read_only(matrix), *arguments, key_tiles)
+            self._thread_pool.run(binning.count_buckets, tasks, matrix, *arguments, key_tiles)
 
     def bin_rows(self, matrix: ndarray, layout: BinLayout, block: BinnedRows, first_row: int) -> None:
         tasks = self._thread_pool.count_small_tasks(8 * len(matrix) * len(layout.features))
         arguments = (layout.features, *_list_column_arrays(layout), block.by_row, block.by_column, first_row)
-        self._thread_pool.run(binning.bin_rows, tasks, read_only(matrix), *arguments)
+        self._thread_pool.run(binning.bin_rows, tasks, matrix, *arguments)
 
     def bin_sparse_rows(self, matrix: SparseMatrix, layout: BinLayout) -> tuple[ndarray, ndarray, ndarray]:
         """Bin a sparse matrix, and return a block's `by_row`, `entry_starts` and `entries`.

@@ -18,7 +18,7 @@ from spark_gbdt.backends.cpu.runtime.intrinsics import (
     stay_scalar,
 )
 from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.records import BINS
 
 _SKETCH_TILE = 32_768  # enough rows of one feature to repay loading its buckets into the cache

@@ -35,7 +35,7 @@ class CpuLosses:
 
     def rank_rows(self, scores: ndarray, firsts: ndarray, ends: ndarray, longest: int) -> ndarray:
         order, tasks = np.empty(len(scores), np.int64), self._threads.count_small_tasks(20 * len(scores))
-        self._threads.run(ranking.rank_rows, tasks, scores, firsts, ends, order)
+        self._threads.run(ranking.rank_rows, tasks, scores, firsts, ends, order, np.empty_like(order))
         return order
 
     def pair_gradients(self, rows: RankedRows, discounts: ndarray, truncation: int) -> ndarray:

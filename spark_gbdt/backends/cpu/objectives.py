@@ -14,8 +14,8 @@ from numpy import float32, int32, int64, ndarray, uint64
 from spark_gbdt.backends import records
 from spark_gbdt.backends.cpu.random_bits import mixed
 from spark_gbdt.backends.cpu.runtime.intrinsics import bits_of, flat, float_of, scratch, share
-from spark_gbdt.backends.cpu.runtime.jit import helper, inlined, named
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
+from spark_gbdt.backends.cpu.runtime.kernel import named, parallel
 from spark_gbdt.backends.records import MAX_TERM, MIN_EXPONENT, MIN_HESSIAN, MIN_TERM, SKETCH_UNIT, TERM_BITS
 
 _TILE, _PROJECTION_TILE = 1024, 2048
@@ -177,7 +177,7 @@ def _by_row(derivatives: Callable[..., Any]) -> Callable[..., Any]:
         for row in range(len(tile_labels)):
             out[2 * row], out[2 * row + 1] = derivatives(tile_margins[row], tile_labels[row], parameter)
 
-    return helper(named(write_tile, f"write_tile{derivatives.__name__}"))
+    return helper(write_tile)
 
 
 def _gradient_kernel(loss: int, write_tile: Callable[..., Any]) -> Any:

@@ -10,14 +10,13 @@ from numpy import float32, float64, int32, int64, ndarray, uint32, uint64
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, ColumnLayout
 from spark_gbdt.backends.cpu.binning import canonical
 from spark_gbdt.backends.cpu.random_bits import mixed
-from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, bits_of, flat, scratch, share
+from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, bits_of, flat, scratch, share, square_root
 from spark_gbdt.backends.cpu.runtime.jit import inlined
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.runtime.thread_pool import KernelThreadPool, csr_arrays
 from spark_gbdt.backends.cpu.tree.partition import dense_column
 from spark_gbdt.backends.records import BY_COUNT, BY_QUANTILE, COLUMNS_PER_SLOT, SIZE_BUCKETS, SIZE_SHIFT
 from spark_gbdt.backends.state import GradientScaleStats, RowSamplingState, RowState
-from spark_gbdt.utils.arrays import read_only
 from spark_gbdt.utils.sparse import SparseMatrix
 
 _TILE = 2048
@@ -35,11 +34,11 @@ class CpuSampling:
         if isinstance(matrix, SparseMatrix):
             run(_hash_entries, self._threads.count_tasks(4 * len(matrix.values)), *csr_arrays(matrix), hashes)
         else:
-            run(_hash_values, self._threads.count_tasks(4 * matrix.size), read_only(matrix), hashes)
+            run(hash_values, self._threads.count_tasks(4 * matrix.size), matrix, hashes)
         return hashes
 
     def count_sizes(self, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
-        self._threads.run_and_sum(_count_sizes, 4 * len(gradients), counts, gradients, hessian_factor)
+        self._threads.run_and_sum(count_sizes, 4 * len(gradients), counts, gradients, hessian_factor)
 
     def sample_rows(
         self, sampling: RowSamplingState, block: RowState, scale_stats: GradientScaleStats, output: int
@@ -64,7 +63,7 @@ def _add_value(hashes: ndarray, row: int, feature: int, value: float32) -> None:
 
 
 @parallel
-def _hash_values(task: int, tasks: int, matrix: ndarray, hashes: ndarray) -> None:
+def hash_values(task: int, tasks: int, matrix: ndarray, hashes: ndarray) -> None:
     begin, end = share(task, tasks, len(matrix))
     for first in range(begin, end, 64):
         for feature in range(matrix.shape[1]):
@@ -84,11 +83,11 @@ def _hash_entries(task: int, tasks: int, starts: ndarray, features: ndarray, val
 def _size_bucket(gradient: float32, hessian: float32, hessian_factor: float) -> int:
     """Return the bucket of the Euclidean norm of (gradient, Hessian x factor)."""
     g, h = float64(gradient), float64(hessian) * hessian_factor
-    return (bits_of(float32(np.sqrt(g * g + h * h))) >> SIZE_SHIFT) & (SIZE_BUCKETS - 1)  # NaN may have a sign
+    return (bits_of(float32(square_root(g * g + h * h))) >> SIZE_SHIFT) & (SIZE_BUCKETS - 1)  # NaN may have a sign
 
 
 @parallel
-def _count_sizes(task: int, tasks: int, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
+def count_sizes(task: int, tasks: int, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
     begin, end = share(task, tasks, len(gradients))
     for row in range(begin, end):
         counts[task, _size_bucket(gradients[row, 0], gradients[row, 1], hessian_factor)] += 1

@@ -9,14 +9,13 @@ from numpy import int64, ndarray, uint64
 
 from spark_gbdt.backends.cpu.binning import canonical, count_key, key_of
 from spark_gbdt.backends.cpu.runtime.intrinsics import share
-from spark_gbdt.backends.cpu.runtime.jit import allocates, inlined
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.jit import inlined
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 
 _FEW_EDGES = 16  # fewer edges than this are all compared, since a binary search would wait for each load in turn
 
 
 @parallel
-@allocates
 def count_buckets(
     task: int,
     tasks: int,
@@ -32,24 +31,25 @@ def count_buckets(
     first_buckets: ndarray,
     weights: ndarray,
     extremes: ndarray,
+    sketches: ndarray,
+    present: ndarray,
 ) -> None:
-    """Do as `binning.count_buckets` for CSR rows. The weight of the rows that lack a feature is counted at 0."""
+    """Do as `binning.count_buckets` for CSR rows. The weight of the rows that lack a feature is counted at 0.
+
+    `sketches` has each feature's position in `features`, or -1. `present` is zeroed scratch for each of `features`.
+    """
     begin, end = share(task, tasks, len(features))
     if begin == end:
         return
     ranges = (lows, highs, shifts, first_buckets)
-    first = int64(features[begin])
-    sketches = np.full(int64(features[end - 1]) + 1 - first, -1, np.int32)
-    for sketch in range(begin, end):
-        sketches[features[sketch] - first] = sketch
-    total, present = 0, np.zeros(len(features), int64)
+    first, last, total = features[begin], features[end - 1], 0
     for row in range(len(starts) - 1):
         weight = row_weights[row] if len(row_weights) else 1
         total += weight
         for entry in range(starts[row], starts[row + 1]):
-            offset = entry_features[entry] - first
-            if 0 <= offset < len(sketches) and sketches[offset] >= 0:
-                sketch_index, key = sketches[offset], key_of(values[entry])
+            feature = entry_features[entry]
+            if first <= feature <= last and sketches[feature] >= 0:
+                sketch_index, key = sketches[feature], key_of(values[entry])
                 present[sketch_index] += weight
                 first_range, last_range = first_ranges[sketch_index], first_ranges[sketch_index + 1] - 1
                 count_key(key, weight, first_range, last_range, ranges, weights, extremes)

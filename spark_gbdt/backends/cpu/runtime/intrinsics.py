@@ -206,6 +206,16 @@ def float_of(typing_context: Any, bits: Any) -> Any:
     return types.float32(types.int32), lambda context, builder, _, values: builder.bitcast(values[0], ir.FloatType())
 
 
+@intrinsic
+def square_root(typing_context: Any, value: Any) -> Any:
+    """Return the square root of a float64. Numba's calls the C library, which this does not need."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.call(builder.module.declare_intrinsic("llvm.sqrt", [ir.DoubleType()]), arguments)
+
+    return types.float64(types.float64), generate
+
+
 @inlined
 def share(task: int, tasks: int, total: int) -> tuple[int, int]:
     """Return (begin, end) of this task's equal part of `range(total)`."""

@@ -7,14 +7,14 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-INT64, POINTER = ir.IntType(64), ir.PointerType()
+INT64, POINTER, VOID = ir.IntType(64), ir.PointerType(), ir.VoidType()
 
 
 class Code(ir.IRBuilder):
-    """An IR builder for one function that returns nothing. The keywords give its parameters' names and types."""
+    """An IR builder for one function. The keywords give its parameters' names and types."""
 
-    def __init__(self, **parameters: ir.Type) -> None:
-        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), list(parameters.values())), "run")
+    def __init__(self, result: ir.Type = VOID, /, **parameters: ir.Type) -> None:
+        function = ir.Function(ir.Module(), ir.FunctionType(result, list(parameters.values())), "run")
         super().__init__(function.append_basic_block())
         self.arguments = dict(zip(parameters, function.args, strict=True))
 
@@ -51,9 +51,13 @@ class Code(ir.IRBuilder):
         self.branch(test)
         self.position_at_end(done)
 
-    def compile(self) -> Callable[..., None]:
-        """Compile the code to a function that takes integers and addresses, and runs without the GIL."""
-        self.ret_void()
+    def compile(self, prototype: Any = None) -> Callable[..., Any]:
+        """Compile the code to a function of this ctypes prototype.
+
+        By default it takes integers and addresses, returns nothing, and runs without the GIL.
+        """
+        if not self.block.is_terminated:
+            self.ret_void()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         target = binding.Target.from_triple(binding.get_process_triple())
@@ -68,6 +72,6 @@ class Code(ir.IRBuilder):
         argument_types = (
             ctypes.c_int64 if value.type == INT64 else ctypes.c_void_p for value in self.arguments.values()
         )
-        function: Any = ctypes.CFUNCTYPE(None, *argument_types)(engine.get_function_address("run"))
+        function: Any = (prototype or ctypes.CFUNCTYPE(None, *argument_types))(engine.get_function_address("run"))
         function.engine = engine  # the engine owns the machine code, so it must live as long as the function
         return function

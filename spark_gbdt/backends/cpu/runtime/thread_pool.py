@@ -3,15 +3,14 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from spark_gbdt.backends.cpu.runtime import job_queue
+from spark_gbdt.backends.cpu.runtime.job_queue import JobQueue
+from spark_gbdt.backends.cpu.runtime.kernel import Kernel
 from spark_gbdt.backends.state import GradientScaleStats
-from spark_gbdt.utils.arrays import read_only
 from spark_gbdt.utils.sparse import SparseMatrix
 
 # Sharing a job costs about as much as this many simple steps, such as adding one row to one column's histogram.
@@ -32,7 +31,7 @@ class KernelThreadPool:
         self._open()
 
     def _open(self) -> None:
-        self._process, self._queue, self._lock = os.getpid(), job_queue.new_queue(), threading.Lock()
+        self._process, self._queue, self._lock = os.getpid(), JobQueue(), threading.Lock()
         self._threads: list[threading.Thread] = []
         self._shut_down = weakref.finalize(self, _shut_down, self._process, self._queue, self._threads, self._lock)
 
@@ -49,7 +48,7 @@ class KernelThreadPool:
         per_thread = min(int(steps) // (self._count * _MIN_STEPS_PER_SMALL_TASK), _MAX_TASKS_PER_THREAD)
         return self._count * per_thread if per_thread and self._count > 1 else self.count_tasks(steps)
 
-    def run(self, kernel: Callable[..., None], tasks: int, *arguments: Any) -> None:
+    def run(self, kernel: Kernel, tasks: int, *arguments: Any) -> None:
         """Call `kernel(task, tasks, *arguments)` for every task, and wait for all. Jobs run one at a time."""
         if self._process != os.getpid():  # a fork copies no threads, and may copy their locks while they are held
             self._open()
@@ -57,20 +56,18 @@ class KernelThreadPool:
             if not self._shut_down.alive:
                 raise RuntimeError("The back end is closed.")
             while len(self._threads) + 1 < min(tasks, self._count):
-                thread = threading.Thread(target=job_queue.serve, args=[self._queue], name="spark-gbdt", daemon=True)
+                thread = threading.Thread(target=self._queue.serve, name="spark-gbdt", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-            job_queue.run_job(self._queue, kernel, tasks, arguments)
+            self._queue.run(kernel, tasks, arguments)
 
-    def run_and_sum(self, kernel: Callable[..., None], steps: int, total: ndarray, *arguments: Any) -> None:
+    def run_and_sum(self, kernel: Kernel, steps: int, total: ndarray, *arguments: Any) -> None:
         """Run a kernel whose last argument has a zeroed copy of `total` for each task, and add those to `total`."""
         parts = np.zeros((self.count_tasks(steps), *total.shape), total.dtype)
         self.run(kernel, len(parts), *arguments, parts)
         total += parts.sum(axis=0)
 
-    def run_and_tally(
-        self, kernel: Callable[..., None], steps: int, scale_stats: GradientScaleStats, *arguments: Any
-    ) -> None:
+    def run_and_tally(self, kernel: Kernel, steps: int, scale_stats: GradientScaleStats, *arguments: Any) -> None:
         """Run a kernel whose last two arguments have zeroed `totals` and `largest` by task, and merge them in."""
         tasks = self.count_small_tasks(steps)
         totals, largest = (np.zeros((tasks, *array.shape), np.int64) for array in vars(scale_stats).values())
@@ -79,20 +76,20 @@ class KernelThreadPool:
         np.maximum(scale_stats.largest, largest.max(axis=0), out=scale_stats.largest)
 
 
-def _shut_down(process: int, queue_record: ndarray, threads: list[threading.Thread], lock: threading.Lock) -> None:
+def _shut_down(process: int, queue: JobQueue, threads: list[threading.Thread], lock: threading.Lock) -> None:
     """Stop and join the pool's threads, unless this is a forked child, which does not have them."""
     if process == os.getpid():
         with lock:  # at exit a daemon thread may still be posting jobs
-            job_queue.shut_down(queue_record)
+            queue.shut_down()
         for thread in threads:
             # Garbage collection may call this in a thread that is starting.
             if thread is not threading.current_thread():
                 thread.join()
 
 
-def csr_arrays(matrix: SparseMatrix) -> Iterator[ndarray]:
-    """Return a sparse matrix's CSR arrays, read-only: the row starts, the features and the values."""
-    return map(read_only, (matrix.starts, matrix.features, matrix.values))
+def csr_arrays(matrix: SparseMatrix) -> tuple[ndarray, ndarray, ndarray]:
+    """Return a sparse matrix's CSR arrays: the row starts, the features and the values."""
+    return matrix.starts, matrix.features, matrix.values
 
 
 def or_empty(by_row: ndarray | None) -> ndarray:

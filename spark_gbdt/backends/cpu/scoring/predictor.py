@@ -11,7 +11,6 @@ from numpy import float32, ndarray
 from spark_gbdt.backends.cpu.scoring.predict import add_trees
 from spark_gbdt.backends.records import MIN_EXPONENT
 from spark_gbdt.backends.state import PackedForest, ShapWalk
-from spark_gbdt.utils.arrays import read_only
 
 _MIN_STEPS_PER_TASK = 100_000  # waking a thread costs about as much as this many simple steps
 _STEPS_PER_ITEM = 2  # the cost in simple steps of one margin, or of one row's descent through one tree
@@ -64,12 +63,8 @@ class CpuPredictor:
         from spark_gbdt.backends.cpu.scoring.shap import add_shap_values
 
         totals = np.zeros((len(forest.base_margins), walk.players, len(matrix)), float32)
-        self._run(
-            add_shap_values,
-            min(self._count_tasks(len(matrix) * len(walk.visits)), max(len(matrix), 1)),
-            *(walk.visits, walk.first_visits, walk.factors, walk.levels, forest.nodes, forest.category_bits),
-            *(np.ascontiguousarray(forest.values.T), len(forest.roots), read_only(matrix.T), totals),
-        )
+        tasks = min(self._count_tasks(len(matrix) * len(walk.visits)), max(len(matrix), 1))
+        self._run(add_shap_values, tasks, forest, walk, matrix.T, totals)
         return totals.transpose(2, 0, 1)
 
     def probabilities(self, margins: ndarray) -> ndarray:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy import float32, ndarray
 
-from spark_gbdt.backends.cpu.runtime.intrinsics import share
-from spark_gbdt.backends.cpu.runtime.jit import allocates, helper, inlined, kernel
+from spark_gbdt.backends.cpu.runtime.intrinsics import scratch, share
+from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
+from spark_gbdt.backends.cpu.runtime.kernel import kernel
 from spark_gbdt.backends.records import ACROSS, DOWN, FOLLOWS, HAD_STRAYED, SHAP_PARTIAL_SUMS, SHAP_POINTS, STRAYS
+from spark_gbdt.backends.state import PackedForest, ShapWalk
 
 _TILE = 64
 
@@ -59,7 +61,6 @@ def _leave(factors: ndarray, edge: int, states: ndarray, depth: int, sums: ndarr
 
 
 @helper
-@allocates
 def _walk(
     visits: ndarray,
     factors: ndarray,
@@ -78,7 +79,10 @@ def _walk(
     On the way down, `sums` holds the path's product. On the way up, it holds the subtree's sum of products times leaf
     values.
     """
-    sums = np.ones((SHAP_POINTS, _TILE), float32)
+    sums = scratch((SHAP_POINTS, _TILE), float32)
+    for point in range(SHAP_POINTS):
+        for row in range(_TILE):
+            sums[point, row] = 1
     for index in range(len(visits)):
         visit = visits[index]
         depth, left, player = visit.depth, visit.left, visit.player
@@ -105,27 +109,40 @@ def _walk(
                 partial_sum[player, row] += parts[depth, row]
 
 
-@kernel
-@allocates
 def add_shap_values(
+    task: int, tasks: int, forest: PackedForest, walk: ShapWalk, matrix: ndarray, totals: ndarray
+) -> None:
+    """Add the SHAP values of this task's rows to `totals`."""
+    levels, players = walk.levels, walk.players
+    states, parts = np.full((levels, _TILE), FOLLOWS, np.int32), np.empty((levels, _TILE), float32)
+    stack, partial_sum = np.empty((levels, SHAP_POINTS, _TILE), float32), np.empty((players, _TILE), float32)
+    scratch_arrays = (np.empty((len(matrix), _TILE), float32), states, stack, parts, partial_sum)
+    trees = (forest.nodes, forest.category_bits, np.ascontiguousarray(forest.values.T), len(forest.roots))
+    _add_tiles(task, tasks, walk.visits, walk.first_visits, walk.factors, *trees, matrix, totals, *scratch_arrays)
+
+
+@kernel
+def _add_tiles(
     task: int,
     tasks: int,
     visits: ndarray,
     first_visits: ndarray,
     factors: ndarray,
-    levels: int,
     nodes: ndarray,
     bits: ndarray,
     values: ndarray,
     trees: int,
     matrix: ndarray,
     totals: ndarray,
+    tile: ndarray,
+    states: ndarray,
+    stack: ndarray,
+    parts: ndarray,
+    partial_sum: ndarray,
 ) -> None:
-    """Add the SHAP values of this task's rows to `totals`. `values` has shape (leaf width, nodes)."""
+    """`values` has shape (leaf width, nodes). The arrays after `totals` are scratch, and `states` starts as FOLLOWS."""
     (outputs, players, length), width = totals.shape, len(values)
-    states, parts = np.full((levels, _TILE), FOLLOWS, np.int32), np.empty((levels, _TILE), float32)
-    stack, partial_sum = np.empty((levels, SHAP_POINTS, _TILE), float32), np.empty((players, _TILE), float32)
-    tile, per_round = np.empty((len(matrix), _TILE), float32), outputs // width
+    per_round = outputs // width
     begin, end = share(task, tasks, length)
     for first in range(begin, end, _TILE):
         rows = min(_TILE, end - first)

@@ -10,7 +10,7 @@ from numpy import float64, int64, ndarray
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import scratch, share
 from spark_gbdt.backends.cpu.runtime.jit import helper
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.tree.histograms import totals_of
 from spark_gbdt.backends.cpu.tree.scores import children_score
 from spark_gbdt.backends.cpu.tree.splits import may_split

@@ -118,10 +118,11 @@ class CpuGrowing:
         oblivious.apply_level_split(*workspace.tables, workspace.histograms, *columns, workspace.candidates)
 
     def prune(self, workspace: TreeWorkspace, level: Level) -> None:
-        nodes.prune(*workspace.tables)
+        count = _count_nodes(workspace)
+        nodes.prune(*workspace.tables, np.zeros(count, np.bool_), np.zeros(count, np.int64))
 
     def drop_pruned(self, workspace: TreeWorkspace) -> None:
-        nodes.drop_pruned(*workspace.tables)
+        nodes.drop_pruned(*workspace.tables, np.zeros(_count_nodes(workspace), np.int32))
 
     def split_nodes(self, workspace: TreeWorkspace, first_histogram: int) -> None:
         nodes.split_nodes(*workspace.tables, first_histogram)
@@ -129,7 +130,7 @@ class CpuGrowing:
     def copy_nodes(self, workspace: TreeWorkspace, count: int) -> ndarray:
         # NumPy copies bytes much faster than records.
         copy = workspace.nodes[:count].view(np.uint8).copy().view(workspace.nodes.dtype)
-        copy["left"][workspace.tree["level_first"][0] + workspace.tree["level_size"][0] :] = -1
+        copy["left"][_count_nodes(workspace) :] = -1
         return copy
 
     def partition_rows(self, workspace: TreeWorkspace, level: Level) -> None:
@@ -149,8 +150,8 @@ class CpuGrowing:
 
     def _walk(self, workspace: TreeWorkspace, block: RowState, margins: ndarray, row_leaves: ndarray) -> None:
         """Find each row's leaf, and add its value to `margins` or write it to `row_leaves`. The other is empty."""
-        layout, tree, bins = workspace.layout, workspace.tree[0], block.bins.for_splits
-        columns = workspace.nodes["column"][: tree["level_first"] + tree["level_size"]]
+        layout, bins = workspace.layout, block.bins.for_splits
+        columns = workspace.nodes["column"][: _count_nodes(workspace)]
         lookup = block.bins.lookup(layout) if layout.stored.is_packed or len(layout.stored.sparse_columns) else None
         starts = update_margins.byte_starts(bins, layout.locations[columns])
         tasks = self._count_small_tasks(12 * block.bins.rows)
@@ -183,6 +184,10 @@ class CpuLeaves:
     def add_values(self, block: RowState, output: int, values: ndarray) -> None:
         margins = block.margins[output : output + len(values)]
         self._threads.run(leaves.add_values, self._threads.count_tasks(margins.size), block.leaves, values, margins)
+
+
+def _count_nodes(workspace: TreeWorkspace) -> int:
+    return workspace.tree["level_first"][0] + workspace.tree["level_size"][0]
 
 
 def _is_restricted(workspace: TreeWorkspace) -> bool:

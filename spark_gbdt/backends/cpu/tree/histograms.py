@@ -9,8 +9,8 @@ import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share, stay_scalar
-from spark_gbdt.backends.cpu.runtime.jit import helper, kernel
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.jit import helper
+from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
 from spark_gbdt.backends.records import BINS, COLUMNS_PER_SLOT
 
 GROUP_BINS = 32 * BINS  # the maximum number of bins in one group of byte slots

@@ -10,7 +10,7 @@ from numpy import float32, float64, int64, ndarray, uint64
 from spark_gbdt.backends.cpu.objectives import both_probabilities, exponential, logarithm
 from spark_gbdt.backends.cpu.runtime.intrinsics import share
 from spark_gbdt.backends.cpu.runtime.jit import helper
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.records import KEY_RANGE
 
 

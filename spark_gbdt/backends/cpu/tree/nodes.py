@@ -3,7 +3,6 @@
 These kernels update the TREE record and the NODE array in place, on the calling thread. The CUDA twin is nodes.cu.
 """
 
-import heapq
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy import float64, ndarray, uint64
 
 from spark_gbdt.backends.cpu.random_bits import mixed
 from spark_gbdt.backends.cpu.runtime.intrinsics import float_of
-from spark_gbdt.backends.cpu.runtime.jit import allocates, helper, kernel
+from spark_gbdt.backends.cpu.runtime.jit import helper
+from spark_gbdt.backends.cpu.runtime.kernel import kernel
 from spark_gbdt.backends.cpu.tree.histograms import totals_of
 from spark_gbdt.backends.cpu.tree.scores import shrink
 from spark_gbdt.backends.records import BINS, TYPICAL_BITS
@@ -107,33 +107,64 @@ def split_nodes(trees: ndarray, nodes: ndarray, first_histogram: int) -> None:
     tree.batch_first, tree.batch_size, tree.members = first_child, 2 * pairs, 2
 
 
+@helper
+def _is_split_before(nodes: ndarray, one: int, other: int) -> bool:
+    """Return whether best-first growth prefers this leaf. Ties go to the earlier node, which is no deeper."""
+    return nodes[one].gain > nodes[other].gain or (nodes[one].gain == nodes[other].gain and one < other)
+
+
+@helper
+def _push(nodes: ndarray, heap: ndarray, size: int, leaf: int) -> None:
+    """Add a leaf to a binary heap of `size` leaves."""
+    place = size
+    while place and _is_split_before(nodes, leaf, heap[(place - 1) >> 1]):
+        heap[place], place = heap[(place - 1) >> 1], (place - 1) >> 1
+    heap[place] = leaf
+
+
+@helper
+def _replace_first(nodes: ndarray, heap: ndarray, size: int, leaf: int) -> None:
+    """Remove the best leaf from a binary heap of `size` leaves, and add `leaf`."""
+    place, child = 0, 1
+    while child < size:
+        child += child + 1 < size and _is_split_before(nodes, heap[child + 1], heap[child])
+        if _is_split_before(nodes, leaf, heap[child]):
+            break
+        heap[place], place, child = heap[child], child, 2 * child + 1
+    heap[place] = leaf
+
+
 @kernel
-@allocates
-def prune(trees: ndarray, nodes: ndarray) -> None:
+def prune(trees: ndarray, nodes: ndarray, is_reached: ndarray, heap: ndarray) -> None:
     """Simulate best-first growth, and undo the splits that it does not reach within `max_splits`.
 
-    Ties go to the earlier node, which is no deeper.
+    `is_reached` and `heap` are zeroed scratch, with an entry for each of the tree's nodes.
     """
-    is_reached = np.zeros(trees[0].level_first + trees[0].level_size, np.bool_)
-    leaves = [(-nodes[0].gain, 0)]
+    size = 1
     for _ in range(trees[0].max_splits):
-        if not leaves or leaves[0][0] == 0:
+        if not size or nodes[heap[0]].gain == 0:
             break
-        index = heapq.heappop(leaves)[1]
-        is_reached[index], left = True, np.int64(nodes[index].left)
-        for child in range(left, left + 2 * (left != index)):
-            heapq.heappush(leaves, (-nodes[child].gain, child))
+        index, left = heap[0], np.int64(nodes[heap[0]].left)
+        is_reached[index] = True
+        if left == index:  # its children have not been made yet
+            size -= 1
+            _replace_first(nodes, heap, size, heap[size])
+        else:
+            _replace_first(nodes, heap, size, left)
+            _push(nodes, heap, size, left + 1)
+            size += 1
     for index in range(len(is_reached)):
         if not is_reached[index]:
             _make_leaf(nodes[index], index)
 
 
 @kernel
-@allocates
-def drop_pruned(trees: ndarray, nodes: ndarray) -> None:
-    """Remove the descendants of pruned splits from the node table, and renumber the links."""
-    tree = trees[0]
-    moved_to, kept = np.zeros(tree.level_first + tree.level_size, np.int32), 1
+def drop_pruned(trees: ndarray, nodes: ndarray, moved_to: ndarray) -> None:
+    """Remove the descendants of pruned splits from the node table, and renumber the links.
+
+    `moved_to` is zeroed scratch, with an entry for each of the tree's nodes.
+    """
+    tree, kept = trees[0], 1
     for index in range(1, len(moved_to)):
         if nodes[nodes[index].parent].gain > 0:
             moved_to[index] = kept

@@ -9,13 +9,12 @@ column. Tasks take different columns. The other kernels run on the calling threa
 
 from typing import Any
 
-import numpy as np
 from numpy import float64, ndarray
 
 from spark_gbdt.backends.cpu.random_bits import is_sampled, normal
-from spark_gbdt.backends.cpu.runtime.intrinsics import share
-from spark_gbdt.backends.cpu.runtime.jit import allocates, helper, inlined, kernel
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.intrinsics import scratch, share, square_root
+from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
+from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
 from spark_gbdt.backends.cpu.tree.categorical import ranking_step
 from spark_gbdt.backends.cpu.tree.histograms import totals_of
 from spark_gbdt.backends.cpu.tree.scores import direction_of, goes_wrong_way, node_score, shares_group, shrink
@@ -85,13 +84,12 @@ def _add_node(body: ndarray, tail: ndarray, ranked: ndarray, tree: Any, directio
 
 
 @helper
-@allocates
 def _rank(sums: ndarray, is_categorical: bool, tree: Any, ranked: ndarray) -> None:
     """Write the order in which a column's bins are split.
 
     Categories are sorted by `ranking_step` at the root, and then by bin. The missing bin stays first.
     """
-    steps = np.zeros(len(ranked))
+    steps = scratch((BINS,), float64)
     for bin_index in range(len(ranked)):
         step, index = ranking_step(sums[bin_index, 0], sums[bin_index, 1], tree) if is_categorical else 0.0, bin_index
         while index > 1 and steps[index - 1] > step:
@@ -177,12 +175,12 @@ def choose_level_split(trees: ndarray, nodes: ndarray, positions: ndarray, candi
     Noise is added to the square root of a score, whose standard deviation does not depend on the score's size.
     """
     tree, best_score = trees[0], NO_SCORE
-    noise_std = np.sqrt(tree.noise / max(float64(nodes[0].sum_hessians), 1.0))
+    noise_std = square_root(tree.noise / max(float64(nodes[0].sum_hessians), 1.0))
     tree.chosen = -1
     for index in range(len(positions)):
         score = candidates[index].score
         if noise_std > 0 and score > NO_SCORE:
-            root = np.sqrt(abs(score))
+            root = square_root(abs(score))
             noise = normal(tree, nodes[tree.level_first].depth, positions[index])
             score = (root if score > 0 else -root) + noise_std * noise
         if score > best_score:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import int32, ndarray, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, flat, scratch, share, stay_scalar
-from spark_gbdt.backends.cpu.runtime.jit import inlined, kernel
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.jit import inlined
+from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
 from spark_gbdt.backends.cpu.tree.sparse_histograms import sparse_bin
 from spark_gbdt.backends.records import BINS
 

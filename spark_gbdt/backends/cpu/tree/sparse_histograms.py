@@ -5,12 +5,11 @@ The bins are `entries`, each 256 x column + bin, with `entry_starts` of shape (r
 
 from typing import Any
 
-import numpy as np
 from numpy import int64, ndarray, uint32, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import add_pair, prefetch, share
-from spark_gbdt.backends.cpu.runtime.jit import allocates, helper, inlined
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.tree.histograms import batch_items, built_node, clear, totals_of
 
 _PREFETCH_ROWS = 4
@@ -37,11 +36,20 @@ def sparse_bin(lookup: tuple[ndarray, ...], row: int, column: int) -> int64:
 
 
 @helper
-@allocates
-def _assign_columns(task: int, tasks: int, sparse_columns: ndarray, sparse_work: ndarray) -> ndarray:
+def _count_below(ascending: ndarray, value: int) -> int:
+    """Return how many of these numbers are below `value`, by binary search."""
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ascending[middle] < value else (low, middle)
+    return low
+
+
+@helper
+def _assign_columns(task: int, tasks: int, sparse_work: ndarray) -> tuple[int, int]:
     """Return this task's range of the sparse columns, chosen so that tasks have about equal work."""
     work_begin, work_end = share(task, tasks, sparse_work[-1])
-    return sparse_columns[np.searchsorted(sparse_work, work_begin) : np.searchsorted(sparse_work, work_end)]
+    return _count_below(sparse_work, work_begin), _count_below(sparse_work, work_end)
 
 
 @parallel
@@ -69,7 +77,8 @@ def build_sparse(
 
     Tasks take different columns, as a copy of so large a histogram for each task would cost more than the sums.
     """
-    columns = _assign_columns(task, tasks, sparse_columns, sparse_work)
+    first_index, end_index = _assign_columns(task, tasks, sparse_work)
+    columns = sparse_columns[first_index:end_index]
     if not len(columns):
         return
     first_column, last_column = columns[0], columns[-1]
@@ -117,7 +126,8 @@ def add_zeros(
 
     Their sums are the totals of the first column, which is dense, minus the sparse column's own totals.
     """
-    columns = _assign_columns(task, tasks, sparse_columns, sparse_work)
+    first_index, end_index = _assign_columns(task, tasks, sparse_work)
+    columns = sparse_columns[first_index:end_index]
     for item in range(batch_items(trees)):
         for layer in range(histograms.shape[1]):
             sums = histograms[first_histogram + item, layer]

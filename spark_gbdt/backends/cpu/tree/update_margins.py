@@ -11,7 +11,7 @@ from numpy import ndarray, uint32, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import flat, scratch, share, stay_scalar
 from spark_gbdt.backends.cpu.runtime.jit import inlined
-from spark_gbdt.backends.cpu.runtime.job_queue import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.tree.partition import FULL_BYTE, slot_start
 from spark_gbdt.backends.cpu.tree.sparse_histograms import sparse_bin
 
