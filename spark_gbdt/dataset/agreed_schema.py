@@ -1,7 +1,7 @@
 """Builds the feature schema that all workers share, and checks it against that of an initial model."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import EncodedRows, count_rows_where
 from spark_gbdt.dataset.categories import MIN_ROWS_IN_CLEAR
 from spark_gbdt.errors import DataError
+from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.roles import Roles, slot_name
 from spark_gbdt.features.schema import FeatureSchema
@@ -26,6 +27,8 @@ class InitialModelSchema:
     classes: Classes | None
     takes_new_values: bool  # whether categories that the model has not seen are added to its tables
     encodings: Mapping[int, str]  # those that its last fit chose for particular features
+    find_borders: Callable[[int], Borders]  # returns where its trees split a numeric feature
+    has_origins: bool  # whether it needs exact labels
 
     def check(self, schema: FeatureSchema, categorical: Collection[int]) -> None:
         """Raise DataError unless the data's features match the model's, in whose order they must be by now."""

@@ -32,7 +32,6 @@ from spark_gbdt.dataset.validate import CheckedRows, validate_batches
 from spark_gbdt.errors import DataError
 from spark_gbdt.features import targets
 from spark_gbdt.features.batch_features import CategoryCounts
-from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.sparse_input import SparseInput
@@ -99,14 +98,11 @@ def read_dataset(
     backend: Backend,
     collective: Collective,
     known: InitialModelSchema | None = None,
-    find_initial_borders: Callable[[int], Borders] | None = None,
-    has_origins: bool = False,
 ) -> Dataset:
     """Validate and encode this worker's rows. All workers must call this together.
 
     Rows of zero weight are checked and then dropped. Like validation rows, they do not affect the model. `known`
-    describes the initial model, if there is one, and `find_initial_borders` returns where it splits a numeric feature.
-    `has_origins` tells whether that model needs exact labels.
+    describes the initial model, if there is one.
     """
     check_roles(roles)
     with closing(upload_rows(source, roles, backend)) as arriving:
@@ -120,6 +116,7 @@ def read_dataset(
     classes, label_count = agree_on_labels(summaries, roles, settings.positive_label, known)
     medians: tuple[float, ...] = ()
     if classes is None:
+        has_origins = known is not None and known.has_origins
         medians = agree_on_medians(batches, roles, settings, label_count, has_origins, backend, collective)
     batches[:] = [add_exact_targets(batch, roles) if medians else batch for batch in batches]
 
@@ -132,6 +129,7 @@ def read_dataset(
     if known is None or known.takes_new_values:
         with ThreadPoolExecutor(min(threads, _MAX_BATCHES_AT_ONCE)) as pool:
             reader = NumberReader(batches, schema, total_rows, pool)
+            find_initial_borders = known.find_borders if known else None
             borders, warnings = agree_on_borders(reader, settings, is_sparse, find_initial_borders, collective)
         schema = replace(schema, borders=borders)
     is_user_memory = all(batch.needs_no_copy for batch in batches) and not schema.exact_features

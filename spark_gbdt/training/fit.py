@@ -94,12 +94,15 @@ def load_rows(
         known = None
         if initial is not None:
             known = InitialModelSchema(
-                initial.schema, initial.classes, not config.settings.refit, read_encodings(initial)
+                initial.schema,
+                initial.classes,
+                takes_new_values=not config.settings.refit,
+                encodings=read_encodings(initial),
+                find_borders=partial(find_used_borders, initial),
+                has_origins=bool(initial.origins),
             )
         store = raw_rows.enter_context(SpillStore(context.spill_folder))
-        used = partial(find_used_borders, initial) if initial else None
-        backend, collective, has_origins = context.backend, context.collective, bool(initial and initial.origins)
-        return read_dataset(source, config.roles, config.settings, store, backend, collective, known, used, has_origins)
+        return read_dataset(source, config.roles, config.settings, store, context.backend, context.collective, known)
 
 
 def check_rows(dataset: Dataset, config: FitConfig, initial: ModelContents | None, context: FitContext) -> FitPlan:

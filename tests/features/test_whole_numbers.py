@@ -35,8 +35,9 @@ def test_the_other_spelling_scores_and_continues_alike(known, other, encoding, d
     others = pa.table({"code": ["new", "77", "77.0", "1.00", "1.5", "01", "1.0.0", "1\n", ".0"]})
     assert len({*booster.predict(others), *(booster.predict(row)[0] for row in others.to_pylist())}) == 1
 
-    continued = [train(rows, LABELS, initial_model=booster, **SMALL, device=device) for rows in (spell(known), table)]
-    assert continued[0].fingerprint() == continued[1].fingerprint()
+    forms = (spell(known), table, table.to_pandas().astype("category"))
+    continued = [train(rows, LABELS, initial_model=booster, **SMALL, device=device) for rows in forms]
+    assert len({each.fingerprint() for each in continued}) == 1
 
     booster.export(tmp_path / "model.onnx")
     session = onnx_session(tmp_path / "model.onnx")
