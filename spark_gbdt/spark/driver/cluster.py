@@ -62,6 +62,13 @@ def describe_cluster(spark: SparkSession, workers: int | None, patience: float =
     return cluster
 
 
+def has_changed(spark: SparkSession, cluster: Cluster) -> bool:
+    """Return whether a cluster of fixed size is known to have lost or gained executors since it was described."""
+    if cluster.is_local or cluster.dynamic_allocation or is_connect(spark):
+        return False
+    return _take_snapshot(spark) != cluster
+
+
 def is_local(spark: SparkSession) -> bool:
     """Return whether Spark runs in local mode. Over Spark Connect this describes the server."""
     master = cluster_setting(spark, "spark.master") if is_connect(spark) else spark.sparkContext.master

@@ -9,7 +9,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -48,6 +48,9 @@ class Placement:
         return math.ceil(self.workers / self.executors)
 
 
+Place = Callable[[], Placement]
+
+
 @dataclass(frozen=True)
 class HandOff:
     """The input of the workers' stage, with one partition for each worker."""
@@ -58,14 +61,17 @@ class HandOff:
 
 
 @contextmanager
-def hand_off(frame: DataFrame, names: Sequence[str], roles: Roles, placement: Placement) -> Iterator[HandOff]:
-    """Yield the hand-off of a frame whose columns the workers know as `names`. Leaving the block deletes the rows."""
+def hand_off(frame: DataFrame, names: Sequence[str], roles: Roles, place: Place) -> Iterator[HandOff]:
+    """Yield the hand-off of a frame whose columns the workers know as `names`. Leaving the block deletes the rows.
+
+    `place` is called as late as possible, since executors may come and go while the rows are computed.
+    """
     with ExitStack() as cleanup:
         started = time.perf_counter()
         try:
-            shards = _write_blocks(frame, describe_blocks(frame.schema, names, roles), placement, cleanup)
+            shards = _write_blocks(frame, describe_blocks(frame.schema, names, roles), place, cleanup)
         except JarUnavailable as reason:
-            handed = HandOff(repartition_to_workers(frame, placement.workers), shuffle_reason=str(reason))
+            handed = HandOff(repartition_to_workers(frame, place().workers), shuffle_reason=str(reason))
         else:
             handed = HandOff(shards, time.perf_counter() - started)
         yield handed
@@ -86,22 +92,20 @@ def _is_writable(dtype: types.DataType) -> bool:
     return _is_writable(dtype.elementType) if isinstance(dtype, types.ArrayType) else isinstance(dtype, _WRITABLE)
 
 
-def _write_blocks(frame: DataFrame, schema: pa.Schema, placement: Placement, cleanup: ExitStack) -> DataFrame:
+def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: ExitStack) -> DataFrame:
     """Run the job that writes the blocks, and return the frame that lists each worker's."""
     serialized = base64.b64encode(schema.serialize()).decode()
     is_dictionary = "".join(str(int(pa.types.is_dictionary(dtype))) for dtype in schema.types)
     write = _write_over_connect if is_connect(frame.sparkSession) else _write_in_jvm
     try:
-        return write(frame, serialized, is_dictionary, placement, cleanup)
+        return write(frame, serialized, is_dictionary, place, cleanup)
     except SPARK_ERRORS as error:
         if misfit := _MISFIT.search(str(error)):
             raise JarUnavailable(f"the package's jar does not work with this Spark: {misfit[0]}") from None
         raise
 
 
-def _write_in_jvm(
-    frame: DataFrame, schema: str, is_dictionary: str, placement: Placement, cleanup: ExitStack
-) -> DataFrame:
+def _write_in_jvm(frame: DataFrame, schema: str, is_dictionary: str, place: Place, cleanup: ExitStack) -> DataFrame:
     spark = frame.sparkSession
     blocks = java_class(spark, "handoff.HandOff")(frame._jdf, schema, is_dictionary)
 
@@ -110,14 +114,16 @@ def _write_in_jvm(
         with suppress(*SPARK_ERRORS):  # the application may have ended, and taken the blocks along
             blocks.close()
 
-    return DataFrame(run_cancellably(frame, lambda: blocks.write(placement.workers, placement.workers_each)), spark)
+    run_cancellably(frame, blocks.write)
+    placement = place()
+    return DataFrame(blocks.divide(placement.workers, placement.workers_each), spark)
 
 
 def _write_over_connect(
-    frame: DataFrame, schema: str, is_dictionary: str, placement: Placement, cleanup: ExitStack
+    frame: DataFrame, schema: str, is_dictionary: str, place: Place, cleanup: ExitStack
 ) -> DataFrame:
     """The server deletes these blocks by itself, when the workers' stage ends."""
-    spark, view = frame.sparkSession, f"spark_gbdt_{uuid.uuid4().hex}"
+    spark, placement, view = frame.sparkSession, place(), f"spark_gbdt_{uuid.uuid4().hex}"
     load_jar(spark)
 
     @cleanup.callback

@@ -24,6 +24,7 @@ from spark_gbdt.spark.driver.cluster import (
     describe_cluster,
     find_driver_addresses,
     find_encryption,
+    has_changed,
     is_local,
     runs_tasks_here,
     task_gpus,
@@ -111,7 +112,7 @@ class _Training:
         self._is_out_of_reach, self._encryption = False, find_encryption(self._spark)
         check_device(settings.device, local, task_gpus(self._spark), self._runs_here)
         self._checkpoint_dir = CheckpointDir(self._spark, settings.checkpoint_dir) if settings.checkpoint_dir else None
-        self._executors, self._driver_ports = 1, ANY_PORT
+        self._cluster, self._executors, self._driver_ports = Cluster(local), 1, ANY_PORT
         self._logged_warnings: set[tuple[int, str]] = set()
         self._callbacks = [Callbacks(fit.callbacks, fit.config.rounds, fit.index) for fit in fits]
         names, configs = [field.name for field in fields], [fit.config for fit in fits]
@@ -174,7 +175,7 @@ class _Training:
         counts_gpus = self._runs_here and device != "cpu" and requested is None
         plan = plan_workers(cluster, requested, device, gpu_count() if counts_gpus else 0)
         logger.info("Training on %d worker(s).", plan.workers)
-        self._executors = max(cluster.executors, 1)
+        self._cluster, self._executors = cluster, max(cluster.executors, 1)
         self._driver_ports = choose_driver_ports(self._spark, cluster, plan, self._cluster_settings.ports)
         return plan, self._runs_here or self._preflight(cluster)
 
@@ -212,8 +213,15 @@ class _Training:
     def _run_on_hand_off(self, plan: StageResources, will_report: bool, reason: str) -> list[FitResult]:
         """Train on the rows that Spark computes. `reason` says why the workers do not read files."""
         logger.info("Reading through Spark, because %s.", reason)
-        placement = Placement(plan.workers, self._executors, start_seconds(self._cluster_settings.worker_timeout))
-        with hand_off(self._frame, self._worker.column_names, self._fits[0].config.roles, placement) as rows:
+        timeout = self._cluster_settings.worker_timeout
+
+        def place() -> Placement:
+            nonlocal plan, will_report
+            if has_changed(self._spark, self._cluster):
+                plan, will_report = self._plan_resources(timeout)
+            return Placement(plan.workers, self._executors, start_seconds(timeout))
+
+        with hand_off(self._frame, self._worker.column_names, self._fits[0].config.roles, place) as rows:
             if rows.shuffle_reason:
                 logger.info("Shuffling the rows to the workers, because %s.", rows.shuffle_reason)
             worker = replace(self._worker, is_shuffled=rows.shuffle_reason is not None)

@@ -15,7 +15,7 @@ from tests.spark.cluster.faulty import descendants
 
 def open_hand_off(frame, workers=1, executors=1, start_seconds=60):
     roles = Roles(label="label", features=tuple(frame.columns))
-    return hand_off(frame, frame.columns, roles, Placement(workers, executors, start_seconds))
+    return hand_off(frame, frame.columns, roles, lambda: Placement(workers, executors, start_seconds))
 
 
 def read_shards(shards, workers, change_listing=lambda batch: batch):

@@ -64,8 +64,9 @@ final class BlockServer {
 
   private Row describe(Block block) {
     String host = listener.getInetAddress().getHostAddress();
-    return RowFactory.create(
-        store.findPath(block), block.offset, block.bytes, block.firstRow, block.rows, host, listener.getLocalPort(), secret);
+    int port = listener.getLocalPort();
+    String path = store.findPath(block);
+    return RowFactory.create(path, block.offset, block.bytes, block.firstRow, block.rows, host, port, secret);
   }
 
   private void accept() throws IOException {

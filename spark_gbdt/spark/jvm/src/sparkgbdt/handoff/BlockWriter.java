@@ -42,7 +42,7 @@ final class BlockWriter {
     deleteOnFailure(store, written);
   }
 
-  /** A task that is killed may write a block after the hand-off has ended. This is static so as not to hold the batch. */
+  /** A killed task may write a block after the hand-off has ended. This is static so as not to hold the batch. */
   private static void deleteOnFailure(BlockStore store, List<Block> written) {
     TaskContext.get().addTaskFailureListener((TaskFailureListener) (task, error) -> written.forEach(store::delete));
   }

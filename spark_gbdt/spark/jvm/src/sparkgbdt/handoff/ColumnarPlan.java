@@ -10,7 +10,7 @@ import org.apache.spark.sql.execution.ProjectExec;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.WholeStageCodegenExec;
 
-/** The part of a plan that gives vectors, if all that follows it only makes rows of them, and picks or renames columns. */
+/** The part of a plan that gives vectors, if the rest only makes rows of them, and picks or renames columns. */
 public final class ColumnarPlan {
   final SparkPlan source;
   final int[] ordinals; // for each column of the whole plan, its vector in the source's batches

@@ -25,11 +25,14 @@ import scala.collection.immutable.Map;
  */
 public final class ConnectSource implements CreatableRelationProvider {
   @Override
-  public BaseRelation createRelation(SQLContext session, SaveMode mode, Map<String, String> options, Dataset<Row> frame) {
+  public BaseRelation createRelation(
+      SQLContext session, SaveMode mode, Map<String, String> options, Dataset<Row> frame) {
     HandOff handOff = new HandOff(frame, options.apply("arrowSchema"), options.apply("isDictionary"));
     try {
-      int workers = Integer.parseInt(options.apply("workers"));
-      handOff.write(workers, Integer.parseInt(options.apply("workersEach"))).createOrReplaceTempView(options.apply("view"));
+      handOff.write();
+      handOff
+          .divide(Integer.parseInt(options.apply("workers")), Integer.parseInt(options.apply("workersEach")))
+          .createOrReplaceTempView(options.apply("view"));
       closeAfterUse(handOff, frame.sparkSession().sparkContext(), Long.parseLong(options.apply("startSeconds")));
     } catch (Throwable error) {
       handOff.close();

@@ -8,6 +8,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
@@ -42,6 +43,7 @@ public final class HandOff implements AutoCloseable {
   private final Broadcast<byte[]> arrowSchema; // its id names the blocks, which last as long as it does
   private final BitSet dictionaries = new BitSet();
   private final List<JavaRDD<String>> results = new ArrayList<>();
+  private List<Block> blocks;
   private boolean isClosed;
   private int shardsId;
 
@@ -54,23 +56,30 @@ public final class HandOff implements AutoCloseable {
   public HandOff(Dataset<Row> frame, String arrowSchema, String isDictionary) {
     this.frame = frame;
     context = frame.sparkSession().sparkContext();
-    this.arrowSchema = context.broadcast(Base64.getDecoder().decode(arrowSchema), ClassTag$.MODULE$.apply(byte[].class));
-    for (int index = 0; index < isDictionary.length(); index++) dictionaries.set(index, isDictionary.charAt(index) == '1');
+    byte[] message = Base64.getDecoder().decode(arrowSchema);
+    this.arrowSchema = context.broadcast(message, ClassTag$.MODULE$.apply(byte[].class));
+    for (int index = 0; index < isDictionary.length(); index++) {
+      dictionaries.set(index, isDictionary.charAt(index) == '1');
+    }
   }
 
   /**
-   * Computes and stores the rows. Returns a frame with one partition for each worker, which lists that worker's blocks.
+   * Computes and stores the rows.
    *
    * <p>The job runs as a query of the frame's session, with its settings, and completes the frame's Observations.
    */
-  public Dataset<Row> write(int workers, int workersEach) {
+  public void write() {
     QueryExecution query = frame.queryExecution();
-    List<Block> blocks = SQLExecution.withNewExecutionId(query, Option.apply("fit"), new AbstractFunction0<List<Block>>() {
+    blocks = SQLExecution.withNewExecutionId(query, Option.apply("fit"), new AbstractFunction0<List<Block>>() {
       @Override
       public List<Block> apply() {
         return writeBlocks(query);
       }
     });
+  }
+
+  /** Returns a frame with one partition for each worker, which lists that worker's blocks. */
+  public Dataset<Row> divide(int workers, int workersEach) {
     List<Object> tasks = new ArrayList<>();
     for (Assignment assignment : Assignment.divide(blocks, workers, workersEach)) {
       String lines = assignment.blocks.stream().map(Block::toString).collect(Collectors.joining("\n"));
@@ -113,15 +122,15 @@ public final class HandOff implements AutoCloseable {
     }
     JavaRDD<ColumnarBatch> batches = columnar.source.executeColumnar().toJavaRDD();
     int[] ordinals = columnar.ordinals;
-    return () -> batches.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeVectors(part, ordinals));
+    return () ->
+        batches.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeVectors(part, ordinals));
   }
 
   private static int[] findLost(int[] partitions, Map<Integer, List<Block>> byPartition) {
     BlockStore store = new BlockStore();
     Map<String, Boolean> isAlive = new HashMap<>();
-    return Arrays.stream(partitions)
-        .filter(index -> !byPartition.get(index).stream().allMatch(block -> isAlive.computeIfAbsent(block.executor, store::isAlive)))
-        .toArray();
+    Predicate<Block> isLost = block -> !isAlive.computeIfAbsent(block.executor, store::isAlive);
+    return Arrays.stream(partitions).filter(index -> byPartition.get(index).stream().anyMatch(isLost)).toArray();
   }
 
   /** Caches each task's short result, since dynamic allocation removes an idle executor unless it has cached data. */
@@ -131,7 +140,7 @@ public final class HandOff implements AutoCloseable {
     return writer;
   }
 
-  /** Returns the id of the RDD behind the frame that `write` returned. */
+  /** Returns the id of the RDD behind the frame that `divide` returned. */
   int getShardsId() {
     return shardsId;
   }

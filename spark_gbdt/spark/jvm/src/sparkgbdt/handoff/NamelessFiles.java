@@ -46,8 +46,9 @@ final class NamelessFiles {
         Threads.start(() -> created.closeAtEnd(key, new BroadcastBlockId(handOffId, "piece0"), manager));
         BY_HAND_OFF.put(key, files = created);
       }
-      if (!files.paths.containsKey(Thread.currentThread())) files.paths.put(Thread.currentThread(), files.open(manager));
-      return files.paths.get(Thread.currentThread());
+      Thread thread = Thread.currentThread();
+      if (!files.paths.containsKey(thread)) files.paths.put(thread, files.open(manager));
+      return files.paths.get(thread);
     }
   }
 

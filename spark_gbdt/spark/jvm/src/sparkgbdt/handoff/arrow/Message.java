@@ -75,7 +75,9 @@ final class Message {
   /** Starts a table of `size` bytes at `at`, and lists at `vtableAt` where in it each field lies. */
   private static void putTable(ByteBuffer header, int vtableAt, int at, int size, int... fields) {
     header.putShort(vtableAt, (short) (4 + 2 * fields.length)).putShort(vtableAt + 2, (short) size);
-    for (int index = 0; index < fields.length; index++) header.putShort(vtableAt + 4 + 2 * index, (short) fields[index]);
+    for (int index = 0; index < fields.length; index++) {
+      header.putShort(vtableAt + 4 + 2 * index, (short) fields[index]);
+    }
     header.putInt(at, at - vtableAt);
   }
 
