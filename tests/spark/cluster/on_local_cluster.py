@@ -4,10 +4,12 @@ import json
 import os
 import sys
 import sysconfig
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from spark_gbdt import DeviceError, GBDTClassifier, SettingError
@@ -16,9 +18,11 @@ from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.executor.task_devices import choose_task_device
 from spark_gbdt.spark.executor.train_task import Worker
 from tests.spark.editions import RELEASE, lend_arrow_methods
+from tests.spark.executor.handed import find_named_files, open_hand_off, wait_until_none
 from tests.spark.support import FEATURES, SMALL, SPARK_CONF, find_two_free_ports, flights_like, half_a_gpu_for_each_task
 
 folder = Path(sys.argv[1])
+os.environ["SPARK_LOCAL_DIRS"] = str(folder / "scratch")
 if RELEASE < (4, 0):
     lend_arrow_methods()
 
@@ -54,7 +58,11 @@ conf |= {"spark.authenticate.secret": "made up"}
 with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).getOrCreate() as spark:
     frame = spark.createDataFrame(flights_like())
     estimator = GBDTClassifier(inputCols=FEATURES, labelCol="band", **SMALL)
-    model = estimator.fit(frame, {estimator.device: "cuda"}).setDevice("cpu")
+    # One executor computes all rows, so one worker gets them decrypted, and the other fetched as well.
+    model = estimator.fit(frame.coalesce(1), {estimator.device: "cuda"}).setDevice("cpu")
+    assert not wait_until_none(lambda: find_named_files(folder))
+    with open_hand_off(frame):
+        stored = [path.read_bytes() for path in find_named_files(folder)]
     pq.write_table(flights_like(), folder / "flights.parquet", row_group_size=100)
     # Both workers are on the driver's host and need the two ports. The ballast makes their task a broadcast.
     ballast = os.urandom(1_200_000)
@@ -73,6 +81,7 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
     result = {
         "no GPU": no_gpu,
         "refusal": refusal,
+        "is plain": [b"carrier" in content or "東京".encode() in content for content in stored],
         "fingerprint": model.booster.fingerprint(),
         "summary": asdict(model.summary),
         "direct": {"fingerprint": direct.booster.fingerprint(), **asdict(direct.summary)},
@@ -81,8 +90,24 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
 
 os.environ["PYSPARK_PYTHON"], training.Worker = sys.executable, Worker
 dynamic = {f"spark.dynamicAllocation.{name}": "true" for name in ("enabled", "shuffleTracking.enabled")}
-dynamic |= {name: "0" for name in conf if name.endswith("gpu.amount") and not name.startswith("spark.worker")}
+dynamic |= {f"spark.dynamicAllocation.{name}": "2" for name in ("initialExecutors", "executorIdleTimeout")}
+dynamic |= {"spark.task.cpus": "2"} | {
+    name: "0" for name in conf if name.endswith("gpu.amount") and not name.startswith("spark.worker")
+}
+
+
+def leave_the_other_executor_idle(batches):
+    task = TaskContext.get()
+    (folder / f"computed-{task.taskAttemptId()}").touch()
+    if task.partitionId() == 0:
+        wait_until_none(lambda: len(list(folder.glob("computed-*"))) < 2, 120)
+        time.sleep(6)
+    yield from batches
+
+
 with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf | dynamic).getOrCreate() as spark:
-    alone = estimator.fit(spark.createDataFrame(flights_like()))
+    frame = spark.createDataFrame(flights_like()).coalesce(2)
+    alone = estimator.fit(frame.mapInArrow(leave_the_other_executor_idle, frame.schema))
+    result["computed"] = len(list(folder.glob("computed-*")))
     result["dynamic"] = [alone.booster.fingerprint(), alone.summary.rows]
 (folder / "result.json").write_text(json.dumps(result))

@@ -46,6 +46,10 @@ def test_workers_encrypt_what_spark_does(seen):
     assert seen["task-0"]["encrypts"] == seen["task-1"]["encrypts"] == [True] * 3
 
 
+def test_the_blocks_on_disk_are_encrypted(seen):
+    assert set(seen["result"]["is plain"]) == {False}
+
+
 def test_more_workers_than_slots(seen):
     assert "numWorkers is 5, but Spark can run only 4" in seen["result"]["refusal"]
 
@@ -61,3 +65,7 @@ def test_a_gpu_that_executors_cannot_use_is_found_before_rows_move(seen):
 
 def test_dynamic_allocation_trains_on_one_worker(seen):
     assert seen["result"]["dynamic"] == [seen["result"]["fingerprint"], [600]]
+
+
+def test_dynamic_allocation_keeps_an_idle_executor_that_holds_blocks(seen):
+    assert seen["result"]["computed"] == 2
