@@ -60,7 +60,7 @@ def test_a_lost_worker_costs_one_attempt(fit, undisturbed, log, tmp_path, caplog
     ("workers", "when", "words"),
     [
         (2, "start", "other workers to start"),
-        pytest.param(1, "before Python", "did not start", marks=pytest.mark.classic("the shuffle's end is not seen")),
+        (1, "before Python", "did not start"),
     ],
 )
 def test_a_worker_that_freezes_before_it_has_a_pulse(fit, monkeypatch, workers, when, words):

@@ -1,4 +1,4 @@
-"""Which plans are read directly, and that their rows and models are those of the shuffle path.
+"""Which plans are read directly, and that their rows and models are those of the hand-off.
 
 DIRECT_READ_PLANS=2000 lengthens the run of generated plans, and DIRECT_READ_SEED changes them.
 """
@@ -475,7 +475,7 @@ def test_files_are_those_of_sparks_listing(spark, folder):
         plan_scan(frame)
 
 
-def test_a_file_that_one_worker_cannot_open_ends_on_the_shuffle_path(spark, folder, monkeypatch):
+def test_a_file_that_one_worker_cannot_open_ends_in_the_hand_off(spark, folder, monkeypatch):
     def with_a_lost_file(frame):
         scan = plan_scan(frame)
         return replace(scan, files=[*scan.files, replace(scan.files[0], path=f"{folder}/unmounted.parquet")])

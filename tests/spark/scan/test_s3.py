@@ -210,7 +210,7 @@ def test_settings_that_hadoops_cached_client_does_not_have_are_refused(spark, la
         spark._jvm.org.apache.hadoop.fs.Path("s3a://other/").getFileSystem(spark._jsc.hadoopConfiguration()).close()
 
 
-def test_workers_that_are_denied_end_in_the_shuffle_path(spark, lake, table, monkeypatch):
+def test_workers_that_are_denied_end_in_the_hand_off(spark, lake, table, monkeypatch):
     def with_expired_keys(frame):
         scan = plan_scan(frame)
         return replace(scan, opener=replace(scan.opener, credentials=s3.Credentials("hidden-expired", "hidden-key")))
@@ -222,7 +222,7 @@ def test_workers_that_are_denied_end_in_the_shuffle_path(spark, lake, table, mon
     assert model.booster.fingerprint() == fingerprint_of(table)
 
 
-def test_an_object_replaced_after_planning_ends_in_the_shuffle_path(spark, lake, table, monkeypatch):
+def test_an_object_replaced_after_planning_ends_in_the_hand_off(spark, lake, table, monkeypatch):
     def then_replaced(frame):
         scan = plan_scan(frame)
         time.sleep(max(scan.files[0].modified / 1000 + 1 - time.time(), 0))  # the store counts whole seconds
