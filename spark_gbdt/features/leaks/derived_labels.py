@@ -36,9 +36,9 @@ def find_sources(table: pa.Table, names: Collection[str], label: pa.ChunkedArray
 
 
 def _iterate_sources(table: pa.Table, names: Collection[str], labels: np.ndarray) -> Iterator[str]:
-    # The extremes let the probe rule out columns even if the label is nearly constant.
-    spread = np.linspace(0, len(labels) - 1, _PROBED_ROWS).astype(np.int64).tolist()
-    rows = sorted({*spread, int(labels.argmin()), int(labels.argmax())})
+    spread = np.linspace(0, len(labels) - 1, _PROBED_ROWS).astype(np.int64)
+    # Rows of other labels than the typical one let the probe rule out columns even if the label is nearly constant.
+    rows = np.union1d(spread, np.flatnonzero(labels != np.median(labels[spread]))[:_PROBED_ROWS]).tolist()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name not in names or not (columns.is_number(column.type) or columns.is_text(column.type)):
             continue
