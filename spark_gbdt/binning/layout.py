@@ -11,8 +11,9 @@ from spark_gbdt.backends.bins import BinLayout, ColumnFacts, ColumnLayout, row_b
 from spark_gbdt.backends.records import BINS, COLUMNS_PER_SLOT, NARROW_BINS
 from spark_gbdt.backends.traits import DeviceTraits
 from spark_gbdt.dataset.load import Dataset
+from spark_gbdt.utils.arrays import running_sums
 from spark_gbdt.utils.limits import MAX_COLUMNS, check_limit
-from spark_gbdt.utils.sparse import SPARSE_SHARE, FeatureCounts, starts_of
+from spark_gbdt.utils.sparse import SPARSE_SHARE, FeatureCounts
 
 _CUTS_PER_COLUMN = BINS - 2
 _WIDTHS = (8, 4, 2)  # the possible numbers of bits for a stored bin index
@@ -34,7 +35,7 @@ def lay_out(
     check_limit("The features take {} columns of bins", len(columns), MAX_COLUMNS, remedy)
     features = np.array([feature for feature, _ in columns], np.int32)
     bin_counts = np.array([len(edges) + 1 for _, edges in columns], np.int32)
-    edge_offsets = starts_of(bin_counts)[:-1].astype(np.int32)
+    edge_offsets = running_sums(bin_counts)[:-1].astype(np.int32)
     edges = np.concatenate([np.append(column_edges, np.nan) for _, column_edges in columns]).astype(np.float32)
 
     counts = value_counts[features]
@@ -103,7 +104,7 @@ def arrange_columns(facts: ColumnFacts, positions: np.ndarray) -> ColumnLayout:
     sparse = columns[~is_dense]
     stored = np.concatenate([slot_columns, sparse])
     # Even offsets start every column on a 32-byte boundary.
-    offsets = starts_of(np.where(stored >= 0, (facts.bin_counts[stored] + 1) & ~1, 0))
+    offsets = running_sums(np.where(stored >= 0, (facts.bin_counts[stored] + 1) & ~1, 0))
     bin_offsets = np.full(len(positions) + 1, -1)
     bin_offsets[stored] = offsets[:-1]
     is_narrow = (bins <= NARROW_BINS) & (is_categorical == 0)
@@ -125,7 +126,7 @@ def arrange_columns(facts: ColumnFacts, positions: np.ndarray) -> ColumnLayout:
         total_bins=int(offsets[-1]),
         max_bins=int(bins.max()),
         is_packed=bool(slot_bits[-1] < 8),
-        sparse_work=starts_of(facts.value_counts[sparse] + facts.bin_counts[sparse]),
+        sparse_work=running_sums(facts.value_counts[sparse] + facts.bin_counts[sparse]),
     )
 
 

@@ -12,8 +12,8 @@ from spark_gbdt.binning.cuts import find_midpoints, to_keys
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import count_rows_where
 from spark_gbdt.dataset.load import Dataset
-from spark_gbdt.utils.arrays import Array, namespace, to_host
-from spark_gbdt.utils.sparse import SPARSE_SHARE, FeatureCounts, SparseMatrix, is_not_zero, starts_of
+from spark_gbdt.utils.arrays import Array, namespace, running_sums, to_host
+from spark_gbdt.utils.sparse import SPARSE_SHARE, FeatureCounts, SparseMatrix, is_not_zero
 
 WIDE_FEATURES = 4096  # a table with more features is called wide
 _SHARED_BINS = 2**19  # the budget that the sparse features share
@@ -59,7 +59,7 @@ def find_sparse_cuts(
     """
     if not len(features):
         return {}
-    cumulative = starts_of(counts + 1)
+    cumulative = running_sums(counts + 1)
     shared_bins = (counts * (_SHARED_BINS / cumulative[-1])).astype(np.int64)
     limits = FeatureCounts(features, np.minimum(_MIN_BINS_PER_FEATURE + shared_bins, max_bins))
     passes = min(-(-int(cumulative[-1]) // (_VALUES_AT_ONCE * collective.size)), _MAX_PASSES)

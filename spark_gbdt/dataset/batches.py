@@ -11,8 +11,8 @@ import numpy as np
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import AllToAllExchange, Collective, gather_rows
 from spark_gbdt.dataset.spill import SpillStore
-from spark_gbdt.utils.arrays import Array, is_on_device, namespace, to_host
-from spark_gbdt.utils.sparse import FeatureCounts, SparseMatrix, starts_of
+from spark_gbdt.utils.arrays import Array, is_on_device, namespace, running_sums, to_host
+from spark_gbdt.utils.sparse import FeatureCounts, SparseMatrix
 
 _SHARE_OF_GPU = 0.4  # the share of free GPU memory for raw values; their bins must fit beside them
 _VALUES_TESTED_AT_ONCE = 1 << 24
@@ -185,7 +185,7 @@ def _exchange_batch(batch: EncodedRows, collective: Collective) -> EncodedRows:
     if isinstance(local_matrix, SparseMatrix):
         lengths = np.diff(local_matrix.starts)
         entry_exchange = AllToAllExchange(np.repeat(ranks, lengths), collective)
-        starts = starts_of(row_exchange.send(lengths))
+        starts = running_sums(row_exchange.send(lengths))
         features = entry_exchange.send(local_matrix.features.astype(np.int32, copy=False))
         matrix: Array = SparseMatrix(starts, features, entry_exchange.send(local_matrix.values), local_matrix.width)
     else:

@@ -14,7 +14,6 @@ from spark_gbdt.backends.hashing import mixed, seed_of
 from spark_gbdt.collective.base import AllToAllExchange, Collective
 from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.utils.arrays import Array, mark_runs, namespace, number_runs, running_sums, to_host, unsort
-from spark_gbdt.utils.sparse import starts_of
 
 
 def add_keys(batches: list[EncodedRows], seed: int, backend: Backend, collective: Collective) -> None:
@@ -30,7 +29,7 @@ def add_keys(batches: list[EncodedRows], seed: int, backend: Backend, collective
     feature_hashes.clear()
     copies = _number_copies(hashes, collective).astype(np.uint64)
     keys = mixed(hashes[:, 0] + mixed(hashes[:, 1] + copies + np.uint64(seed_of(seed))))
-    starts = starts_of(np.array([batch.rows for batch in batches], np.int64)).tolist()
+    starts = running_sums(np.array([batch.rows for batch in batches], np.int64)).tolist()
     batches[:] = [replace(batch, keys=keys[starts[index] : starts[index + 1]]) for index, batch in enumerate(batches)]
 
 

@@ -15,8 +15,8 @@ from spark_gbdt.ensemble.thresholds import iterate_ranked_splits
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.params.settings import Settings, recorded_values
 from spark_gbdt.params.specs import Spec
+from spark_gbdt.utils.arrays import running_sums
 from spark_gbdt.utils.limits import MAX_LISTED_FEATURES
-from spark_gbdt.utils.sparse import starts_of
 
 _KIND = Spec(str, "gain", "What `feature_importance` sums.", choices=("gain", "count", "cover"))
 
@@ -100,7 +100,7 @@ def trees_table(contents: ModelContents) -> pa.Table:
     if width > 1:
         values = pa.FixedSizeListArray.from_arrays(values, width)
     names = pa.array(_name_features(contents, used.tolist()), pa.large_string())
-    list_starts, listed = starts_of(forest.category_counts), _decode_categories(contents)
+    list_starts, listed = running_sums(forest.category_counts), _decode_categories(contents)
     thresholds, exact = _read_thresholds(contents)
     return pa.table(
         {

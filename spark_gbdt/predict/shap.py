@@ -14,8 +14,7 @@ from spark_gbdt.backends.state import ShapWalk
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeTopology
 from spark_gbdt.predict.matrix_scoring import MatrixScorer
-from spark_gbdt.utils.arrays import Array, flush_subnormals
-from spark_gbdt.utils.sparse import starts_of
+from spark_gbdt.utils.arrays import Array, flush_subnormals, running_sums
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def plan_shap(contents: ModelContents) -> ShapPlan:
         kept[edges] = kept[earlier[edges]] * shares[edges]
     means = np.add.reduceat(np.where(topology.is_leaf[:, None], forest.values * reach[:, None], 0), forest.roots)
 
-    first_visits = starts_of(3 * (topology.leaf_counts[forest.roots] - 1))
+    first_visits = running_sums(3 * (topology.leaf_counts[forest.roots] - 1))
     # n points integrate a polynomial of degree 2n - 1, and a path of d players has degree d - 1.
     factors = _compute_factors(shares, kept[:-1], kept[earlier], -(-max(max_players, 1) // (2 * SHAP_POINTS)))
     visits = _plan_visits(topology, first_visits, players, earlier)

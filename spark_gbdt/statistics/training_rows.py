@@ -16,9 +16,8 @@ from spark_gbdt.features.target_statistics import append_features, read_codes
 from spark_gbdt.statistics.copies import Copies, find_copy_groups
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import RowSample, take_row_sample
-from spark_gbdt.utils.arrays import Array, copy_into
+from spark_gbdt.utils.arrays import Array, copy_into, running_sums
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, mapped_file_bytes
-from spark_gbdt.utils.sparse import starts_of
 
 # The share of free memory for each of: the codes, the statistic features, and the tables in progress.
 SHARE_OF_MEMORY = 0.4
@@ -74,7 +73,7 @@ def append_columns(batches: list[EncodedRows], columns: Array, backend: Backend)
 
 
 def _find_spans(batches: list[EncodedRows]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(starts_of(np.array([batch.rows for batch in batches], int)))]
+    return [slice(*ends) for ends in pairwise(running_sums(np.array([batch.rows for batch in batches], int)))]
 
 
 def allocate(shape: tuple[int, ...], dtype: type, spill_folder: SpillFolder, backend: Backend) -> Array:

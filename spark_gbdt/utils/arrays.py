@@ -105,6 +105,6 @@ def add_in_order(values: np.ndarray) -> float:
 
 
 def running_sums(values: Array) -> Array:
-    """Return the exclusive prefix sums of int64 values, followed by their total."""
+    """Return the exclusive prefix sums of integers as int64, followed by their total."""
     xp = namespace(values)
-    return xp.concatenate([xp.zeros(1, np.int64), values.cumsum()])
+    return xp.concatenate([xp.zeros(1, np.int64), values.cumsum(dtype=np.int64)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spark_gbdt.utils.arrays import Array, namespace, to_float32, to_host
+from spark_gbdt.utils.arrays import Array, namespace, running_sums, to_float32, to_host
 
 # Data is sparse if less than this share of it is non-zero. An entry takes several times the bytes of a dense value.
 SPARSE_SHARE = 1 / 8
@@ -42,7 +42,7 @@ class SparseMatrix:
         if sum(len(part[0]) > 0 for part in parts) > 1:
             order = np.argsort(rows.astype(np.int64) * shape[1] + features, kind="stable")
             features, values = features[order], values[order]
-        return cls(starts_of(np.bincount(rows, minlength=shape[0])), features.astype(np.int32), values, shape[1])
+        return cls(running_sums(np.bincount(rows, minlength=shape[0])), features.astype(np.int32), values, shape[1])
 
     @classmethod
     def of_dense(cls, matrix: Array) -> "SparseMatrix":
@@ -62,13 +62,13 @@ class SparseMatrix:
             starts = starts - starts[0]
         else:
             lengths = np.diff(self.starts)
-            starts, chosen = starts_of(lengths[rows]), np.repeat(rows, lengths)
+            starts, chosen = running_sums(lengths[rows]), np.repeat(rows, lengths)
         return SparseMatrix(starts, self.features[chosen], self.values[chosen], self.width)
 
     def take(self, rows: np.ndarray) -> "SparseMatrix":
         """Select the rows with these numbers, which may repeat."""
         lengths = np.diff(self.starts)[rows]
-        starts = starts_of(lengths)
+        starts = running_sums(lengths)
         chosen = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
         return SparseMatrix(starts, self.features[chosen], self.values[chosen], self.width)
 
@@ -159,11 +159,6 @@ def stack_columns(matrices: Sequence[SparseMatrix]) -> SparseMatrix:
         parts.append((rows, features + width, values))
         width += matrix.width
     return SparseMatrix.of_entries((len(matrices[0]), width), parts)
-
-
-def starts_of(lengths: np.ndarray) -> np.ndarray:
-    """Return the offsets of consecutive ranges with these lengths, followed by the end of the last."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def mask_of(chosen: Sequence[int] | np.ndarray, length: int) -> np.ndarray:

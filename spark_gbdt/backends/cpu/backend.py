@@ -15,8 +15,9 @@ from spark_gbdt.backends.cpu.tree.growing import CpuGrowing, CpuLeaves
 from spark_gbdt.backends.cpu.warm_up import compile_early
 from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.traits import CPU_TRAITS
+from spark_gbdt.utils.arrays import running_sums
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, mapped_file_bytes
-from spark_gbdt.utils.sparse import SparseMatrix, starts_of
+from spark_gbdt.utils.sparse import SparseMatrix
 
 
 class CpuBackend(CpuPredictor):
@@ -101,7 +102,7 @@ class CpuBackend(CpuPredictor):
         np.add.at(zeros.reshape(-1), locations >> 8, layout.zero_bins[is_dense] << (locations & 15).astype(np.uint8))
         by_row = np.repeat(zeros, len(matrix), axis=1)
         entries_by_feature = np.bincount(layout.features[~is_dense], minlength=matrix.width)
-        entry_starts = starts_of(entries_by_feature.astype(np.uint8)[matrix.features])[matrix.starts]
+        entry_starts = running_sums(entries_by_feature.astype(np.uint8)[matrix.features])[matrix.starts]
         entries = np.empty(entry_starts[-1], np.uint32)
         first_columns = layout.features.searchsorted(np.arange(matrix.width + 1))
         tasks = self._thread_pool.count_small_tasks(8 * len(matrix.values))
