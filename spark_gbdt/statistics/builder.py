@@ -190,7 +190,8 @@ class OrderedStatisticsBuilder:
         min_groups = self._categories[features[0]].min_rows if self._has_copies and self._categories else 1
         codes, values = sums.merge_workers(None, min_groups, self._collective)
         by_code = np.zeros((values.shape[1], len(self._tables[features[0]]) + 2), np.float32)
-        by_code[:, codes] = values.T
+        is_range = not len(codes) or codes[-1] == len(codes) - 1  # as usual, and a slice is written much faster
+        by_code[:, slice(len(codes)) if is_range else codes] = values.T
         return Statistic(features, np.empty(0, np.uint64), by_code)
 
 

@@ -6,11 +6,12 @@ the best combination, in turn. So a combination gains only what its members and 
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
 
-from spark_gbdt.backends.cpu.combining import explain
+from spark_gbdt.backends.cpu.combining import explain, find_groups
 from spark_gbdt.dataset.categories import MAX_FOR_SETS
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.outcomes import Outcomes
@@ -19,6 +20,7 @@ from spark_gbdt.statistics.rows import RowSample
 _MIN_GAIN = 4.0  # in units of one row's variance, so this is two standard deviations
 _MIN_SHARE = 1e-4  # the minimum share of the variance that a combination must explain
 _RESCORED_AT_ONCE = 16
+_KEPT_GROUPINGS = 48
 
 Members = tuple[int, ...]  # the features of a combination, ascending
 
@@ -46,9 +48,15 @@ def choose_combinations(
         [outcome - (outcome * weights).cumsum()[-1] / len(outcome) for outcome in outcomes.of(sample.labels)]
     )
 
+    @lru_cache(_KEPT_GROUPINGS)  # half of the work, which a subtraction would otherwise repeat on one thread
+    def group(members: Members) -> tuple[np.ndarray, int]:
+        return find_groups(codes, np.array(members))
+
     def gain(members: Members, subtracts: bool = False) -> float:
-        explained, value_count = explain(codes, np.array(members), weights, residuals, subtracts)
-        return float(explained) if len(members) == 1 or value_count > MAX_FOR_SETS else 0.0
+        groups, count = group(members)
+        return (
+            explain(groups, count, weights, residuals, subtracts) if len(members) == 1 or count > MAX_FOR_SETS else 0.0
+        )
 
     with ThreadPoolExecutor(threads) as pool:
 

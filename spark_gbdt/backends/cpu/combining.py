@@ -17,20 +17,22 @@ _MIN_SPREAD = 1e-9
 _AHEAD = 16  # how many rows ahead the hash table is prefetched
 
 
-def explain(
-    codes: ndarray, members: ndarray, weights: ndarray, residuals: ndarray, subtracts: bool
-) -> tuple[float, int]:
-    """Return the mean gain over the outcomes, in units of a row's variance, and the number of distinct combinations.
+def find_groups(codes: ndarray, members: ndarray) -> tuple[ndarray, int]:
+    """Return each row's number among the distinct combinations of `members`, and how many of those there are."""
+    rows = codes.shape[1]
+    groups, table = np.empty(rows, np.uint32), np.zeros(1 << (2 * rows - 1).bit_length(), uint64)
+    return groups, number_groups(codes, members, np.zeros(rows + _AHEAD, uint64), table, groups)
+
+
+def explain(groups: ndarray, group_count: int, weights: ndarray, residuals: ndarray, subtracts: bool) -> float:
+    """Return the mean gain over the outcomes, in units of a row's variance, for the result of `find_groups`.
 
     The gain is that of regressing the residuals on the ordered target mean, and then on the rarity. If `subtracts` is
     true, that fit is subtracted from `residuals`. `weights` must have a mean of 1.
     """
-    rows = codes.shape[1]
-    groups, table = np.empty(rows, np.uint32), np.zeros(1 << (2 * rows - 1).bit_length(), uint64)
-    group_count = number_groups(codes, members, np.zeros(rows + _AHEAD, uint64), table, groups)
     by_group, gain = (np.zeros(group_count), np.zeros((group_count, 2))), np.zeros(1)
-    add_gains(groups, weights, residuals, *by_group, np.empty(rows if subtracts else 0), gain)
-    return gain[0] / len(residuals), group_count
+    add_gains(groups, weights, residuals, *by_group, np.empty(len(groups) if subtracts else 0), gain)
+    return float(gain[0] / len(residuals))
 
 
 @kernel
