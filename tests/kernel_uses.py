@@ -14,5 +14,5 @@ def use_kernels():
     matrix = np.random.default_rng(0).standard_normal((30_000, 8), np.float32)  # enough rows for several tasks
     for layout in (np.ascontiguousarray, np.asfortranarray):
         rows = layout(matrix)
-        booster = train(rows, matrix[:, 0], max_iter=1, subsampling_rate=0.5, device="cpu", num_threads=2)
+        booster = train(rows, matrix.sum(axis=1), max_iter=1, subsampling_rate=0.5, device="cpu", num_threads=2)
         booster.shap_values(layout(matrix[:4]), device="cpu")

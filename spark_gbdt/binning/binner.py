@@ -9,7 +9,7 @@ import numpy as np
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, ColumnLayout
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.dataset.batches import BatchStore, EncodedRows
-from spark_gbdt.utils.arrays import Array, copy_into
+from spark_gbdt.utils.arrays import Array, aligned_bytes, copy_into
 from spark_gbdt.utils.limits import BLOCK_ROWS
 from spark_gbdt.utils.memory import SpillFolder
 from spark_gbdt.utils.sparse import SparseMatrix
@@ -148,7 +148,7 @@ def _allocate_blocks(
 
     def allocate(shape: tuple[int, ...], is_resident: bool) -> Array:
         fits = is_resident or not all(shape)
-        return xp.empty(shape, np.uint8) if fits else backend.overflow_bytes(shape, budget.spill_folder)
+        return aligned_bytes(shape, xp) if fits else backend.overflow_bytes(shape, budget.spill_folder)
 
     blocks, like = [], _select_block_arrays(batches[0])
     for first, end in pairwise(sorted({*range(0, rows, BLOCK_ROWS), resident_rows, rows})):

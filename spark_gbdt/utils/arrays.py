@@ -1,11 +1,13 @@
 """Helpers that convert, sort and group both NumPy and CuPy arrays, without importing CuPy."""
 
+import math
 import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any  # a NumPy or CuPy array
+_CACHE_LINE_BYTES = 64
 
 
 def is_on_device(array: Any) -> bool:
@@ -64,6 +66,15 @@ def ordered_bits(values: Array) -> Array:
     """Return uint32 keys that sort in the same order as these contiguous float32 values."""
     bits = values.view(np.int32)
     return (bits ^ ((bits >> np.int32(31)) | np.int32(-(2**31)))).view(np.uint32)
+
+
+def aligned_bytes(shape: tuple[int, ...], xp: Any) -> Array:
+    """Allocate uint8 that start at a cache line, so that no row of 16 or 32 bytes lies across two."""
+    if xp is not np:
+        return xp.empty(shape, np.uint8)  # a GPU's allocations always do
+    size = math.prod(shape)
+    padded = np.empty(size + _CACHE_LINE_BYTES, np.uint8)
+    return padded[-padded.ctypes.data % _CACHE_LINE_BYTES :][:size].reshape(shape)
 
 
 def stable_order(keys: Array) -> Array:

@@ -52,6 +52,8 @@ def _describe_processor() -> tuple[str, str, str]:
 
 
 def _create_machine(triple: str, name: str, features: str) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(triple)
     relocation = "static" if target.name.startswith("x86") else "default"
     return target.create_target_machine(name, features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)

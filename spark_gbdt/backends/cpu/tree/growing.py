@@ -80,7 +80,7 @@ class CpuGrowing:
         tasks = self._count_small_tasks(work * selection.byte_slots // _SPARE_COST)
         scratch.reserve(tasks, 1 + workspace.counts_rows, int(min(histograms.GROUP_BINS, selection.dense_offsets[-1])))
         spares = (scratch.spare, np.empty((tasks, 3), np.int64))
-        words = block.bins.for_histograms(selection).view(np.uint32)
+        words = block.bins.for_histograms(selection).view(np.int64)
         columns = (selection.dense_offsets, selection.slot_bits if selection.is_packed else None)
         self._run(histograms.build, tasks, words, block.work, *arguments, *columns, pool, *spares, scratch.joints)
         if tasks > 1:

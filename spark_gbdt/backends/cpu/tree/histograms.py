@@ -9,15 +9,15 @@ import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share, stay_scalar
-from spark_gbdt.backends.cpu.runtime.jit import helper
+from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
 from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
 from spark_gbdt.backends.records import BINS, COLUMNS_PER_SLOT
 
 GROUP_BINS = 32 * BINS  # the maximum number of bins in one group of byte slots
 _HALF_BINS = 16  # the number of values that half a byte can take
 _TILE = 2048
-_PADDED_TILE = _TILE + 16  # the padding keeps a tile's rows from sharing cache sets
-_PREFETCH_ROWS = 24
+_PADDED_TILE = _TILE + 8  # the padding keeps a tile's rows from sharing cache sets
+_PREFETCH_ROWS = 96
 _CLEARING_COST = 128  # clearing a histogram costs about as much as adding this many rows to it
 
 
@@ -81,7 +81,7 @@ def plan(trees: ndarray, nodes: ndarray, first_histogram: int, ranges: ndarray, 
 def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile: ndarray, pairs: ndarray) -> None:
     """Copy the bins and gradients of the first `count` of `rows` to `tile` and `pairs`.
 
-    A word holds four bytes of bins. `tile` is (words, rows), so that each word's values are contiguous.
+    A word holds eight bytes of bins. `tile` is (words, rows), so that each word's values are contiguous.
     """
     width = words.shape[1]
     for index in range(count):
@@ -91,32 +91,40 @@ def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile:
             prefetch(gradients, ahead * 2)
         row = uint64(rows[index])
         pairs[index, 0], pairs[index, 1] = gradients[row, 0], gradients[row, 1]
-        for word in range(4):
+        for word in range(2):
             tile[word, index] = words[row, word]
-        if width == 8:
-            for word in range(4, 8):
+        if width == 4:
+            for word in range(2, 4):
                 tile[word, index] = words[row, word]
+
+
+@inlined
+def _add_columns(tile: ndarray, first: int, pairs: ndarray, count: int, by_column: tuple[ndarray, ...]) -> None:
+    """Add a tile to the histograms `by_column` of neighbouring columns, from `first` on, whose bins share a word."""
+    words, shift = tile[first >> 3], 8 * (first & 7)
+    for row in range(count):
+        word, gradient, hessian = words[row] >> shift, pairs[row, 0], pairs[row, 1]
+        for sums in by_column:
+            add_pair(sums, 2 * (word & 255), gradient, hessian)
+            word >>= 8
 
 
 @helper
 def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, columns: int, out: ndarray) -> None:
-    """Add a gathered tile to the histogram `out`, four columns at a time so that their bins fit the L1 cache."""
-    for first in range(0, columns, 4):
-        words = tile[first >> 2]
-        if first + 4 <= columns:
-            one, two = out[offsets[first]], out[offsets[first + 1]]
-            three, four = out[offsets[first + 2]], out[offsets[first + 3]]
-            for row in range(count):
-                word, gradient, hessian = int64(words[row]), pairs[row, 0], pairs[row, 1]
-                add_pair(one, 2 * (word & 255), gradient, hessian)
-                add_pair(two, 2 * ((word >> 8) & 255), gradient, hessian)
-                add_pair(three, 2 * ((word >> 16) & 255), gradient, hessian)
-                add_pair(four, 2 * (word >> 24), gradient, hessian)
-            continue
-        for column in range(first, columns):
-            one, shift = out[offsets[column]], 8 * (column - first)
-            for row in range(count):
-                add_pair(one, 2 * ((int64(words[row]) >> shift) & 255), pairs[row, 0], pairs[row, 1])
+    """Add a gathered tile to the histogram `out`, eight columns at a time so that their bins fit the L1 cache."""
+    for first in range(0, columns & ~7, 8):
+        low = (out[offsets[first]], out[offsets[first + 1]], out[offsets[first + 2]], out[offsets[first + 3]])
+        high = (out[offsets[first + 4]], out[offsets[first + 5]], out[offsets[first + 6]], out[offsets[first + 7]])
+        _add_columns(tile, first, pairs, count, low + high)
+    if columns & 4:
+        first = columns & ~7
+        four = (out[offsets[first]], out[offsets[first + 1]], out[offsets[first + 2]], out[offsets[first + 3]])
+        _add_columns(tile, first, pairs, count, four)
+    if columns & 2:
+        first = columns & ~3
+        _add_columns(tile, first, pairs, count, (out[offsets[first]], out[offsets[first + 1]]))
+    if columns & 1:
+        _add_columns(tile, columns - 1, pairs, count, (out[offsets[columns - 1]],))
 
 
 @helper
@@ -185,8 +193,8 @@ def build(
     where that belongs: the pool index, the first bin and the number of bins. Columns that share a byte are summed as
     one, by that byte's value, in the task's part of `joints`. `slot_bits` is None if there are no such columns.
     """
-    groups, width, layers = len(words), 4 * words.shape[2], 1 + counts_rows
-    tile, pairs = scratch((8, _PADDED_TILE), np.uint32), scratch((_TILE, 2), int64)
+    groups, width, layers = len(words), 8 * words.shape[2], 1 + counts_rows
+    tile, pairs = scratch((4, _PADDED_TILE), int64), scratch((_TILE, 2), int64)
     joint, offsets = joints[task], scratch((32,), int64)
     spare_targets[task, 2] = 0
     position, stop = share(task, tasks, work[batch_items(trees)] * groups)
