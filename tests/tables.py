@@ -119,12 +119,18 @@ def copied_table(rows=1200, is_joined=False, seed=6):
     return pa.table(columns)
 
 
-def interpolated_table():
-    """As after SMOTE-NC, only the rows with label 0 have round numbers, and copies do not share their shop."""
-    table = copied_table()
-    label, columns = table["label"].to_numpy(), {name: table[name].to_numpy() for name in table.column_names}
-    columns |= {name: np.where(label, columns[name], columns[name].round(1)) for name in "xz"}
-    return pa.table(columns | {"shop": (np.arange(len(table)) * 7 % 300).astype(str)})
+def interpolated_table(rows=1500, seed=6):
+    """As after SMOTE-NC, three new rows lie between each row with label 1 and its neighbours, whose shops they take."""
+    random = np.random.default_rng(seed)
+    numbers, shop, kind = random.normal(size=(rows, 2)), random.integers(0, 300, rows), random.integers(0, 12, rows)
+    label = numbers.sum(axis=1) + 2 * (shop % 2) + random.logistic(size=rows) > 3
+    rare = np.flatnonzero(label)
+    nearest = rare[((numbers[rare, None] - numbers[rare]) ** 2).sum(axis=2).argsort(axis=1)]
+    partners, shops, kinds = np.take_along_axis(nearest, random.integers(1, 6, (len(rare), 9)), 1).T.reshape(3, -1)
+    starts = numbers[np.tile(rare, 3)]
+    x, z = np.vstack([numbers, starts + random.random((len(starts), 1)) * (numbers[partners] - starts)]).T
+    ids = {"shop": np.append(shop, shop[shops]).astype(str), "kind": np.append(kind, kind[kinds]).astype(str)}
+    return pa.table({"x": x, "z": z, "label": np.append(label, label[partners]), **ids})
 
 
 def modelling_table(rows=3000, seed=5):

@@ -75,6 +75,15 @@ def interpolate_rounded(columns: Columns, random: np.random.Generator) -> Column
     return interpolate(columns | {name: columns[name].round(2) for name in _NUMBERS[:2]}, random, borrows=True)
 
 
+def interpolate_on_grid(columns: Columns, random: np.random.Generator) -> Columns:
+    """Apply SMOTE-NC to numbers that count sixteenths, and round the new rows' numbers likewise."""
+
+    def round_numbers(rows: Columns) -> Columns:
+        return rows | {name: (rows[name] * 16).round() / 16 for name in _NUMBERS}
+
+    return round_numbers(interpolate(round_numbers(columns), random, borrows=True))
+
+
 def join(columns: Columns, random: np.random.Generator) -> Columns:
     """Join each row to its one to eight items, which have a product and a price."""
     return _add_items(_repeat(columns, random.integers(1, 9, len(columns["label"])))[0], random)
@@ -96,6 +105,9 @@ TABLES: dict[str, tuple[str, Callable[[Columns, np.random.Generator], Columns], 
     "SMOTE": ("binary", interpolate, _ALL),
     "SMOTE-NC": ("binary", partial(interpolate, borrows=True), _ALL),
     "SMOTE-NC, no id": ("binary", partial(interpolate, borrows=True), list(_CATEGORIES)),
+    "SMOTE-NC, one category": ("binary", partial(interpolate, borrows=True), ["town"]),
+    "SMOTE-NC, small categories": ("binary", partial(interpolate, borrows=True), ["branch", "device"]),
+    "SMOTE-NC, rounded again": ("binary", interpolate_on_grid, list(_CATEGORIES)),
     "SMOTE-NC, rounded": ("binary", interpolate_rounded, list(_CATEGORIES)),
     "join": ("binary", join, [*_ALL, "product", "price"]),
     "three classes": ("multiclass", copy_exactly, _ALL),
@@ -146,7 +158,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.tables:
         task, tables = TABLES[name][0], [make_tables(name, options.rows, seed) for seed in range(options.seeds)]
-        print(f"{name:22}", end="")
+        print(f"{name:28}", end="")
         for library in options.libraries:
             scores = []
             for table, test in tables:

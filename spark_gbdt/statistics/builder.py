@@ -85,7 +85,7 @@ def add_statistics(
         if copies.may_recur:
             recurring = find_group_ids(wanted[: len(singles)], sample, unseen_codes)
             recurring = recurring or find_group_ids(choose(sample), sample, unseen_codes)[-1:]
-        wanted = [members for members in drop_borrowed(wanted, rows) if members not in recurring]
+        wanted = [members for members in drop_borrowed(wanted, rows, sum(dataset.rows)) if members not in recurring]
     if not wanted + recurring:
         return dataset
 

@@ -20,12 +20,13 @@ from spark_gbdt.statistics.copy_search import (
     CONTENTS,
     CopyRule,
     CopySearch,
-    hash_columns,
     limit_group_size,
     measure_distances,
     rank_rows,
 )
+from spark_gbdt.statistics.interpolation import count_third_rows
 from spark_gbdt.statistics.outcomes import Outcomes
+from spark_gbdt.statistics.pairs import hash_columns
 from spark_gbdt.statistics.rows import RowSample
 from spark_gbdt.utils.arrays import flush_subnormals, mark_runs, namespace, number_runs, ordered_bits, to_host, unsort
 
@@ -71,7 +72,7 @@ def find_copy_groups(dataset: Dataset, rows: RowSample, collective: Collective) 
     counts = np.array([[np.count_nonzero(groups == keys), np.count_nonzero(sizes == 0)]])
     count, frequent = gather_rows(counts, collective).sum(axis=0).tolist()
     are_large = total_rows - frequent >= _MANY_ROWS * (count - frequent) and not rule.is_one_sided
-    if (count == total_rows and not rule.mixed_share) or (are_large and not rule.closeness and not has_times):
+    if (count == total_rows and not rule.mixed_class) or (are_large and not rule.closeness and not has_times):
         return None
     # Large groups have low minima, so without hashing again a row's place would tell whether it has been copied.
     order_keys = order_keys if has_times else mixed(~order_keys)
@@ -100,7 +101,12 @@ def _find_rule(dataset: Dataset, collective: Collective) -> CopyRule | None:
     outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
     if dataset.classes and dataset.label_count == 1:
         outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-    return CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share).find_rule()
+
+    def count_lines(dimensions: Sequence[int], starts: np.ndarray, stops: np.ndarray) -> int:
+        batches = (_read_columns(batch, slice(None), dimensions, dataset) for batch in dataset.training)
+        return count_third_rows(batches, starts, stops, collective)
+
+    return CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share).find_rule(count_lines)
 
 
 def _make_empty_columns(features: Sequence[int], dataset: Dataset) -> list[np.ndarray]:

@@ -12,7 +12,10 @@ from itertools import chain
 import numpy as np
 
 from spark_gbdt.backends.hashing import mixed
-from spark_gbdt.utils.arrays import add_in_order, mark_runs, number_runs, unsort
+from spark_gbdt.statistics.interpolation import LineCounter
+from spark_gbdt.statistics.mixed_rows import MixedClass, find_mixed_class
+from spark_gbdt.statistics.pairs import count_equal, hash_columns, pair_rows, rank_values
+from spark_gbdt.utils.arrays import add_in_order, mark_runs
 from spark_gbdt.utils.sparse import mask_of
 
 CONTENTS = -1  # stands for a feature whose value is the hash of all features
@@ -24,7 +27,6 @@ _MIN_SHARE = 0.02  # of the labels' variance, which the copies must hold
 # more rows may be taken for copies that only happen to be alike.
 _MAX_NOISE, _MAX_NOISE_IF_OVERSAMPLED = 0.02, 0.25
 _KEPT_SHARES = (0.97, 0.8)  # copies keep a feature if the pairs that agree on it hold this share of the evidence
-_MIN_NEW_SHARE = 0.3  # of a label's rows, which must have values of their own to count as interpolated
 _MAX_NEAR_FEATURES = 8
 _TOLERANCES = (32, 16, 8, 4, 2)  # in ranks
 
@@ -39,7 +41,7 @@ class CopyRule:
     is_one_sided: bool  # whether the rows of some labels have almost no copies, as after oversampling
     edges: Mapping[int, np.ndarray] = field(default_factory=dict)  # by feature, the values at which its rank rises
     tolerance: int = 0
-    mixed_share: float = 0.0  # the share of a label's rows that mix several others, so that no group can hold them
+    mixed_class: MixedClass | None = None  # a class whose rows mix several others, so that no group can hold them
 
     @property
     def is_oversampled(self) -> bool:
@@ -50,14 +52,6 @@ class CopyRule:
 def limit_group_size(rows: int) -> int:
     """Return the most copies that one row can have among this many rows."""
     return max(rows // _MIN_GROUPS, _MIN_GROUPS)
-
-
-def hash_columns(columns: Iterable[np.ndarray]) -> np.ndarray:
-    """Hash each row's values in these integer columns to a uint64."""
-    hashes = np.zeros(1, np.uint64)
-    for column in columns:
-        hashes = mixed(hashes + column)
-    return hashes
 
 
 def rank_rows(columns: Mapping[int, np.ndarray], edges: Mapping[int, np.ndarray]) -> np.ndarray:
@@ -107,7 +101,7 @@ class CopySearch:
     ) -> None:
         self._columns, self._rows = columns, len(columns[CONTENTS])
         self._sampled_share = sampled_share
-        self._outcomes = list(map(_rank_labels, outcomes))
+        self._outcomes = list(map(rank_values, outcomes))
         # The mean squared difference of each row's label from the others, halved since a pair has two rows.
         self._expected = np.zeros(self._rows, np.int64)
         for ranks in self._outcomes:
@@ -125,7 +119,7 @@ class CopySearch:
         numeric = [feature for feature in columns if feature not in (CONTENTS, *categorical)]
         self._numeric = sorted(numeric, key=lambda feature: -self._values[feature])
 
-    def find_rule(self) -> CopyRule | None:
+    def find_rule(self, count_lines: LineCounter) -> CopyRule | None:
         """Return the rule that has the most evidence, or None if the rows have no copies."""
         if not self._categorical:
             return None
@@ -139,19 +133,14 @@ class CopySearch:
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return self._find_mixed_rows(best or self._find_near_rule())
+        return self._find_mixed_rows(best or self._find_near_rule(), count_lines)
 
     def _pair_up(self, features: tuple[int, ...]) -> _Pairs:
         """Pair each row with the next row that is equal in these features."""
-        bits = np.uint64(self._rows.bit_length())
         hashes = hash_columns(self._columns[feature] for feature in features)
-        packed = np.sort(hashes << bits | np.arange(self._rows, dtype=np.uint64))
-        is_first = mark_runs(packed >> bits)
-        firsts, runs = number_runs(is_first)
-        later = np.flatnonzero(~is_first & (np.diff(firsts, append=self._rows) <= limit_group_size(self._rows))[runs])
-        left, right = ((packed[rows] & np.uint64(2 ** int(bits) - 1)).astype(np.int64) for rows in (later - 1, later))
+        left, right, is_first = pair_rows(hashes, limit_group_size(self._rows))
         observed = np.sum([(ranks[left] - ranks[right]) ** 2 for ranks in self._outcomes], axis=0)
-        return _Pairs(left, right, is_first[later - 1], observed, self._expected[left] + self._expected[right])
+        return _Pairs(left, right, is_first, observed, self._expected[left] + self._expected[right])
 
     def _extend(self, seed: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         """Yield the seed with the other features that its copies keep, which rule out rows that agree by chance."""
@@ -193,21 +182,23 @@ class CopySearch:
                 return replace(rule, edges=edges, tolerance=tolerance)
         return None
 
-    def _find_mixed_rows(self, rule: CopyRule | None) -> CopyRule | None:
-        """Return the rule of mixed rows if there are interpolated rows that `rule` misses, and otherwise `rule`.
+    def _find_mixed_rows(self, rule: CopyRule | None, count_lines: LineCounter) -> CopyRule | None:
+        """Return the rule of mixed rows if a class has relatives that `rule` misses, and otherwise `rule`."""
 
-        Interpolation gives rows values of their own in features where the rows of some label have only common ones.
-        """
-        features = [item for item in self._numeric if self._rows / 100 < self._values[item] < 0.9 * self._rows]
-        are_unique = {item: _count_equal(self._columns[item]) == 1 for item in features if len(features) > 1}
-        for is_real in self._mark_ends() if are_unique else ():
-            shares = {item: _share_new(self._columns[item], are_unique[item], is_real) for item in features}
-            second, first = sorted(features, key=lambda item: shares[item])[-2:]
-            if shares[second] >= _MIN_NEW_SHARE:
-                grouped = self._mark_paired(self._pair_up(rule.equal))[are_unique[first]].mean() if rule else 0
-                if grouped < self._sampled_share / 2:
-                    return CopyRule((CONTENTS,), 1.0, True, True, mixed_share=min(shares[first], 0.99))
-        return rule
+        def are_grouped(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            if rule is None:
+                return np.zeros(len(left), bool)
+            ends = [{feature: column[rows] for feature, column in self._columns.items()} for rows in (left, right)]
+            are_equal = np.all([ends[0][feature] == ends[1][feature] for feature in rule.equal], axis=0)
+            if not rule.edges:
+                return are_equal
+            return are_equal & (measure_distances(*(rank_rows(end, rule.edges) for end in ends)) <= rule.tolerance)
+
+        classes = hash_columns(ranks.astype(np.uint64) // 256 for ranks in self._outcomes)  # or quarters of a number
+        categorical = [self._columns[feature] for feature in self._categorical]
+        numeric = {feature: self._columns[feature] for feature in self._numeric if self._values[feature] > _RANKS // 8}
+        found = find_mixed_class(classes, categorical, numeric, self._sampled_share, are_grouped, count_lines)
+        return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found) if found else rule
 
     def _find_edges(self, features: Sequence[int]) -> dict[int, np.ndarray]:
         """Return the quantiles of those features that have enough values for nearness to mean something."""
@@ -227,45 +218,13 @@ class CopySearch:
 
     def _are_one_sided(self, equal: tuple[int, ...], pairs: _Pairs) -> bool:
         """Tell whether the rows at either end of some outcome are in pairs far less often than the others."""
-        may_pair = _count_equal(hash_columns(self._columns[item] for item in equal)) <= limit_group_size(self._rows)
-        is_paired = self._mark_paired(pairs)
+        may_pair = count_equal(hash_columns(self._columns[item] for item in equal)) <= limit_group_size(self._rows)
+        is_paired = mask_of(np.append(pairs.left, pairs.right), self._rows)
         ends = (is_paired[is_at_end & may_pair] for is_at_end in self._mark_ends())
         return any(len(end) >= _MIN_EVIDENCE and end.mean() < is_paired[may_pair].mean() / 3 for end in ends)
-
-    def _mark_paired(self, pairs: _Pairs) -> np.ndarray:
-        return mask_of(np.append(pairs.left, pairs.right), self._rows)
 
     def _mark_ends(self) -> Iterator[np.ndarray]:
         """Yield masks of the lowest and the highest eighth of each outcome, with their ties. Most are one class."""
         for ranks in self._outcomes:
             low, high = np.sort(ranks)[[self._rows // 8, -1 - self._rows // 8]]
             yield from (ranks <= low, ranks >= high)
-
-
-def _count_equal(values: np.ndarray) -> np.ndarray:
-    """Return for each value how often it occurs."""
-    _, numbers, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[numbers]
-
-
-def _share_new(values: np.ndarray, is_unique: np.ndarray, is_real: np.ndarray) -> float:
-    """Return the share of the other rows that have a value of their own, if the rows `is_real` hardly ever have one.
-
-    Only the middle of the real rows' range counts, since a rare class may well have rare values beyond it.
-    """
-    if is_unique[is_real].mean() > is_unique.mean() / 2:
-        return 0.0
-    low, high = np.sort(values[is_real])[np.array([1, 9]) * np.count_nonzero(is_real) // 10]
-    is_inside = (low <= values) & (values <= high)
-    others = is_unique[is_inside & ~is_real]
-    is_clear = len(others) >= _MIN_GROUPS and is_unique[is_inside & is_real].mean() < others.mean() / 20
-    return float(others.mean()) if is_clear else 0.0
-
-
-def _rank_labels(values: np.ndarray) -> np.ndarray:
-    """Return each value's middle rank, from 0 to 1,023, so that outliers count no more than other labels."""
-    order = values.argsort()
-    is_first = mark_runs(values[order])
-    firsts = np.flatnonzero(is_first)
-    middles = (firsts + np.append(firsts[1:], len(values)) - 1) * 512 // len(values)
-    return unsort(middles[is_first.cumsum() - 1], order)

@@ -15,13 +15,13 @@ from spark_gbdt.dataset.categories import Categories
 from spark_gbdt.features.target_statistics import combine_keys
 from spark_gbdt.statistics.copy_search import limit_group_size
 from spark_gbdt.statistics.outcomes import Outcomes
-from spark_gbdt.statistics.rows import RowSample
+from spark_gbdt.statistics.rows import SAMPLE_ROWS, RowSample
 from spark_gbdt.statistics.training_rows import TrainingRows
 from spark_gbdt.utils.arrays import Array, add_in_order, namespace, to_host
 
 Members = tuple[int, ...]
 _MIN_ROWS_PER_VALUE = 100  # with fewer telling rows for each value, a set split fits the noise that copies repeat
-_MIN_SIGNAL = 3  # how many times as much of the label a borrowed feature must explain as the copies alone would
+_MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
 
 
 def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict[int, Categories]:
@@ -31,7 +31,9 @@ def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict
     squares = squares / (squares.max(initial=0) or 1)
     # This many rows hold the label's variance. With a rare class, it is about the number of that class's rows.
     telling = add_in_order(squares) ** 2 / (add_in_order(squares**2) or 1)
-    telling *= rows.copies.count / max(len(squares), 1) * (1 - rows.copies.rule.mixed_share)
+    telling *= rows.copies.count / max(len(squares), 1)
+    if mixed_class := rows.copies.rule.mixed_class:
+        telling /= 1 + mixed_class.relatives
 
     def adapt(column: Categories) -> Categories:
         is_automatic = column.encoding == "sets" and column.may_combine
@@ -42,7 +44,7 @@ def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict
     return {feature: adapt(column) for feature, column in categories.items()}
 
 
-def drop_borrowed(tables: Sequence[Members], rows: TrainingRows) -> list[Members]:
+def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int) -> list[Members]:
     """Drop the tables whose values the copies have taken from other rows, unless they have a much stronger signal.
 
     SMOTE-NC gives a new row each category of a different neighbour. No grouping can hide all those neighbours from it.
@@ -57,13 +59,18 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows) -> list[Members
         _, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         return math.fsum(add_in_order(np.bincount(values, item) ** 2 / sizes) for item in residuals) / len(sizes)
 
-    groups = np.unique(sample.groups, return_inverse=True)[1]
-    by_copies = math.fsum(add_in_order(np.bincount(groups, item) ** 2) for item in residuals) / len(groups)
-    by_copies *= (1 + 1 / (1 - copies.rule.mixed_share)) / 2  # about half of the variance is that of the mixed rows
+    variance, by_copies = (
+        math.fsum(add_in_order(np.bincount(groups, item) ** 2) for item in residuals) / len(groups)
+        for groups in (np.arange(len(sample.keys)), np.unique(sample.groups, return_inverse=True)[1])
+    )
+    if mixed_class := copies.rule.mixed_class:
+        # The rarer a class, the more of the variance it holds. A sample holds only some of a row's relatives.
+        by_copies += variance * (1 - mixed_class.share) * mixed_class.relatives * min(1, SAMPLE_ROWS / total_rows)
+    needed = variance + _MIN_SIGNAL * (by_copies - variance)
     return [
         members
         for members in tables
-        if set(members) <= set(copies.rule.equal) or explain(_hash_values(members, sample)) > _MIN_SIGNAL * by_copies
+        if set(members) <= set(copies.rule.equal) or explain(_hash_values(members, sample)) > needed
     ]
 
 

@@ -1,0 +1,148 @@
+"""Recognises a class whose rows were mixed from their neighbours, as SMOTE-NC makes them.
+
+Such a row takes each category from another neighbour, so no grouping can hold its relatives. But two rows of that class
+which share a value are then often very near in their numbers. So are those of a real cluster, such as the frauds on one
+card, whose statistics are worth keeping. The class therefore also has to show signs of interpolation.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from spark_gbdt.backends.hashing import mixed
+from spark_gbdt.statistics.interpolation import LineCounter, has_new_values, lie_on_lines
+from spark_gbdt.statistics.pairs import pair_rows, rank_values
+
+_MAX_CLASSES, _MAX_KEY_COLUMNS, _MAX_NUMERIC = 4, 4, 12
+_MIN_PAIRS, _MAX_PAIRS = 64, 2048  # of one class
+_MIN_VALUES = 8  # a value that more than one in this many rows of a class have, as null often is, hides the relatives
+_NEAR, _VERY_NEAR = 8, 32  # one in this many random pairs is so
+_MIN_VERY_NEAR_PAIRS = 32
+_MIN_INDEPENDENCE = 0.85  # a feature does not follow from a value if its rows keep this share of random rows' distance
+
+
+@dataclass(frozen=True)
+class MixedClass:
+    """A class that has mixed rows."""
+
+    share: float  # of the table's rows
+    relatives: float  # with how many of them one of its rows shares a value, which is at least 1
+
+
+@dataclass(frozen=True)
+class _ClassPairs:
+    """Pairs of rows of one class that share a value. The distances are in ranks, as (features, pairs)."""
+
+    rows: np.ndarray  # all rows of the class
+    left: np.ndarray
+    right: np.ndarray
+    distances: np.ndarray
+    random_distances: np.ndarray  # of the same rows with other partners
+    pairs_per_value: float  # including the pairs that were left out
+
+    @classmethod
+    def of(cls, rows: np.ndarray, keys: np.ndarray, numeric: Sequence[np.ndarray]) -> "_ClassPairs | None":
+        """Pair up the `rows` of a class by their `keys`. Return None if that gives too few pairs."""
+        left, right, _ = pair_rows(keys, len(rows) // _MIN_VALUES)
+        if len(left) < _MIN_PAIRS:
+            return None
+        pairs_per_value, step = len(left) / (len(rows) - len(left)), -(-len(left) // _MAX_PAIRS)
+        ends = rows[np.stack([left[::step], right[::step]])]
+        first, second = np.stack([rank_values(column[ends.ravel()]).reshape(2, -1) for column in numeric], axis=1)
+        strangers = np.roll(second, second.shape[1] // 2, axis=1)
+        return cls(rows, ends[0], ends[1], np.abs(first - second), np.abs(first - strangers), pairs_per_value)
+
+    def mark_independent(self) -> np.ndarray:
+        """Return a mask of the features in which the pairs are about as far apart as random pairs."""
+        return self.distances.sum(axis=1) > _MIN_INDEPENDENCE * self.random_distances.sum(axis=1)
+
+    def mark_near(self, features: np.ndarray, one_in: int) -> np.ndarray:
+        """Return a mask of the pairs that are nearer in these features than all but one in so many random pairs."""
+        random_distances = np.sort(self.random_distances[features].sum(axis=0))
+        return self.distances[features].sum(axis=0) < random_distances[len(random_distances) // one_in]
+
+
+@dataclass(frozen=True)
+class _Suspicion:
+    """A class whose pairs are very near more often than those of a `real` class."""
+
+    suspect: _ClassPairs
+    real: _ClassPairs
+    features: np.ndarray  # a mask of those in which the real pairs are far apart
+    excess: float  # how many more of the suspect's pairs are very near than of as many real pairs
+
+    def count_relatives(self) -> float:
+        """Return with how many relatives in the sample a row shares its value, less two standard deviations.
+
+        Each feature is also tried alone, since neighbours are near only in those with the largest units.
+        """
+        shares = [0.0]
+        for features in (self.features, *np.eye(len(self.features), dtype=bool)):
+            for one_in in (2, _NEAR):
+                near, usual = (item.mark_near(features, one_in).mean() for item in (self.suspect, self.real))
+                usual = max(usual, 1 / one_in)
+                if usual < 0.75:
+                    deviation = math.sqrt(usual * (1 - usual) / len(self.suspect.left))
+                    shares.append((near - usual - 2 * deviation) / (1 - usual))
+        return float(max(shares)) * self.suspect.pairs_per_value
+
+    def is_explained(self, are_grouped: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> bool:
+        """Tell whether at least three quarters of the relatives are in the same group of copies."""
+        excess = self.suspect.mark_near(self.features, _NEAR) * _NEAR - 1
+        return bool(4 * excess[are_grouped(self.suspect.left, self.suspect.right)].sum() >= 3 * excess.sum())
+
+    def is_interpolated(self, numeric: Mapping[int, np.ndarray], count_lines: LineCounter) -> bool:
+        """Tell whether the class has new values in some feature, or its nearest pairs lie on lines with other rows."""
+        suspect = self.suspect
+        if any(has_new_values(column, suspect.rows, self.real.rows) for column in numeric.values()):
+            return True
+        nearest = suspect.distances.sum(axis=0).argsort(kind="stable")
+        return lie_on_lines(numeric, suspect.left[nearest], suspect.right[nearest], count_lines)
+
+
+def find_mixed_class(
+    classes: np.ndarray,
+    categorical: Sequence[np.ndarray],
+    numeric: Mapping[int, np.ndarray],
+    sampled_share: float,
+    are_grouped: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    count_lines: LineCounter,
+) -> MixedClass | None:
+    """Return the class with mixed rows that a sample shows most clearly, or None if there is none.
+
+    The columns with the most values come first. `are_grouped` tells which pairs of rows are known to be copies already.
+    """
+    numeric = dict(list(numeric.items())[:_MAX_NUMERIC])
+    suspicions = list(_find_suspicions(classes, categorical, list(numeric.values()))) if numeric else []
+    unexplained = [item for item in suspicions if not item.is_explained(are_grouped)]
+    strongest = max(unexplained, key=lambda item: item.excess, default=None)
+    if strongest is None or not strongest.is_interpolated(numeric, count_lines):
+        return None
+    relatives = max(item.count_relatives() for item in suspicions) / sampled_share
+    return MixedClass(len(strongest.suspect.rows) / len(classes), max(relatives, 1.0))
+
+
+def _find_suspicions(
+    classes: np.ndarray, categorical: Sequence[np.ndarray], numeric: Sequence[np.ndarray]
+) -> Iterator[_Suspicion]:
+    """Compare the largest classes on the first column, the first two, and so on.
+
+    The more rows a table has, the more columns it takes until many of the rows that share their values are relatives.
+    """
+    values, sizes = np.unique(classes, return_counts=True)
+    largest = [np.flatnonzero(classes == value) for value in values[np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]]]
+    keys = np.zeros(1, np.uint64)
+    for column in categorical[:_MAX_KEY_COLUMNS]:
+        keys = mixed(keys + column)
+        by_class = filter(None, [_ClassPairs.of(rows, keys[rows], numeric) for rows in largest])
+        for suspect, real in permutations(by_class, 2):
+            if len(suspect.rows) > 2 * len(real.rows):  # nobody oversamples a class far beyond the others
+                continue
+            features = real.mark_independent()
+            is_very_near = suspect.mark_near(features, _VERY_NEAR)
+            expected = max(float(real.mark_near(features, _VERY_NEAR).mean()), 1 / _VERY_NEAR) * len(is_very_near)
+            if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, 2 * expected):
+                yield _Suspicion(suspect, real, features, found - expected)

@@ -1,0 +1,46 @@
+"""Pairs up the rows of a sample that have equal values, and ranks values so that pairs can be compared."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from spark_gbdt.backends.hashing import mixed
+from spark_gbdt.utils.arrays import mark_runs, number_runs, unsort
+
+
+def hash_columns(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Hash each row's values in these integer columns to a uint64."""
+    hashes = np.zeros(1, np.uint64)
+    for column in columns:
+        hashes = mixed(hashes + column)
+    return hashes
+
+
+def pair_rows(hashes: np.ndarray, max_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pair each row with the next row that has its hash, unless more than `max_rows` rows have it.
+
+    Return the earlier rows, the later rows, and for each pair whether it is the first of its hash.
+    """
+    rows = len(hashes)
+    bits = np.uint64(rows.bit_length())
+    packed = np.sort(hashes << bits | np.arange(rows, dtype=np.uint64))
+    is_first = mark_runs(packed >> bits)
+    firsts, runs = number_runs(is_first)
+    later = np.flatnonzero(~is_first & (np.diff(firsts, append=rows) <= max_rows)[runs])
+    left, right = ((packed[places] & np.uint64(2 ** int(bits) - 1)).astype(np.int64) for places in (later - 1, later))
+    return left, right, is_first[later - 1]
+
+
+def count_equal(values: np.ndarray) -> np.ndarray:
+    """Return for each value how often it occurs."""
+    _, numbers, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[numbers]
+
+
+def rank_values(values: np.ndarray) -> np.ndarray:
+    """Return each value's middle rank, from 0 to 1,023, so that outliers count no more than other values."""
+    order = values.argsort()
+    is_first = mark_runs(values[order])
+    firsts = np.flatnonzero(is_first)
+    middles = (firsts + np.append(firsts[1:], len(values)) - 1) * 512 // len(values)
+    return unsort(middles[is_first.cumsum() - 1], order)

@@ -1,0 +1,121 @@
+"""Rows that SMOTE-NC has mixed must not show each other their label, and real clusters must keep their statistics."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from scripts.benchmarks.oversampling import draw_rows, interpolate, make_tables
+from spark_gbdt import train
+from spark_gbdt.statistics import copies
+from tests.tables import interpolated_table
+
+NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device", "town", "shop"]
+
+
+@pytest.fixture
+def find_mixed_class(monkeypatch):
+    """Return a function that fits a table, and returns the mixed class that the fit found."""
+    rules, find_rule = [], copies._find_rule
+    monkeypatch.setattr(copies, "_find_rule", lambda *args: rules.append(find_rule(*args)) or rules[-1])
+
+    def find(columns, features=(*NUMBERS, *CATEGORIES)):
+        train(pa.table({name: columns[name] for name in [*features, "label"]}), "label", max_iter=1)
+        return rules[-1] and rules[-1].mixed_class
+
+    return find
+
+
+def oversample(change=lambda columns: {}, rows=3000, task="binary"):
+    random = np.random.default_rng(0)
+    columns = draw_rows(rows, task, random)
+    return interpolate(columns | change(columns), random, borrows=True)
+
+
+def test_smote_nc_without_an_id_or_round_numbers_is_as_good_as_without_categories(device):
+    table, test = make_tables("SMOTE-NC, no id", 5000, seed=0, test_rows=5000)
+    assert roc_auc_score(test["label"], train(table, "label", max_iter=50, device=device).predict(test)) > 0.78
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda columns: {},
+        lambda columns: {"x4": columns["x4"] * 1000},
+        lambda columns: {name: columns[name] + 100 for name in NUMBERS},
+        lambda columns: {"shop": np.where(columns["id"] < "5", "none", columns["shop"])},
+    ],
+    ids=["plain", "one large unit", "far from zero", "a frequent value"],
+)
+def test_the_relatives_of_a_mixed_row_are_counted(change, find_mixed_class):
+    columns = oversample(change)
+    found = find_mixed_class(columns)
+    assert found.share == pytest.approx(columns["label"].mean())
+    assert 2.5 < found.relatives < 5.5  # each row with label 1 has become five
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_mixed_rows_are_found_in_other_tasks(task, find_mixed_class):
+    assert find_mixed_class(oversample(task=task))
+
+
+def test_mixed_rows_are_found_beside_nulls_and_numbers_that_were_cut_off(find_mixed_class):
+    columns = oversample()
+    changed = {"x0": np.floor(columns["x0"] * 1e5), "x1": np.where(columns["x4"] > 0, np.nan, columns["x1"])}
+    assert find_mixed_class(columns | changed)
+
+
+def test_one_number_is_enough_if_the_real_rows_round_it(find_mixed_class):
+    columns = oversample(lambda columns: {name: columns[name].round(2) * (name == "x0") for name in NUMBERS})
+    assert find_mixed_class(columns, ["x0", *CATEGORIES])
+
+
+def test_mixed_rows_are_found_in_a_sample_of_a_larger_table(find_mixed_class, monkeypatch):
+    monkeypatch.setattr(copies, "_SAMPLE_FACTOR", 30)
+    assert 2.5 < find_mixed_class(oversample(rows=12_000)).relatives < 5.5
+
+
+def test_the_table_of_the_parity_tests_has_mixed_rows(find_mixed_class):
+    assert find_mixed_class(interpolated_table(), ["x", "z", "shop", "kind"])
+
+
+def clustered(rows, seed):
+    """Most rows with label 1 belong to one of 100 clusters, each with its own numbers and favourite categories."""
+    columns, random = draw_rows(rows, "binary", np.random.default_rng(seed)), np.random.default_rng(seed + 1)
+    members = np.flatnonzero(columns["is_rare"] & (random.random(rows) < 0.8))
+    clusters, centres = random.integers(0, 100, len(members)), draw_rows(100, "binary", np.random.default_rng(9))
+    for name in NUMBERS:
+        columns[name][members] = centres[name][clusters] + random.normal(0, 0.3, len(members))
+    for name in CATEGORIES:
+        is_loyal = random.random(len(members)) < 0.7
+        columns[name][members[is_loyal]] = centres[name][clusters[is_loyal]]
+    return columns
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda columns: {},
+        lambda columns: {name: columns[name].round(1) for name in NUMBERS},
+        lambda columns: {name: columns[name].round(2) * (name < "x2") for name in NUMBERS},
+        lambda columns: {name: columns["x0"] * factor for factor, name in enumerate(NUMBERS, 1)},
+    ],
+    ids=["plain", "on a grid", "on a fine grid in a plane", "multiples of one number"],
+)
+def test_real_clusters_are_not_taken_for_mixed_rows(change, find_mixed_class):
+    columns = clustered(6000, seed=0)
+    assert not find_mixed_class(columns | change(columns))
+
+
+def test_a_strong_signal_keeps_its_statistics():
+    def add_signal(columns):
+        label = (
+            columns["x0"] + 4 * (columns["town"].astype(int) % 5 == 0) + np.random.default_rng(1).logistic(size=4000)
+        )
+        return {"label": label > 4, "is_rare": label > 4}
+
+    columns = oversample(add_signal, rows=4000)
+    booster = train(pa.table({name: columns[name] for name in [*NUMBERS, *CATEGORIES, "label"]}), "label", max_iter=10)
+    kept = [item.features for item in booster._contents.statistics]
+    assert (7,) in kept
+    assert all(7 in features for features in kept)
