@@ -52,21 +52,26 @@ extern "C" __global__ void bin_rows(const float* matrix, i64 rows, i64 row_strid
       if (column_edges[min(bin + step - 1, last)] <= value) bin += step;
     return is_categorical[column] && bin && column_edges[bin - 1] != value ? 0 : bin;
   };
+  // Unrolling these loops would take seconds to compile.
+#pragma unroll 1
   for (int half = 0; half < group_width / 16; half++) {
-    u32 words[4] = {};
-#pragma unroll
+    uint4 words = {};
+#pragma unroll 1
     for (int each = 0; each < 16; each++) {
       i64 byte_slot = blockIdx.y * group_width + 16 * half + each;
-      if (byte_slot >= byte_slots) continue;
-      const int* members = slot_columns + COLUMNS_PER_SLOT * byte_slot;
-      u32 byte = bin_of(members[0]);
+      u32 byte = 0;
+      if (byte_slot < byte_slots) {
+        const int* members = slot_columns + COLUMNS_PER_SLOT * byte_slot;
+        byte = bin_of(members[0]);
 #pragma unroll 1
-      for (int member = 1; member < COLUMNS_PER_SLOT && members[member] >= 0; member++)
-        byte |= bin_of(members[member]) << (member * slot_bits[byte_slot]);
-      if (by_column) by_column[byte_slot * block_rows + first_row + row] = byte;
-      words[each / 4] |= byte << (8 * (each % 4));
+        for (int member = 1; member < COLUMNS_PER_SLOT && members[member] >= 0; member++)
+          byte |= bin_of(members[member]) << (member * slot_bits[byte_slot]);
+        if (by_column) by_column[byte_slot * block_rows + first_row + row] = byte;
+      }
+      // The byte is shifted in from the top.
+      words = {__funnelshift_r(words.x, words.y, 8), __funnelshift_r(words.y, words.z, 8),
+               __funnelshift_r(words.z, words.w, 8), __funnelshift_r(words.w, byte, 8)};
     }
-    by_row[(blockIdx.y * block_rows + first_row + row) * (group_width / 16) + half] =
-        {words[0], words[1], words[2], words[3]};
+    by_row[(blockIdx.y * block_rows + first_row + row) * (group_width / 16) + half] = words;
   }
 }
