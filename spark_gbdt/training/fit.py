@@ -40,6 +40,7 @@ from spark_gbdt.training.progress.summary import FitSummary, Phases
 from spark_gbdt.training.refit import refit
 from spark_gbdt.training.resolve import FitConfig, FitPlan, plan_fit, scale_defaults
 from spark_gbdt.training.result import FitResult, TrainingState
+from spark_gbdt.training.warm_up import warm_up_while_reading
 from spark_gbdt.utils.memory import SpillFolder
 
 _log = logging.getLogger("spark_gbdt")
@@ -90,6 +91,7 @@ def load_rows(
     context: FitContext,
 ) -> Dataset:
     """Read, validate and encode the rows. Closing `raw_rows` frees them."""
+    source = warm_up_while_reading(source, config, context.backend)
     with context.phases.timing("read"):
         known = None
         if initial is not None:

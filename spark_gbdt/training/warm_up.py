@@ -2,11 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from spark_gbdt.backends.devices import open_backend
+from spark_gbdt.backends.devices import Backend, open_backend
 from spark_gbdt.backends.expected_work import ExpectedWork
+from spark_gbdt.dataset.raw_rows import RawRows
 from spark_gbdt.features.encoders.categorical import CategoricalEncoder
 from spark_gbdt.training.resolve import FitConfig
 
@@ -33,6 +35,21 @@ def start_warm_up(
     thread = threading.Thread(target=warm_up, name="warm-up")
     thread.start()
     return thread
+
+
+def warm_up_while_reading(source: Iterable[RawRows], config: FitConfig, backend: Backend) -> Iterator[RawRows]:
+    """Start compiling now, and return the batches. Reading the first starts whatever else its columns need."""
+    assumed, is_first = expect_work(config, None), True
+    backend.warm_up(assumed)
+
+    def inspect(rows: RawRows) -> RawRows:
+        nonlocal is_first
+        if is_first and rows.table is not None and (work := expect_work(config, rows.table.schema)) != assumed:
+            backend.warm_up(work)
+        is_first = False
+        return rows
+
+    return map(inspect, source)
 
 
 def expect_work(config: FitConfig, schema: pa.Schema | None) -> ExpectedWork:

@@ -79,7 +79,7 @@ class HistogramReducer:
         """Reduce-scatter histogram layers of shape (layers, bins, 2). Only this worker's range gets the global sums."""
         xp, (step, length), rank = self._backend.xp, self._plan_ranges(), self._collective.rank
         shape, strides = (self._collective.size, len(layers), length, 2), (step * layers.strides[1], *layers.strides)
-        staged = xp.lib.stride_tricks.as_strided(layers, shape, strides).copy()
+        staged = xp.asarray(xp.lib.stride_tricks.as_strided(layers, shape, strides)).copy()
         layers[:, rank * step : rank * step + length] = self._collective.reduce_scatter(staged)
 
     def _select_local_columns(self) -> ColumnLayout:

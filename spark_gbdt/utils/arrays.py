@@ -17,8 +17,8 @@ def is_on_device(array: Any) -> bool:
 
 
 def namespace(array: Array) -> Any:
-    """Return the module, `numpy` or `cupy`, that works on this array."""
-    return sys.modules["cupy"] if is_on_device(array) else np
+    """Return the module that works on this array: `numpy`, `cupy`, or for an array of a fit its back end's `xp`."""
+    return getattr(array, "xp", sys.modules["cupy"]) if is_on_device(array) else np
 
 
 def to_host(array: Array) -> np.ndarray:

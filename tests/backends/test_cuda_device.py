@@ -162,12 +162,14 @@ def test_a_file_is_compiled_on_use_and_outside_captures(cupy, monkeypatch):
 
     matrix, label, _ = problem(5000)
     train(matrix, label, max_iter=1, device="cuda")
-    for cached in (launcher.compile_early, launcher._kernel, launcher._resident):
+    for cached in (launcher._kernel, launcher._resident):
         cached.cache_clear()
     monkeypatch.setattr(launcher, "_modules", {})
+    monkeypatch.setattr(launcher, "_background", {})
     monkeypatch.setattr(launcher, "program", program)
     train(matrix, label, categorical=[2], max_iter=2, device="cuda")
     assert sorted(compiled) == sorted((file, False) for file, when in source.FILES.items() if when == source.EARLY)
+    monkeypatch.setattr("spark_gbdt.backends.cuda.warm_up.list_files", lambda _: [])
     first, second = (train(matrix, label, grow_policy="oblivious", max_iter=2, device="cuda") for _ in range(2))
     assert ("tree/oblivious.cu", False) in compiled and not any(is_capturing for _, is_capturing in compiled)
     assert first.fingerprint() == second.fingerprint()

@@ -11,11 +11,14 @@ import numpy as np
 
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, KeyRanges
 from spark_gbdt.backends.cuda import scoring
+from spark_gbdt.backends.cuda.arrays import functions
+from spark_gbdt.backends.cuda.arrays.device_array import adopt
 from spark_gbdt.backends.cuda.columns import CudaColumns
 from spark_gbdt.backends.cuda.growing import CudaGrowing, CudaLeaves
-from spark_gbdt.backends.cuda.launcher import Launcher, blocks, compile_early, properties, strided
+from spark_gbdt.backends.cuda.launcher import Launcher, blocks, properties, strided
 from spark_gbdt.backends.cuda.losses import CudaLosses
 from spark_gbdt.backends.cuda.sampling import CudaSampling
+from spark_gbdt.backends.cuda.warm_up import warm_up
 from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.state import PackedForest, ShapWalk
 from spark_gbdt.backends.traits import CUDA_TRAITS
@@ -78,7 +81,7 @@ class CudaBackend:
 
     name = "cuda"
     traits = CUDA_TRAITS
-    xp: Any = cupy
+    xp: Any = functions
 
     def __init__(self, device: Any, stream: Any, pool: Any, threads: int) -> None:
         self.threads = threads
@@ -91,9 +94,12 @@ class CudaBackend:
         self.columns = CudaColumns(launch, device.id, stream, pool)
 
     def warm_up(self, work: ExpectedWork) -> None:
-        compile_early(cupy.cuda.Device().id)
+        warm_up(cupy.cuda.Device().id, work)
 
     def to_device(self, array: Array) -> Array:
+        return adopt(self._upload(array))
+
+    def _upload(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
             return array
         if array.dtype.names:
@@ -101,7 +107,7 @@ class CudaBackend:
         return upload(array, self.threads)
 
     def records(self, dtype: np.dtype, count: int) -> Array:
-        return cupy.zeros((count, dtype.itemsize), np.uint8)
+        return self.xp.zeros((count, dtype.itemsize), np.uint8)
 
     def free_bytes(self) -> int:
         return int(cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes())
@@ -111,7 +117,7 @@ class CudaBackend:
         size = math.prod(shape)
         pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)  # the pool would round the size up
         memory = cupy.cuda.UnownedMemory(pinned.ptr, size, pinned, cupy.cuda.Device().id)
-        return cupy.ndarray(shape, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        return adopt(cupy.ndarray(shape, np.uint8, cupy.cuda.MemoryPointer(memory, 0)))
 
     def finish_phase(self) -> None:
         self._stream.synchronize()
@@ -168,6 +174,6 @@ class CudaBackend:
         return scoring.shap_values(self._launch, forest, walk, matrix)
 
     def probabilities(self, margins: Array) -> Array:
-        out = cupy.empty_like(margins)
+        out = self.xp.empty_like(margins)
         self._launch("probabilities", (blocks(len(margins)),), *margins.shape, margins, out)
         return out

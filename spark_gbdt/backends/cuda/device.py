@@ -93,10 +93,12 @@ def open_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
 
 
 class _BorrowedBackend(CudaBackend):
-    """A back end that runs on the user's stream, and waits for each upload to finish."""
+    """A back end that runs on the user's stream, gives plain CuPy arrays, and waits for each upload to finish."""
+
+    xp = cupy
 
     def to_device(self, array: Array) -> Array:
-        device_array = super().to_device(array)
+        device_array = self._upload(array)
         cupy.cuda.get_current_stream().synchronize()  # it may be kept, and used on another thread's stream
         return device_array
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import cupy
 import numpy as np
 
+from spark_gbdt.backends.cuda.arrays import functions as xp
 from spark_gbdt.backends.cuda.histograms import (
     CudaHistograms,
     HistogramScratch,
@@ -98,7 +98,7 @@ class CudaGrowing:
         self._launch("split_nodes", (1,), *workspace.tables, first_histogram, *get_row_ranges(first_block))
 
     def copy_nodes(self, workspace: TreeWorkspace, count: int) -> Array:
-        copy = cupy.empty((count, NODE.itemsize), np.uint8)
+        copy = xp.empty((count, NODE.itemsize), np.uint8)
         self._launch("copy_nodes", (blocks(count, 32),), *workspace.tables, count, copy, threads=32)
         return copy
 

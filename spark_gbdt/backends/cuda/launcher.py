@@ -1,19 +1,22 @@
 """Compiles the kernels for a GPU, and launches them on the current stream. Python integers arrive as int64."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cupy
 
-from spark_gbdt.backends.cuda.source import EARLY, FILES, OPTIONS, kernel_files, program
+from spark_gbdt.backends.cuda.source import FILES, OPTIONS, kernel_files, program
 
 THREADS = 256
 
 _modules: dict[tuple[int, str], Any] = {}  # by device and file
 _compiling = {file: threading.Lock() for file in FILES}
+_background: dict[tuple[int, str], threading.Thread] = {}  # by device and name
+_starting = threading.Lock()
+_capturing: set[int] = set()  # the threads that are capturing a graph
 
 
 class _NotCompiled(Exception):
@@ -31,19 +34,23 @@ def _module(device: int, file: str) -> Any:
     return _modules[device, file]
 
 
-@cache
-def compile_early(device: int) -> list[threading.Thread]:
-    """Start a thread to compile each file that most fits need. NVRTC releases the GIL, so rows are read meanwhile."""
+def run_in_background(device: int, name: str, work: Callable[[], object]) -> None:
+    """Start `work` on a thread, unless work of this name has been started for the device before."""
 
-    def load(file: str) -> None:
-        with suppress(Exception):  # the first launch compiles again, and raises the error
-            _module(device, file)
+    def run() -> None:
+        with suppress(Exception), cupy.cuda.Device(device):  # the fit does the work again, and raises the error
+            work()
 
-    early = [file for file, when in FILES.items() if when == EARLY]
-    threads = [threading.Thread(target=load, args=(file,), name=f"compilation of {file}") for file in early]
-    for thread in threads:
-        thread.start()
-    return threads
+    with _starting:
+        if (device, name) not in _background:
+            _background[device, name] = threading.Thread(target=run, name=f"warm-up of {name}")
+            _background[device, name].start()
+
+
+def compile_in_background(device: int, files: Iterable[str]) -> None:
+    """Compile each file on a thread. NVRTC releases the GIL, so they run in parallel, and while rows are read."""
+    for file in files:
+        run_in_background(device, file, partial(_module, device, file))
 
 
 @cache
@@ -72,8 +79,7 @@ class Launcher:
     """Launches kernels by name on one GPU, and compiles their files as needed."""
 
     def __init__(self, device: int) -> None:
-        self._device, self._is_capturing = device, False
-        self._early = compile_early(device)
+        self._device = device
 
     def __call__(
         self, name: str, grid: tuple[int, ...], *arguments: Any, threads: int = THREADS, shared_bytes: int = 0
@@ -92,24 +98,27 @@ class Launcher:
         If it needs a file that is not compiled, the capture is discarded, and repeated after compiling. That is safe
         because no kernel runs during a capture.
         """
-        for thread in self._early:
+        with _starting:
+            background = list(_background.values())
+        for thread in background:
             thread.join()
         while True:
             stream.begin_capture()
-            self._is_capturing, missing = True, None
+            _capturing.add(threading.get_ident())
+            missing = None
             try:
                 work()
             except _NotCompiled as error:
                 (missing,) = error.args
             finally:
-                self._is_capturing = False
+                _capturing.remove(threading.get_ident())
                 graph = stream.end_capture()
             if missing is None:
                 return graph
             _module(self._device, missing)
 
     def _check_compiled(self, name: str) -> None:
-        if self._is_capturing and (self._device, file := kernel_files()[name]) not in _modules:
+        if threading.get_ident() in _capturing and (self._device, file := kernel_files()[name]) not in _modules:
             raise _NotCompiled(file)
 
 

@@ -1,8 +1,8 @@
 """Launches the kernels that compute gradients, rank rows and sum the terms of losses."""
 
-import cupy
 import numpy as np
 
+from spark_gbdt.backends.cuda.arrays import functions as xp
 from spark_gbdt.backends.cuda.launcher import THREADS, Launcher, blocks
 from spark_gbdt.backends.records import INDICATORS, SOFTMAX
 from spark_gbdt.backends.state import GradientScaleStats, RankedRows, RowState
@@ -40,20 +40,20 @@ class CudaLosses:
         self._launch("add_terms", (self._resident(len(terms)),), len(terms), terms, buckets)
 
     def logarithms(self, values: Array) -> Array:
-        out = cupy.empty(values.shape, np.float64)
-        self._launch("logarithms", (blocks(values.size),), values.size, cupy.ascontiguousarray(values), out)
+        out = xp.empty(values.shape, np.float64)
+        self._launch("logarithms", (blocks(values.size),), values.size, xp.ascontiguousarray(values), out)
         return out
 
     def rank_rows(self, scores: Array, firsts: Array, ends: Array, longest: int) -> Array:
         if longest > _MAX_COUNTED_ROWS:
             return ((firsts.view(np.uint64) << np.uint64(32)) | (~ordered_bits(scores)).astype(np.uint64)).argsort()
-        order = cupy.empty(len(scores), np.int64)
+        order = xp.empty(len(scores), np.int64)
         self._launch("rank_rows", (blocks(len(scores)),), len(scores), scores, firsts, ends, order)
         return order
 
     def pair_gradients(self, rows: RankedRows, discounts: Array, truncation: int) -> Array:
         count = len(rows.scores)
-        sums = cupy.empty((3, count), np.float64)
+        sums = xp.empty((3, count), np.float64)
         self._launch("pair_gradients", (blocks(count),), count, *rows, discounts, truncation, sums)
         return sums
 

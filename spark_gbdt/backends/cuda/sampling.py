@@ -1,9 +1,9 @@
 """Launches the kernels that sample rows and columns."""
 
-import cupy
 import numpy as np
 
 from spark_gbdt.backends.bins import BinLayout, BinnedRows, ColumnLayout
+from spark_gbdt.backends.cuda.arrays import functions as xp
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks, strided
 from spark_gbdt.backends.cuda.source import SHAPES
 from spark_gbdt.backends.state import GradientScaleStats, RowSamplingState, RowState
@@ -17,7 +17,7 @@ class CudaSampling:
         self._launch = launch
 
     def hash_rows(self, matrix: Array) -> Array:
-        hashes = cupy.empty((len(matrix), 2), np.uint64)
+        hashes = xp.empty((len(matrix), 2), np.uint64)
         self._launch("hash_rows", (blocks(len(matrix)),), *strided(matrix), matrix.shape[1], hashes)
         return hashes
 

@@ -7,7 +7,7 @@ from spark_gbdt.backends.cuda.launcher import Launcher, blocks, strided
 from spark_gbdt.backends.cuda.source import SHAPES
 from spark_gbdt.backends.records import SHAP_PARTIAL_SUMS, SHAP_POINTS
 from spark_gbdt.backends.state import PackedForest, ShapWalk
-from spark_gbdt.utils.arrays import Array
+from spark_gbdt.utils.arrays import Array, namespace
 
 _MIN_STAGED_ROUNDS = 8  # from here on, copying rows to shared memory pays off
 _MIN_WIDE_ROUNDS = 16  # enough trees to keep a warp's lanes busy
@@ -18,7 +18,7 @@ _SCRATCH_BYTES = 1 << 29
 def predict_margins(launch: Launcher, forest: PackedForest, matrix: Array) -> Array:
     """Return float32 margins of shape (rows, outputs), from the kernel that suits the matrix and the model."""
     (rows, features), outputs, (nodes, leaf_width) = matrix.shape, len(forest.base_margins), forest.values.shape
-    margins = cupy.empty((rows, outputs), np.float32)
+    margins = namespace(matrix).empty((rows, outputs), np.float32)
     trees = (forest.nodes, forest.values, leaf_width, forest.category_bits, forest.roots, len(forest.roots))
     rounds = len(forest.roots) * leaf_width // outputs
     if features <= SHAPES["MAX_STAGED_FEATURES"] and rounds >= _MIN_STAGED_ROUNDS and nodes < _MAX_STAGED_NODES:
@@ -46,12 +46,12 @@ def predict_margins(launch: Launcher, forest: PackedForest, matrix: Array) -> Ar
 def shap_values(launch: Launcher, forest: PackedForest, walk: ShapWalk, matrix: Array) -> Array:
     """Return float32 SHAP values of shape (rows, outputs, players). Rows go in tiles, to bound scratch memory."""
     outputs, (nodes, leaf_width) = len(forest.base_margins), forest.values.shape
-    totals = cupy.empty((outputs, walk.players, len(matrix)), np.float32)
+    totals = namespace(matrix).empty((outputs, walk.players, len(matrix)), np.float32)
     levels = walk.levels * (walk.levels > SHAPES["SHAP_LOCAL_LEVELS"])
     row_bytes = outputs * SHAP_PARTIAL_SUMS * (4 * walk.players + (4 * SHAP_POINTS + 5) * levels) + 4 * matrix.shape[1]
     tile_rows = max(_SCRATCH_BYTES // row_bytes, 1)
     for first in range(0, len(matrix) * bool(walk.players), tile_rows):
-        tile = cupy.asfortranarray(matrix[first : first + tile_rows])
+        tile = namespace(matrix).asfortranarray(matrix[first : first + tile_rows])
         rows, values_per_output = len(tile), walk.players * len(tile)
         partial_sums = cupy.zeros((outputs, SHAP_PARTIAL_SUMS, values_per_output), np.float32)
         entries = levels * outputs * SHAP_PARTIAL_SUMS * rows

@@ -10,6 +10,7 @@ from importlib.resources import files
 import numpy as np
 
 from spark_gbdt.backends import records
+from spark_gbdt.backends.cuda import array_codes
 
 # Fused multiply-adds would round differently from the CPU.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -29,7 +30,7 @@ SHAPES = {
     "SHAP_LOCAL_LEVELS": 32,
 }
 
-EARLY, ON_USE = "when a back end opens", "when one of its kernels is first needed"
+EARLY, ON_USE = "before any fit needs it", "when one of its kernels is first needed"
 # When each file is compiled. A file may use the device functions, types and macros of those before it.
 FILES = {
     "common.cuh": ON_USE,
@@ -42,20 +43,25 @@ FILES = {
     "tree/sparse_histograms.cu": ON_USE,
     "tree/scores.cuh": ON_USE,
     "tree/splits.cu": EARLY,
+    "tree/long_splits.cu": EARLY,
     "tree/categorical.cu": EARLY,
     "tree/oblivious.cu": ON_USE,
     "tree/partition.cu": EARLY,
     "tree/update_margins.cu": EARLY,
     "tree/nodes.cu": EARLY,
-    "sampling.cu": ON_USE,
+    "sampling.cu": EARLY,
     "tree/leaves.cu": ON_USE,
     "ranking.cu": ON_USE,
     "scoring/predict.cu": ON_USE,
     "scoring/shap.cu": ON_USE,
+    "arrays/operands.cuh": ON_USE,
+    "arrays/elementwise.cu": EARLY,
+    "arrays/moves.cu": EARLY,
+    "arrays/reductions.cu": EARLY,
 }
 _KERNEL = 'extern "C" __global__'
 _UNUSED_KERNEL = "template <int> __global__"  # a template that nothing instantiates is parsed, and not compiled
-# A kernel is defined in full, or by a macro such as SEARCH_KERNEL(name, ...).
+# A kernel is defined in full, or by a macro such as HISTOGRAM_KERNEL(name, ...).
 _KERNEL_NAME = re.compile(rf"^(?:{_KERNEL} void(?: __launch_bounds__\(.*?\))?\s+|\w+_KERNEL\()(\w+)[(,)]", re.MULTILINE)
 _ALIASES = {"i64": "long long", "u64": "unsigned long long", "u32": "unsigned", "u8": "unsigned char"}
 _C_TYPES = {"int32": "int", "int64": "i64", "uint32": "u32", "uint64": "u64", "float32": "float", "float64": "double"}
@@ -75,7 +81,7 @@ def program(file: str) -> str:
     lines = [f"using {alias} = {name};" for alias, name in _ALIASES.items()]
     lines += [
         f"[[maybe_unused]] constexpr auto {name} = {value!r}{'ull' * (isinstance(value, int) and value >= 2**63)};"
-        for name, value in (records.CONSTANTS | SHAPES).items()
+        for name, value in (records.CONSTANTS | SHAPES | array_codes.CONSTANTS).items()
     ]
     lines += [_declare_struct(name, record) for name, record in records.STRUCTS.items()]
     earlier = list(FILES)[: list(FILES).index(file)]

@@ -8,6 +8,9 @@
   const Tree *shared_tree, Node *nodes, i64 first_histogram, Sums *histograms, i64 layers, i64 total_bins,       \
       const int *columns, i64 column_count, const int *positions, const int *bin_offsets, const int *bin_counts, \
       const u8 *is_categorical, const i64 *constraints, Candidate *candidates
+#define SEARCH_ARGUMENTS                                                                                 \
+  shared_tree, nodes, first_histogram, histograms, layers, total_bins, columns, column_count, positions, \
+      bin_offsets, bin_counts, is_categorical, constraints, candidates
 
 // One column's histogram in shared memory. A gap after each lane's bins keeps the lanes on different banks.
 template <int BINS_PER_LANE>
@@ -151,16 +154,11 @@ __device__ __forceinline__ void search_broad(SEARCH_PARAMETERS, const int* index
   }
 }
 
-#define SEARCH_KERNEL(name, bins)                                                                                      \
-  extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)                                                   \
-      name(SEARCH_PARAMETERS, const int* indexes, i64 count, i64 is_last) {                                            \
-    search_broad<bins / 32>(shared_tree, nodes, first_histogram, histograms, layers, total_bins, columns,              \
-                            column_count, positions, bin_offsets, bin_counts, is_categorical, constraints, candidates, \
-                            indexes, count, is_last);                                                                  \
-  }
-
-SEARCH_KERNEL(search_64_bins, 64)
-SEARCH_KERNEL(search_256_bins, 256)
+// Searches columns of up to 64 bins. The kernel for longer ones is in long_splits.cu.
+extern "C" __global__ void __launch_bounds__(32 * SEARCH_WARPS, 4)
+    search_64_bins(SEARCH_PARAMETERS, const int* indexes, i64 count, i64 is_last) {
+  search_broad<2>(SEARCH_ARGUMENTS, indexes, count, is_last);
+}
 
 // Does the work of `search_staged` in a single thread. `counts` is null if rows are not counted.
 __device__ inline void search_alone(const Sums* sums, const Sums* counts, int bins, Sums all, const Tree& tree,
