@@ -1,37 +1,46 @@
-"""Each library's Spark estimator at the same setting, and the form in which it takes its features."""
+"""Each library's Spark estimator at the same setting, with the stages that prepare its features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-from pyspark.ml.feature import VectorAssembler
-from pyspark.ml.functions import vector_to_array
-from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.ml import Pipeline
+from pyspark.ml.feature import SQLTransformer, StringIndexer, VectorAssembler
+from pyspark.sql import SparkSession
 
 from benchmarks.workloads import BINS, L2, LEARNING_RATE
 
 
 class Setting(NamedTuple):
-    features: list[str]
+    numbers: Sequence[str]
     objective: str
     trees: int
     depth: int
     device: str
     cores: int
+    strings: Sequence[str] = ()
+    ids: Sequence[str] = ()  # the other libraries take these as numbers
+
+    @property
+    def coded_features(self) -> list[str]:
+        """The names of the features once a `StringIndexer` has turned the strings into numbers."""
+        return [*self.numbers, *self.ids, *(f"{name}_code" for name in self.strings)]
 
 
 class Library(NamedTuple):
     estimator: Any
-    prepare: Callable[[DataFrame], DataFrame]  # lazy, so that its work counts in the fit and in transform
-    predict: Callable[[Any, np.ndarray], np.ndarray]  # from a model and test rows, for the loss
+    preparation: Sequence[Any] = ()  # the stages before the estimator, whose work counts in the fit and in transform
+
+    def pipeline(self) -> Pipeline:
+        return Pipeline(stages=[*self.preparation, self.estimator])
 
 
 def spark_gbdt(spark: SparkSession, setting: Setting) -> Library:
     from spark_gbdt import GBDTClassifier, GBDTRegressor
 
     estimator = (GBDTRegressor if setting.objective == "squared" else GBDTClassifier)(
-        inputCols=setting.features,
+        inputCols=[*setting.numbers, *setting.strings, *setting.ids],
+        categoricalCols=list(setting.ids),
         objective=setting.objective,
         maxIter=setting.trees,
         maxDepth=setting.depth,
@@ -41,7 +50,7 @@ def spark_gbdt(spark: SparkSession, setting: Setting) -> Library:
         minChildWeight=1,
         device=setting.device,
     )
-    return Library(estimator, lambda frame: frame, lambda model, rows: model.booster.predict(rows))
+    return Library(estimator)
 
 
 def xgboost(form: str, spark: SparkSession, setting: Setting) -> Library:
@@ -50,7 +59,7 @@ def xgboost(form: str, spark: SparkSession, setting: Setting) -> Library:
     # With this on, its transform fails over a Parquet scan.
     spark.conf.set("spark.sql.execution.arrow.pythonUDF.columnarInput.enabled", "false")
     estimator = (SparkXGBRegressor if setting.objective == "squared" else SparkXGBClassifier)(
-        features_col=setting.features if form == "columns" else "features",
+        features_col=setting.coded_features if form == "columns" else "features",
         n_estimators=setting.trees,
         max_depth=setting.depth,
         learning_rate=LEARNING_RATE,
@@ -60,40 +69,30 @@ def xgboost(form: str, spark: SparkSession, setting: Setting) -> Library:
         verbose=False,  # or it would evaluate the training loss after each round
         num_workers=1 if setting.device == "cuda" else setting.cores,  # each of its workers has one thread
     )
-
-    def prepare(frame: DataFrame) -> DataFrame:
-        if form == "vector":
-            return _assembler(setting).transform(frame)
-        return frame if form == "columns" else frame.withColumn("features", functions.array(*setting.features))
-
-    def predict(model: Any, rows: np.ndarray) -> np.ndarray:
-        booster = model.get_booster().copy()
-        booster.set_param({"device": "cpu", "nthread": setting.cores})
-        return booster.inplace_predict(rows, validate_features=False)
-
-    return Library(estimator, prepare, predict)
+    return Library(estimator, _prepare(form, setting))
 
 
 def mllib(spark: SparkSession, setting: Setting) -> Library:
-    import pyarrow as pa
     from pyspark.ml.classification import GBTClassifier
     from pyspark.ml.regression import GBTRegressor
 
-    is_regression = setting.objective == "squared"
-    estimator = (GBTRegressor if is_regression else GBTClassifier)(
+    estimator = (GBTRegressor if setting.objective == "squared" else GBTClassifier)(
         maxIter=setting.trees, maxDepth=setting.depth, stepSize=LEARNING_RATE, maxBins=BINS
     )
-
-    def predict(model: Any, rows: np.ndarray) -> np.ndarray:
-        frame = spark.createDataFrame(pa.table(list(rows.T), names=setting.features))
-        score = functions.col("prediction") if is_regression else vector_to_array(functions.col("probability"))[1]
-        return model.transform(_assembler(setting).transform(frame)).select(score).toArrow()[0].to_numpy()
-
-    return Library(estimator, _assembler(setting).transform, predict)
+    return Library(estimator, _prepare("vector", setting))
 
 
-def _assembler(setting: Setting) -> VectorAssembler:
-    return VectorAssembler(inputCols=setting.features, outputCol="features")
+def _prepare(form: str, setting: Setting) -> list[Any]:
+    """Return the stages that index the strings, and then put the features in one column unless `form` is "columns"."""
+    names, strings, stages = setting.coded_features, list(setting.strings), []
+    if strings:
+        stages.append(StringIndexer(inputCols=strings, outputCols=names[-len(strings) :], handleInvalid="keep"))
+    if form == "vector":
+        stages.append(VectorAssembler(inputCols=names, outputCol="features"))
+    elif form == "array":
+        values = ", ".join(f"float({name})" for name in names)
+        stages.append(SQLTransformer(statement=f"SELECT *, array({values}) AS features FROM __THIS__"))
+    return stages
 
 
 LIBRARIES: dict[str, Callable[[SparkSession, Setting], Library]] = {

@@ -1,4 +1,7 @@
-"""Time fit and transform from Parquet files, for this library and others, each in a new Spark application."""
+"""Time fit and transform from Parquet files, for this library and others, each in a new Spark application.
+
+The caches of compiled kernels start empty. Name spark_gbdt twice to see it with full ones too.
+"""
 
 import argparse
 import json
@@ -9,25 +12,26 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.sql import SparkSession, functions
+from pyspark.ml import PipelineModel
+from pyspark.ml.functions import vector_to_array
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from benchmarks.spark_libraries import LIBRARIES, Setting
-from benchmarks.workloads import DEPTH, TREES, WORKLOADS, Problem, make
+from benchmarks.spark_tables import TABLES
+from benchmarks.workloads import DEPTH, TREES
 from spark_gbdt.backends.devices import usable_cores
 
 _OURS = "spark_gbdt"
-_FILES = 16
-_FITS = ["fit", "fit-again", "general", "general-again"]  # general: with a filter and a derived column
-_STEPS = [*_FITS, "transform", "transform-again"]
-_COLUMNS = "{:17}{:17}{:>9}{:>8}{:>10}  {}"
+_FITS = ["fit", "fit-again", "general", "general-again", "ids"]
+_STEPS = [*_FITS, "transform", "transform-again", "spark-alone"]
+_STEPS_HELP = """They run in the order given. "general" is a fit with a filter and a derived column, and "ids" one with
+the table's id columns. "transform" scores with the first model, and of a joined table keeps an id and the score.
+"spark-alone" is the second of two runs that compute the training columns and discard them."""
+_CACHES = ["NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"]
+_COLUMNS = "{:17}{:17}{:>9}{:>8}  {}"
 _QUIET_LOG = Path(__file__).parents[2] / "conf/quiet-log4j2.properties"
 
 
@@ -37,9 +41,10 @@ def main() -> None:
     os.environ["PYSPARK_PYTHON"] = sys.executable
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if failure := _in_new_process(_write_workload, options, folder):
-            sys.exit(f"The workload could not be written: {failure}.")
-        print(_COLUMNS.format("library", "step", "seconds", "ratio", "loss", ""), flush=True)
+        if failure := _in_new_process(_write_table, options, folder):
+            sys.exit(f"The table could not be written: {failure}.")
+        os.environ.update({cache: str(folder / cache) for cache in _CACHES})
+        print(_COLUMNS.format("library", "step", "seconds", "ratio", ""), flush=True)
         failed = False
         for library in options.libraries:
             if failure := _in_new_process(_measure, options, folder, library):
@@ -50,20 +55,22 @@ def main() -> None:
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark-spark", description=__doc__)
-    parser.add_argument("workload", help=f"one of {', '.join(WORKLOADS)}; higgs:0.1 is a tenth of its rows")
+    parser.add_argument("table", help=f"one of {', '.join(TABLES)}; lake:0.1 is a tenth of its rows")
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=[_OURS, "xgboost-array"])
-    parser.add_argument("--steps", nargs="+", choices=_STEPS, default=_STEPS, help="run in the order given")
-    parser.add_argument("--peer-steps", nargs="+", choices=_STEPS, help="by default as --steps")
+    steps = ["fit", "fit-again", "transform", "spark-alone"]
+    parser.add_argument("--steps", nargs="+", choices=_STEPS, default=steps, help=_STEPS_HELP)
+    parser.add_argument("--peer-steps", nargs="+", choices=_STEPS, help="by default as --steps, without spark-alone")
     parser.add_argument("--trees", type=int, default=TREES)
     parser.add_argument("--depth", type=int, default=DEPTH)
     parser.add_argument("--cores", type=int, default=usable_cores())
     parser.add_argument("--driver-memory", help="by default 2g for each core")
     parser.add_argument("--limit", type=float, help="seconds after which a library is stopped")
     options = parser.parse_args()
-    options.peer_steps = options.peer_steps or options.steps
-    if options.workload.partition(":")[0] not in WORKLOADS:
-        parser.error(f"unknown workload {options.workload!r}")
+    options.peer_steps = options.peer_steps or [step for step in options.steps if step != "spark-alone"]
+    options.table, _, options.scale = options.table.partition(":")
+    if options.table not in TABLES:
+        parser.error(f"unknown table {options.table!r}")
     if options.steps[0] not in _FITS or options.peer_steps[0] not in _FITS:
         parser.error("the first step must be a fit, since transform needs a model")
     return options
@@ -81,24 +88,6 @@ def _in_new_process(work: Callable[..., None], options: argparse.Namespace, *arg
     return f"exit status {process.exitcode}" if process.exitcode else None
 
 
-def _feature_names(workload: str) -> list[str]:
-    return [f"f{index}" for index in range(WORKLOADS[workload.partition(":")[0]].features)]
-
-
-def _write_workload(options: argparse.Namespace, folder: Path) -> None:
-    name, _, scale = options.workload.partition(":")
-    problem = make(name, import_module("cupy") if options.device == "cuda" else np, float(scale or 1))
-    np.savez(folder / "test.npz", features=problem.test_features, labels=problem.test_labels)
-    (folder / "train").mkdir()
-    parts = zip(np.array_split(problem.features, _FILES), np.array_split(problem.labels, _FILES), strict=True)
-    for index, (features, labels) in enumerate(parts):
-        table = pa.table([*np.ascontiguousarray(features.T), labels], names=[*_feature_names(name), "label"])
-        pq.write_table(table, folder / f"train/part-{index:02}.parquet", use_dictionary=False)
-    rows, columns = problem.features.shape
-    print(f"{name}: {rows:,} x {columns}, {options.trees} trees of depth {options.depth}, ", end="")
-    print(f"{options.device}, local[{options.cores}]. A ratio is the time over that of {_OURS}.", flush=True)
-
-
 def _start_spark(options: argparse.Namespace) -> SparkSession:
     conf = {
         "spark.driver.memory": options.driver_memory or f"{2 * options.cores}g",
@@ -109,51 +98,97 @@ def _start_spark(options: argparse.Namespace) -> SparkSession:
     return SparkSession.builder.master(f"local[{options.cores}]").config(map=conf).getOrCreate()
 
 
-def _measure(options: argparse.Namespace, folder: Path, name: str) -> None:
-    objective, features = WORKLOADS[options.workload.partition(":")[0]].objective, _feature_names(options.workload)
-    test, failed = np.load(folder / "test.npz"), False
-    problem = Problem(objective, np.empty(0), np.empty(0), test["features"], test["labels"])
+def _write_table(options: argparse.Namespace, folder: Path) -> None:
+    table = TABLES[options.table]
     with _start_spark(options) as spark:
-        setting = Setting(features, objective, options.trees, options.depth, options.device, options.cores)
-        library, model = LIBRARIES[name](spark, setting), None
+        table.write(spark, folder, float(options.scale or 1), options.device)
+        rows, columns = spark.read.parquet(str(folder / "train")).count(), len(table.numbers) + len(table.strings)
+    print(f"{options.table}: {rows:,} x {columns}, {options.trees} trees of depth {options.depth}, ", end="")
+    print(f"{options.device}, local[{options.cores}]. A ratio is the time over that of {_OURS}.", flush=True)
+
+
+def _measure(options: argparse.Namespace, folder: Path, name: str) -> None:
+    with _start_spark(options) as spark:
+        job, failed = _Job(spark, options, folder, name), False
         for step in options.steps if name == _OURS else options.peer_steps:
-            frame, estimator = spark.read.parquet(str(folder / "train")), library.estimator
-            if step.startswith("general"):
-                frame = frame.where(functions.col("f0") > -4).withColumn("f1", functions.col("f1") + frame["f2"])
-                estimator = estimator.copy().setParams(directRead="never") if name == _OURS else estimator
             try:
-                start = time.perf_counter()
-                if step in _FITS:
-                    model = estimator.fit(library.prepare(frame))
-                else:
-                    model.transform(library.prepare(frame)).write.format("noop").mode("overwrite").save()
-                seconds = time.perf_counter() - start
-                loss = problem.loss(library.predict(model, problem.test_features)) if step.startswith("fit") else None
+                seconds = job.time_step(step)
             except Exception:
                 print(f"{name} failed in {step}:\n{traceback.format_exc()[-3000:]}", flush=True)
                 failed = True
-                if model is None:
-                    break
             else:
-                notes = _describe(model.summary) if name == _OURS and step in _FITS else ""
-                _report(folder / "ours.json", name, step, seconds, loss, notes)
+                notes = _describe(job.models[step].stages[-1].summary) if name == _OURS and step in _FITS else ""
+                _report(folder / "ours.json", name, step, seconds, notes)
+        for step in job.models.keys() & {"fit", "ids"}:  # last, since scoring would warm up a later step
+            print(f"{name}: the test loss of {step} is {job.measure_loss(step):.5f}.", flush=True)
     sys.exit(failed)
 
 
+class _Job:
+    """One library's steps in one Spark application."""
+
+    def __init__(self, spark: SparkSession, options: argparse.Namespace, folder: Path, name: str) -> None:
+        self._spark, self._folder, self._name, self._table = spark, folder, name, TABLES[options.table]
+        table = self._table
+        self._setting = Setting(
+            table.numbers, table.objective, options.trees, options.depth, options.device, options.cores, table.strings
+        )
+        self.models: dict[str, PipelineModel] = {}
+
+    def time_step(self, step: str) -> float:
+        """Return a step's seconds, from the finished DataFrame on."""
+        if step == "spark-alone":
+            names = [*self._table.numbers, *self._table.strings, "label"]
+            return [_time(_discard, self._read("train").select(names)) for _ in range(2)][-1]
+        if step not in _FITS:
+            model, ids = next(iter(self.models.values())), self._table.ids
+            kept = [ids[0], "probability"] if ids else ["*"]
+            return _time(lambda frame: _discard(model.transform(frame).select(kept)), self._read("train"))
+        frame, setting = self._read("train"), self._setting._replace(ids=self._table.ids if step == "ids" else ())
+        library = LIBRARIES[self._name](self._spark, setting)
+        if step.startswith("general"):
+            first, second, third = setting.numbers[:3]
+            frame = frame.where(frame[first] > -4).withColumn(second, frame[second] + frame[third])
+            if self._name == _OURS:
+                library.estimator.setParams(directRead="never")
+        seconds = _time(lambda frame: self.models.update({step: library.pipeline().fit(frame)}), frame)
+        if self._name.startswith("xgboost"):
+            self.models[step].stages[-1].set_device("cpu")  # where the other libraries score
+        return seconds
+
+    def measure_loss(self, step: str) -> float:
+        """Return the RMSE or the log loss of a step's model on the test rows."""
+        scored, label = self.models[step].transform(self._read("test")), functions.col("label")
+        if self._table.objective == "squared":
+            return scored.agg(functions.sqrt(functions.mean((scored.prediction - label) ** 2))).collect()[0][0]
+        chance = functions.get(vector_to_array(scored.probability), label.cast("int"))
+        return -scored.agg(functions.mean(functions.log(functions.greatest(chance, functions.lit(1e-12))))).head()[0]
+
+    def _read(self, part: str) -> DataFrame:
+        return self._table.read(self._spark, self._folder, part)
+
+
+def _time(work: Callable[[DataFrame], None], frame: DataFrame) -> float:
+    start = time.perf_counter()
+    work(frame)
+    return time.perf_counter() - start
+
+
+def _discard(frame: DataFrame) -> None:
+    frame.write.format("noop").mode("overwrite").save()
+
+
 def _describe(summary: Any) -> str:
-    phases = ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in summary.seconds.items())
-    facts = (f"{name}={value}" for name, value in asdict(summary).items() if name not in ("seconds", "positive_class"))
-    return f"{phases}; {' '.join(facts)}"
+    return f"{summary.read_way}: " + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in summary.seconds.items())
 
 
-def _report(record: Path, name: str, step: str, seconds: float, loss: float | None, notes: str) -> None:
+def _report(record: Path, name: str, step: str, seconds: float, notes: str) -> None:
+    """Print a step's line. The ratios are to this library's first application, whose times `record` keeps."""
     ours = json.loads(record.read_text()) if record.exists() else {}
     if name == _OURS:
-        record.write_text(json.dumps(ours | {step: seconds}))
+        record.write_text(json.dumps({step: seconds} | ours))
     ratio = f"{seconds / ours[step]:.2f}" if name != _OURS and step in ours else ""
-    print(
-        _COLUMNS.format(name, step, f"{seconds:.2f}", ratio, "" if loss is None else f"{loss:.5f}", notes), flush=True
-    )
+    print(_COLUMNS.format(name, step, f"{seconds:.2f}", ratio, notes), flush=True)
 
 
 if __name__ == "__main__":

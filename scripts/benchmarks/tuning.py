@@ -111,7 +111,9 @@ def _measure(options: argparse.Namespace, folder: str, name: str) -> Result:
         builder, evaluator = ParamGridBuilder(), TimedEvaluator()
         for (ours, theirs), values in _GRID.items():
             builder.addGrid(library.estimator.getParam(ours if name == _OURS else theirs), values)
-        grid, frame = builder.build(), library.prepare(spark.read.parquet(folder))
+        grid, frame = builder.build(), spark.read.parquet(folder)
+        for stage in library.preparation:
+            frame = stage.transform(frame)
         if name != _OURS:  # or the validator would cache each feature twice
             frame = frame.select("label", *(["features"] if "features" in frame.columns else _FEATURES))
         validator = CrossValidator(
