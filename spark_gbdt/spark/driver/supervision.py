@@ -38,7 +38,7 @@ class SupervisedStage:
 
 def collect(supervised: SupervisedStage) -> list[Row]:
     """Run the stage and return its rows. Any exception, including Ctrl-C, also cancels its tasks."""
-    query = _start(supervised.stage.frame, supervised.stage.collect)
+    query = start_query(supervised.stage.frame, supervised.stage.collect)
     try:
         _watch(supervised, query)
         return query.rows.result()
@@ -55,7 +55,7 @@ def collect(supervised: SupervisedStage) -> list[Row]:
 
 def run_cancellably(frame: DataFrame, action: Callable[[], Any]) -> Any:
     """Run an action that computes the user's steps, with no deadline. Ctrl-C cancels its tasks."""
-    query = _start(frame, action)
+    query = start_query(frame, action)
     try:
         while wait([query.rows], _STEP_SECONDS).not_done:  # a notebook's interrupt does not end a wait
             pass
@@ -65,7 +65,8 @@ def run_cancellably(frame: DataFrame, action: Callable[[], Any]) -> Any:
         raise
 
 
-def _start(frame: DataFrame, action: Callable[[], Any]) -> ClassicQuery | ConnectQuery:
+def start_query(frame: DataFrame, action: Callable[[], Any]) -> ClassicQuery | ConnectQuery:
+    """Start an action on a frame in the background."""
     return ConnectQuery(frame, action) if is_connect(frame.sparkSession) else ClassicQuery(frame, action)
 
 

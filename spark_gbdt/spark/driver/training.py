@@ -33,9 +33,11 @@ from spark_gbdt.spark.driver.hand_off import Placement, hand_off
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.driver.resources import StageResources, choose_driver_ports, plan_workers
 from spark_gbdt.spark.driver.supervision import SupervisedStage, collect
+from spark_gbdt.spark.driver.warm_up import warm_workers
 from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.executor.task_devices import check_device
 from spark_gbdt.spark.executor.train_task import Worker, split_off_credentials
+from spark_gbdt.spark.executor.warm_task import WarmUp
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, first_line
 from spark_gbdt.spark.runtime.shipping import attach_secrets, count_free_bytes
 from spark_gbdt.spark.scan.planning import plan_scan
@@ -134,7 +136,6 @@ class _Training:
 
         if first_loss:
             self._frame = self._frame.select("*")  # a new query, since an adaptive plan remembers a failed stage
-        # Whatever prepares the workers while the rows are computed or listed starts here.
         choice = self._cluster_settings.direct_read
         if choice == "never":
             return self._run_on_hand_off(plan, will_report, "directRead is 'never'")
@@ -221,7 +222,14 @@ class _Training:
                 plan, will_report = self._plan_resources(timeout)
             return Placement(plan.workers, self._executors, start_seconds(timeout))
 
-        with hand_off(self._frame, self._worker.column_names, self._fits[0].config.roles, place) as rows:
+        fit = self._fits[0]
+        strings = [field.name for field in fit.fields if isinstance(field.dataType, types.StringType)]
+        warm_up = WarmUp(fit.config, strings, self._worker.is_local, plan.local_threads)
+        with (
+            warm_workers(self._spark, plan, warm_up) as await_warm_up,
+            hand_off(self._frame, self._worker.column_names, fit.config.roles, place) as rows,
+        ):
+            await_warm_up()
             if rows.shuffle_reason:
                 logger.info("Shuffling the rows to the workers, because %s.", rows.shuffle_reason)
             worker = replace(self._worker, is_shuffled=rows.shuffle_reason is not None)

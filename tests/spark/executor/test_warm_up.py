@@ -1,0 +1,52 @@
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from spark_gbdt.spark.driver import warm_up
+from spark_gbdt.spark.driver.resources import StageResources
+from spark_gbdt.spark.driver.warm_up import warm_workers
+from tests.spark.support import regressor
+
+pytestmark = pytest.mark.spark
+
+
+@pytest.fixture(autouse=True)
+def no_recent_fit(monkeypatch):
+    monkeypatch.setattr(warm_up, "_last_fit_ends", {})
+
+
+@pytest.mark.classic("it needs a second session")
+@pytest.mark.since((4, 0), "all sessions share their Python processes")
+def test_the_worker_gets_the_process_that_was_warmed(spark, table, tmp_path):
+    def objective(labels, margins):
+        (tmp_path / str("spark_gbdt.spark.executor.warm_task" in sys.modules)).touch()
+        return margins - labels, np.ones_like(margins)
+
+    regressor(maxIter=1, customObjective=objective).fit(spark.newSession().createDataFrame(table))
+    assert [file.name for file in tmp_path.iterdir()] == ["True"]
+
+
+def test_only_a_fit_after_a_pause_warms_its_workers(spark, tmp_path, monkeypatch):
+    def count(batches):
+        list(batches)
+        with open(tmp_path / "tasks", "a") as file:
+            file.write("x")
+        return iter(())
+
+    def fit():
+        with warm_workers(spark, StageResources(2), count) as finish:
+            finish(120)
+        return len((tmp_path / "tasks").read_text())
+
+    assert [fit(), fit()] == [2, 2]
+    monkeypatch.setattr(warm_up, "_IDLE_SECONDS", 0)
+    assert fit() == 4
+
+
+@pytest.mark.parametrize("task", [lambda batches: 1 / 0, lambda batches: time.sleep(3600)], ids=["fails", "hangs"])
+def test_a_warm_up_in_trouble_leaves_the_slots_free(spark, task):
+    with warm_workers(spark, StageResources(3), task) as finish:
+        finish(1)
+    assert spark.range(3, numPartitions=3).count() == 3
