@@ -74,7 +74,6 @@ def fail_once(task):
 with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=SPARK_CONF).getOrCreate() as spark:
     frame = spark.createDataFrame(flights_like()).repartition(3, "id")
     result["skewed"] = describe(regressor(numWorkers=2).fit(frame.coalesce(1)))
-    result["one worker"] = describe(regressor(numWorkers=1).fit(frame))
 
     # Each task fails after it has written a block.
     many = noting(spark.range(10_000_000, numPartitions=2), "retried", fail_once)
@@ -102,6 +101,9 @@ with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=SPARK_CON
 
     training.hand_off = losing_an_executor
     result["late"] = describe(regressor(numWorkers=1).fit(noting(frame, "late")))
+    time.sleep(1)  # executors delete a moment after the fit
     result["cached"] = len(spark.sparkContext._jsc.getPersistentRDDs())
-result["remains at the end"] = find_remains()
+    remains = find_named_files(scratch)
+# An executor that ends in order deletes its folder, so a file that has gone since was a living executor's.
+result["remains of living executors"] = [path.name for path in remains if not path.exists()]
 (folder / "result.json").write_text(json.dumps(result))

@@ -24,14 +24,14 @@ def seen(tmp_path_factory):
     return json.loads((folder / "result.json").read_text())
 
 
-@pytest.mark.parametrize("case", ["skewed", "one worker", "lost", "drawn", "late"])
+@pytest.mark.parametrize("case", ["skewed", "lost", "drawn", "late"])
 def test_the_model_is_that_of_train(seen, table, case):
     assert seen[case]["fingerprint"] == train_small(table, "delay").fingerprint()
     assert seen[case]["attempts"] == (2 if case == "late" else 1)
 
 
 def test_workers_fetch_equal_shares_from_other_executors(seen):
-    assert (seen["skewed"]["rows"], seen["one worker"]["rows"]) == ([300, 300], [600])
+    assert (seen["skewed"]["rows"], seen["late"]["rows"]) == ([300, 300], [600])
 
 
 def test_workers_run_where_their_private_files_are(seen):
@@ -51,8 +51,8 @@ def test_all_partitions_of_a_plan_that_may_change_are_computed_again(seen):
     assert seen["drawn"]["partitions"] == [0, 0, 1, 1, 2, 2]
 
 
-def test_nothing_is_left(seen):
-    assert (seen["remains"], seen["cached"], seen["remains at the end"]) == ([], 0, [])
+def test_nothing_is_left_on_a_living_executor(seen):
+    assert (seen["remains"], seen["cached"], seen["remains of living executors"]) == ([], 0, [])
 
 
 HOLD_ROWS = """

@@ -6,11 +6,13 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
-import java.io.RandomAccessFile;
 import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
+import java.nio.channels.FileChannel;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.Files;
+import java.nio.file.Paths;
+import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.List;
 import org.apache.spark.SparkEnv;
@@ -51,12 +53,11 @@ final class BlockStore {
     String name;
     long offset = 0;
     try {
-      if (here.isDriver() && !isEncrypted && NamelessFiles.ARE_POSSIBLE) {
-        name = NamelessFiles.findForThisThread(handOffId, manager);
-        offset = new File(name).length();
-        offset += -offset & 63; // a task that was killed may have left part of a block
-        try (RandomAccessFile file = new RandomAccessFile(name, "rw")) {
-          writeAll(parts, file.getChannel().position(offset));
+      name = here.isDriver() && !isEncrypted ? NamelessFiles.findForThisThread(handOffId, manager) : null;
+      if (name != null) {
+        try (FileChannel file = FileChannel.open(Paths.get(name), StandardOpenOption.WRITE)) {
+          offset = file.size() + 63 & -64; // a task that was killed may have left part of a block
+          writeAll(parts, file.position(offset));
         }
       } else {
         BlockId id = new BroadcastBlockId(handOffId, "rows_" + TaskContext.get().taskAttemptId() + "_" + number);

@@ -3,11 +3,13 @@ package sparkgbdt.handoff;
 import java.io.File;
 import java.io.FileInputStream;
 import java.io.IOException;
+import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.Paths;
+import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -26,8 +28,6 @@ import org.slf4j.LoggerFactory;
  */
 final class NamelessFiles {
   private static final Path DESCRIPTORS = Paths.get("/proc/self/fd");
-  static final boolean ARE_POSSIBLE = Files.isDirectory(DESCRIPTORS);
-
   private static final int POLL_MILLISECONDS = 50;
   private static final Map<String, NamelessFiles> BY_HAND_OFF = new HashMap<>(); // its lock guards all fields
 
@@ -36,8 +36,9 @@ final class NamelessFiles {
 
   private NamelessFiles() {}
 
-  /** Returns the path of the file to which this thread appends the hand-off's blocks. */
+  /** Returns the path of the file to which this thread appends its blocks, or null if the system has no such files. */
   static String findForThisThread(long handOffId, BlockManager manager) throws IOException {
+    if (!Files.isDirectory(DESCRIPTORS)) return null;
     String key = manager.blockManagerId() + " " + handOffId; // the JVM may run one application after another
     synchronized (BY_HAND_OFF) {
       NamelessFiles files = BY_HAND_OFF.get(key);
@@ -47,7 +48,7 @@ final class NamelessFiles {
         BY_HAND_OFF.put(key, files = created);
       }
       Thread thread = Thread.currentThread();
-      if (!files.paths.containsKey(thread)) files.paths.put(thread, files.open(manager));
+      if (!files.paths.containsKey(thread)) files.paths.put(thread, checkReopening(files.open(manager)));
       return files.paths.get(thread);
     }
   }
@@ -66,6 +67,16 @@ final class NamelessFiles {
       throw new IOException(DESCRIPTORS + " does not list " + file);
     } finally {
       Files.delete(file.toPath());
+    }
+  }
+
+  /** Returns the path if the file can be opened by it. Some sandboxes refuse that once a file is deleted. */
+  private static String checkReopening(String path) {
+    try {
+      FileChannel.open(Paths.get(path), StandardOpenOption.READ, StandardOpenOption.WRITE).close();
+      return path;
+    } catch (IOException refused) {
+      return null;
     }
   }
 
