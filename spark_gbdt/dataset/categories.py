@@ -4,10 +4,12 @@ Trees split on one value at a time ("one_hot"), on sets of values ("sets"), or o
 Counts travel as Arrow tables with the columns "value" and "rows". Each worker sums a share of the values.
 """
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +36,7 @@ MAX_VALUES_BY_ENCODING = {"one_hot": _PER_COLUMN, "sets": 4 * _PER_COLUMN}
 _MIN_ROWS_PAST_ONE_COLUMN = 3
 MIN_ROWS_IN_CLEAR = 3  # a value with fewer rows may identify a person, so the model stores only its hash
 _SMALL_COUNT = 1024
+_MIN_VALUES_IN_BACKGROUND = 50_000
 _NO_VALUES = pa.table({"value": pa.array([], pa.int64()), "rows": pa.array([], pa.int64())})
 
 
@@ -81,6 +84,14 @@ def _tally(counts: Array) -> tuple[np.ndarray, np.ndarray]:
     return np.append(np.flatnonzero(small), large[0]), np.append(small[small > 0], large[1])
 
 
+class StoredCategories(NamedTuple):
+    """A feature's table with hashes in place of its rare values, and how its codes relate to those of training."""
+
+    table: CategoryTable
+    fit_codes: np.ndarray  # for each of its codes, the training code
+    codes: np.ndarray  # its code for each training code, followed by the codes for unseen values and null
+
+
 @dataclass(eq=False)
 class Categories:
     """The encoding and the category tables of one categorical feature, for training and for the stored model."""
@@ -93,14 +104,27 @@ class Categories:
     min_rows: int = 1  # the row count below which values were dropped from a table of statistics
 
     def __post_init__(self) -> None:
-        # The stored model's table, and for each of its codes the code in the training table.
-        self.stored_table, self.fit_codes = self.table.with_hashes_for(self.is_rare)
-        self._stored_codes = np.arange(len(self.table) + 2, dtype=np.int32)
-        self._stored_codes[self.fit_codes] = self._stored_codes[:-2].copy()
+        self._stored: StoredCategories | None = None
+        self._lock = threading.Lock()
 
-    def stored_codes(self) -> np.ndarray:
-        """Return the stored model's code for each training code, followed by the codes for unseen values and null."""
-        return self._stored_codes
+    def stored(self) -> StoredCategories:
+        """Return the table as the model stores it. The first call builds it, and any other waits for that."""
+        with self._lock:
+            if self._stored is None:
+                table, fit_codes = self.table.with_hashes_for(self.is_rare)
+                codes = np.arange(len(table) + 2, dtype=np.int32)
+                codes[fit_codes] = codes[:-2].copy()
+                self._stored = StoredCategories(table, fit_codes, codes)
+            return self._stored
+
+
+def hash_in_background(categories: Iterable[Categories], threads: int) -> None:
+    """Start to build the stored form of the large tables, which a fit needs only much later."""
+    pool = ThreadPoolExecutor(threads, "spark-gbdt")
+    for column in categories:
+        if len(column.table) >= _MIN_VALUES_IN_BACKGROUND:
+            pool.submit(column.stored)  # if this fails, the fit's own call raises the error
+    pool.shutdown(wait=False)
 
 
 def get_min_rows(settings: Settings) -> int:

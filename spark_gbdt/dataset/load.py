@@ -15,7 +15,13 @@ from spark_gbdt.backends.devices import Backend, open_backend
 from spark_gbdt.collective.base import Collective, gather_rows, raise_on_all_ranks
 from spark_gbdt.dataset.agreed_schema import InitialModelSchema, agree_on_columns, check_roles, hide_rare_slot_names
 from spark_gbdt.dataset.batches import BatchPlacement, BatchStore, EncodedRows, distribute_by_query
-from spark_gbdt.dataset.categories import Categories, agree_on_categories, get_min_rows, merge_categories
+from spark_gbdt.dataset.categories import (
+    Categories,
+    agree_on_categories,
+    get_min_rows,
+    hash_in_background,
+    merge_categories,
+)
 from spark_gbdt.dataset.classes import agree_on_labels
 from spark_gbdt.dataset.counting import count_categories
 from spark_gbdt.dataset.digits.agreement import agree_on_borders
@@ -205,6 +211,7 @@ def _agree_on_schema(
         for feature, table in schema.categories.items():
             categories[feature] = merge_categories(table, categories[feature], schema.feature_names[feature], may_hash)
         schema = schema.with_categories({feature: categorical.table for feature, categorical in categories.items()})
+        hash_in_background(categories.values(), threads)
     return schema, categories
 
 

@@ -179,7 +179,7 @@ class OrderedStatisticsBuilder:
 
         Keys are built from the stored codes, because training codes would reveal the sort order of hashed values.
         """
-        return trim_recodes([self._categories[feature].stored_codes() for feature in features if self._categories])
+        return trim_recodes([self._categories[feature].stored().codes for feature in features if self._categories])
 
     def _build_statistic(self, features: tuple[int, ...], sums: CategorySums, max_entries: int) -> Statistic:
         """Merge a table's sums over all workers, and build the statistic that the model stores."""

@@ -122,8 +122,8 @@ class BoostingLoop:
             sparse_input=merge_sparse_input(dataset.sparse_input, initial),
             origins=objective.origins,
         )
-        tables = {feature: column.stored_table for feature, column in dataset.categories.items()}
-        codes = {feature: column.fit_codes for feature, column in dataset.categories.items()}
+        tables = {feature: column.stored().table for feature, column in dataset.categories.items()}
+        codes = {feature: column.stored().fit_codes for feature, column in dataset.categories.items()}
         return trim_borders(recode(contents, tables, codes))
 
     def _join_trees(self, grown: TreeCollector) -> TreeEnsemble:

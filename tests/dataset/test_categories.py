@@ -147,3 +147,14 @@ def test_hashes_that_are_not_spread_evenly(hashes):
     wanted = [0, 4, 5, 12, 19, 20, 2**63, 2**64 - 2, 2**64 - 1]
     found = HashIndex(np.array(hashes, np.uint64)).find(np.array(wanted, np.uint64))
     assert found.tolist() == [hashes.index(key) if key in hashes else len(hashes) for key in wanted]
+
+
+def test_tables_that_are_hashed_in_the_background_give_the_same_model(monkeypatch):
+    ids = np.random.default_rng(0).zipf(1.2, 3000) % 2000
+    table, settings = (
+        pa.table({"id": ids, "label": ids % 3 / 2}),
+        {"categorical": ["id"], "max_iter": 2, "device": "cpu"},
+    )
+    expected = train(table, **settings)
+    monkeypatch.setattr("spark_gbdt.dataset.categories._MIN_VALUES_IN_BACKGROUND", 1)
+    assert expected._contents.schema.categories[0].hashed and train(table, **settings).to_bytes() == expected.to_bytes()
