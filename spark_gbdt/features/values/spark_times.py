@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.values.time_zones import find_zone, normalize_zone, to_instants
@@ -16,14 +17,13 @@ from spark_gbdt.features.values.time_zones import find_zone, normalize_zone, to_
 
 def find_task_zone() -> str | None:
     """Return the session's time zone if this is a Spark task that was told it."""
-    task = sys.modules["pyspark"].TaskContext.get() if sys.modules.get("pyspark") else None
-    zone = task and task.getLocalProperty("spark.sql.session.timeZone")
+    zone = _is_in_task() and sys.modules["pyspark"].TaskContext.get().getLocalProperty("spark.sql.session.timeZone")
     return normalize_zone(zone) if zone else None
 
 
 def find_spark_zone() -> str | None:
     """Return the time zone of this process's Spark session or task, or None if it has none."""
-    if sys.modules.get("pyspark.sql") and sys.modules["pyspark"].TaskContext.get() is None:
+    if sys.modules.get("pyspark.sql") and not _is_in_task():
         with suppress(sys.modules["pyspark.errors"].PySparkRuntimeError):  # there is no session
             session = sys.modules["pyspark.sql"].SparkSession.active()
             return normalize_zone(session.conf.get("spark.sql.session.timeZone"))
@@ -33,6 +33,13 @@ def find_spark_zone() -> str | None:
 def check_pandas_times(name: str, times: pa.ChunkedArray, zone: str) -> None:
     """Raise DataError if naive pandas times are other instants in Spark's zone than in the model's `zone`."""
     shown = find_spark_zone()
+    if shown is None and _is_in_task():  # a session whose zone is not set has that of its machines
+        extremes = pc.min_max(times.cast(pa.timestamp("us"), safe=False)).as_py().values()
+        if not all(_is_same_here(time, zone) for time in extremes if time):
+            raise DataError(
+                f"Column {name!r} has times without a zone. The model was trained in {zone}, but this executor is in "
+                "another zone, and Spark has not told it the session's. Set spark.sql.session.timeZone explicitly."
+            )
     if shown not in (None, zone) and not to_instants(times, shown or zone).equals(to_instants(times, zone)):
         raise DataError(
             f"Column {name!r} has times without a zone. The model was trained in {zone}, but `toPandas` and pandas "
@@ -43,15 +50,21 @@ def check_pandas_times(name: str, times: pa.ChunkedArray, zone: str) -> None:
 
 def check_python_time(name: str, time: datetime, zone: str) -> None:
     """Raise DataError if Spark runs here, and a naive time is another instant in this process's zone than in `zone`."""
-    if not sys.modules.get("pyspark.sql"):
-        return
-    try:
-        is_same = time.timestamp() == time.replace(tzinfo=find_zone(zone)).timestamp()
-    except (OverflowError, ValueError):  # as with 9999-12-31, which is beyond any threshold anyway
-        return
-    if not is_same and (sys.modules["pyspark"].TaskContext.get() or find_spark_zone()):
+    if sys.modules.get("pyspark.sql") and not _is_same_here(time, zone) and (_is_in_task() or find_spark_zone()):
         raise DataError(
             f"The value of {name!r} is a time without a zone. The model was trained in {zone}, but Spark gives times "
             "in the zone of this Python process, which is another. Pass a Row itself and not its `asDict()`, or give "
             "the time a zone: `astimezone()` gives it that of this process."
         )
+
+
+def _is_same_here(time: datetime, zone: str) -> bool:
+    """Tell whether a naive time is one instant in this process's zone and in `zone`."""
+    try:
+        return time.timestamp() == time.replace(tzinfo=find_zone(zone)).timestamp()
+    except (OverflowError, ValueError):  # as with 9999-12-31, which is beyond any threshold anyway
+        return True
+
+
+def _is_in_task() -> bool:
+    return bool(sys.modules.get("pyspark") and sys.modules["pyspark"].TaskContext.get())

@@ -103,6 +103,28 @@ def test_naive_times_from_spark_in_another_zone_are_refused(spark, tmp_path):
             frame.select(in_task("instant")).collect()
 
 
+def test_a_pandas_udf_that_is_not_told_its_zone_refuses_naive_times(spark):
+    table = make_rows(spark).select("instant", "label").toArrow()
+    booster = train(
+        table.set_column(0, "instant", table[0].cast(pyarrow.timestamp("us", "Asia/Kathmandu"))), max_iter=1
+    )
+    in_task = functions.pandas_udf(
+        lambda times: times.map(lambda time: booster.predict({"instant": time})[0]), "double"
+    )
+    with in_zones(spark, "UTC", "UTC"), pytest.raises(Exception, match=r"Set spark\.sql\.session\.timeZone explicitly"):
+        spark.conf.unset("spark.sql.session.timeZone")
+        make_rows(spark).select(in_task("instant")).collect()
+
+
+def test_whole_numbers_with_and_without_a_fraction_are_one_category(spark):
+    frame = spark.range(90, numPartitions=1).selectExpr(
+        "cast(id % 3 - 1 as string) as plain", "concat(id % 2, '.0') as fraction", "id % 3 + id % 2 * 5 as label"
+    )
+    model = GBDTRegressor(inputCols=["plain", "fraction"], **SMALL).fit(frame)
+    other = frame.selectExpr("concat(plain, '.0') as plain", "left(fraction, 1) as fraction")
+    assert score(model, other) == score(model, frame) == pytest.approx(frame.toPandas()["label"].tolist(), abs=0.1)
+
+
 def test_a_model_of_naive_pandas_times_scores_them_in_spark(spark):
     with in_zones(spark, "America/New_York", "America/New_York"):
         frame = make_rows(spark).select("instant", "label")
