@@ -141,6 +141,13 @@ class Borders:
             return self.divides_doubles | (is_tiny & (self.float32_thresholds != 0))
         return self.divides_doubles & (bool(time) | (abs(self.doubles) >= 2.0**63)) & (format == "onnx")
 
+    def find_unclear(self, bits: int) -> np.ndarray:
+        """Return the ascending floats of this many bits that stand for numbers on both sides of a border."""
+        if bits > 32:
+            return self.doubles[self.divides_doubles & (abs(self.doubles) >= WHOLE_IN_DOUBLE)]
+        cells = round_to_cells(self.doubles[np.isnan(self.float32_thresholds)])
+        return cells[np.isfinite(cells) & (cells != 0)]
+
     def format(self, index: int, time: str | None) -> str:
         """Return a border as a decimal number with all its digits."""
         double, remainder = self._pairs[index]
@@ -154,11 +161,7 @@ class Borders:
 
     def _check_digits(self, name: str, doubles: Array, bits: int) -> None:
         """Raise DataError if a value came as a float that stands for numbers on both sides of a border."""
-        if bits > 32:
-            unclear = self.doubles[self.divides_doubles & (abs(self.doubles) >= WHOLE_IN_DOUBLE)]
-        else:
-            unclear = round_to_cells(self.doubles[np.isnan(self.float32_thresholds)])
-            unclear = unclear[np.isfinite(unclear) & (unclear != 0)]
+        unclear = self.find_unclear(bits)
         if len(unclear) and len(found := np.intersect1d(to_host(doubles), unclear)):
             raise DataError(
                 f"Feature {name!r} holds {float(found[0])!r} as a {bits}-bit float, which has lost digits that the "

@@ -42,7 +42,7 @@ class CategoricalEncoder(Encoder):
         yield self._whole_numbers.respell(columns.decode(values)) if is_continued else values
 
     def encode_table(self, values: pa.ChunkedArray, out: np.ndarray) -> None:
-        if self._holds_intervals and columns.holds_text(values.type):
+        if self.holds_intervals and columns.holds_text(values.type):
             values = pc.replace_substring_regex(columns.decode(values), WHOLE_END, r"\1")
         out[:, 0] = encode_categories(self.column.name, values, self.tables[0])
         if columns.holds_text(values.type):
@@ -53,7 +53,7 @@ class CategoricalEncoder(Encoder):
 
     def encode_row(self, value: Any) -> Sequence[float] | None:
         table = self.tables[0]
-        if self.column.time or self._holds_intervals:
+        if self.column.time or self.holds_intervals:
             return None
         if value is None or (type(value) is float and value != value):
             return (math.nan,)
@@ -69,7 +69,7 @@ class CategoricalEncoder(Encoder):
         return WholeNumbers(self.tables[0])
 
     @cached_property
-    def _holds_intervals(self) -> bool:
+    def holds_intervals(self) -> bool:
         """Whether the categories are those of `pd.cut`, which pandas writes both as (0, 1] and as (0.0, 1.0]."""
         table = self.tables[0]
         if not (table.is_text and table.is_screened and len(table.values)):
