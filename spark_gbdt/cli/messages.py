@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from spark_gbdt.errors import GBDTError
 
-_PACKAGE_ERROR = re.compile(r"^\s*spark_gbdt\.errors\.\w+: (.*)", re.MULTILINE)
+_PACKAGE_ERROR = re.compile(r"\bspark_gbdt\.errors\.\w+: (.*?)(?: SQLSTATE: \w+)?$", re.MULTILINE)
 _PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\w.*)")
 _CAUSE = re.compile(r"^(?:: |Caused by: )(.*)", re.MULTILINE)
 _CLUTTER = re.compile(

@@ -1,7 +1,6 @@
 """The classifier and its model. This module's path is part of the stored format."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,12 @@ from pyspark.ml.classification import ProbabilisticClassificationModel, Probabil
 from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasThresholds
-from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql import Column, functions, types
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.features.targets import is_reversed
 from spark_gbdt.model.booster import contents_of
-from spark_gbdt.spark.driver.scoring import Output, Scores, StoredVector, vector_column
+from spark_gbdt.spark.driver.score_columns import Output, Scores, StoredVector
 from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.executor.score_results import ClassResults
 from spark_gbdt.spark.model import BoostingModel, Features
@@ -84,26 +83,22 @@ class GBDTClassificationModel(BoostingModel, ProbabilisticClassificationModel, _
             raise SettingError(f"thresholds has {len(thresholds)} values, but the model has {self.numClasses} classes.")
         return ClassResults(thresholds, contents.is_average, is_reversed(contents.classes), has_many_labels)
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
-        classes, size = self._classes(), self.numClasses
-        outputs: dict[str, Output] = {
-            "rawPredictionCol": partial(vector_column, "raw", size),
-            "probabilityCol": partial(vector_column, "probability", size),
-            "predictionCol": self._index_column,
-            "predictedLabelCol": self._label_column,
+    def _plan_outputs(self) -> tuple[Scores, dict[str, Output]]:
+        classes, vector, spark_type = self._classes(), {"num_attrs": self.numClasses}, _SCORES_TYPE
+        outputs = {
+            "rawPredictionCol": Output("raw", vector),
+            "probabilityCol": Output("probability", vector),
+            "predictionCol": Output("prediction", {"type": "nominal", "num_vals": self.numClasses}),
+            "predictedLabelCol": Output("prediction", finish=self._find_label),
         }
-        if not classes.has_many_labels:
-            return self._add_outputs(dataset, Scores(_SCORES_TYPE, classes.scores), outputs)
-        scores = Scores(types.StructType([*_SCORES_TYPE, types.StructField("all", StoredVector())]), classes.scores)
-        return self._add_outputs(dataset, scores, outputs | {"predictionsCol": partial(vector_column, "all", size)})
+        if classes.has_many_labels:
+            spark_type = types.StructType([*_SCORES_TYPE, types.StructField("all", StoredVector())])
+            outputs["predictionsCol"] = Output("all", vector)
+        return Scores(spark_type, classes.scores, classes.thresholds), outputs
 
-    def _index_column(self, scores: Column, name: str) -> Column:
-        return scores["prediction"].alias(name, metadata={"ml_attr": {"type": "nominal", "num_vals": self.numClasses}})
-
-    def _label_column(self, scores: Column, name: str) -> Column:
+    def _find_label(self, index: Column) -> Column:
         classes = self._booster.classes or []
-        labels = functions.lit(classes[::-1] if is_reversed(classes) else classes)
-        return functions.get(labels, scores["prediction"].cast("int")).alias(name)
+        return functions.get(functions.lit(classes[::-1] if is_reversed(classes) else classes), index.cast("int"))
 
 
 class GBDTClassifier(BoostingEstimator, ProbabilisticClassifier, _ClassifierParams):

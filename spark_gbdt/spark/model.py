@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.ml.util import MLReadable, MLWritable
-from pyspark.sql import Column, DataFrame, Row, types
+from pyspark.sql import DataFrame, Row, SparkSession, types
 
 from spark_gbdt.ensemble.inspection import sum_importances, tree_lines
+from spark_gbdt.ensemble.slot_matching import assemble_columns
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.features.name_matching import order_like_model
 from spark_gbdt.features.single_rows import read_collected_times
@@ -22,23 +23,28 @@ from spark_gbdt.objectives.evaluation import is_by_query
 from spark_gbdt.params.objectives import OBJECTIVES, Task
 from spark_gbdt.params.rules import check_values
 from spark_gbdt.params.settings import ClusterSettings, Settings, specs
-from spark_gbdt.spark.driver.scoring import Output, Scores, StoredVector, add_scores, vector_column
+from spark_gbdt.spark.driver.python_scoring import add_python_scores, plan_leaf_column, plan_shap_column
+from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput, StoredVector
+from spark_gbdt.spark.driver.scoring import add_scores, find_python_reason
 from spark_gbdt.spark.driver.training import FitRequest, train_on_cluster
-from spark_gbdt.spark.executor.score_results import predict_dense_shap, predict_leaves, predict_sparse_shap
+from spark_gbdt.spark.executor.score_results import (
+    predict_vectors,
+)
 from spark_gbdt.spark.params import BoostingParams, declare_param, with_getters, with_setters
 from spark_gbdt.spark.persistence import ModelReader, ModelWriter
 from spark_gbdt.spark.roles import find_features, role_field, roles_of
 from spark_gbdt.spark.schema.columns import Columns
+from spark_gbdt.spark.scoring.functions import define_function
+from spark_gbdt.spark.scoring.messages import Signature
 from spark_gbdt.training.inheritance import get_stored_settings
 from spark_gbdt.training.progress.summary import FitSummary
 from spark_gbdt.training.resolve import resolve_params
-from spark_gbdt.utils.limits import MAX_LISTED_FEATURES, MAX_MATRIX_COLUMNS, check_limit
+from spark_gbdt.utils.limits import MAX_LISTED_FEATURES, MAX_MATRIX_COLUMNS
 
 Features = Vector | np.ndarray | list | Row | Mapping[str, Any]
 
+REGRESSION_SCORES = types.StructType().add("prediction", types.DoubleType()).add("all", StoredVector())
 _MLLIB_LOSSES = {"squared": "mse", "absolute": "mae"}
-_ONE_VECTOR = types.StructType().add("all", StoredVector())
-_MAX_NAMED_SLOTS = 2048  # slot names are sent with every plan, so a longer Vector is unnamed and sparse
 
 
 @with_getters("numTreesToUse")
@@ -135,6 +141,41 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         metric = OBJECTIVES[self._booster.objective].metric if loss is None else _MLLIB_LOSSES.get(loss, loss)
         return self._evaluate(dataset, [metric])[0][metric] if self.getNumTrees else []
 
+    def register(self, spark: SparkSession, name: str, output: str = "prediction") -> None:
+        """Make the model, as it is now, the session's SQL function `name`. This replaces a function of that name.
+
+        The function takes the columns in `booster.input_columns` and then any offset, or one struct that has them.
+        `output` is the name of an output column's Param without "Col", such as "probability". A Vector is an array.
+        """
+        scores, outputs = self._plan_outputs()
+        fields = {param.removesuffix("Col"): str(column.field) for param, column in outputs.items()}
+        if not (isinstance(name, str) and name):
+            raise SettingError(f"name must be the function's name, but is {name!r}.")
+        if not isinstance(output, str) or output not in fields:
+            raise SettingError(f"output must be one of {list(fields)} for this model, but is {output!r}.")
+        if reason := find_python_reason(spark, "cpu"):
+            raise SettingError(f"A model cannot be a SQL function in this session, because {reason}. Use transform.")
+        contents, known, (param, names) = (
+            contents_of(self._booster),
+            self._booster.input_columns,
+            self._feature_columns(),
+        )
+        if param == "featuresCol" and len(known) > 1:
+            contents = assemble_columns(contents, names[0])
+        elif len(names) != len(known):
+            raise SettingError(f"{param} names {len(names)} column(s), but the model needs {len(known)}.")
+        names, offset = order_like_model(known, names, param), self._optional("offsetCol") or contents.offset
+        signature = Signature(names, offset, None, scores.thresholds, scores.main_output)
+        field = "label" if output == "predictedLabel" else fields[output]
+        define_function(spark, name, contents, self._rounds(), signature, field)
+
+    def explainScoring(self, spark: SparkSession) -> str:
+        """Say whether `transform` scores in the JVM or in Python workers in this session, and why."""
+        if reason := find_python_reason(spark, self.getOrDefault("device")):
+            return f"transform scores in Python workers, because {reason}."
+        in_python = " and ".join(param for param in ("leafCol", "shapCol") if self.getOrDefault(param))
+        return "transform scores in the JVM." + f" Python workers compute {in_python}." * bool(in_python)
+
     def write(self) -> ModelWriter:
         return ModelWriter(self)
 
@@ -224,28 +265,33 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
     def _rounds(self) -> int | None:
         return rounds_spec(self._booster.num_trees).checked("numTreesToUse", self.getOrDefault("numTreesToUse"))
 
-    def _add_outputs(self, dataset: DataFrame, scores: Scores, outputs: Mapping[str, Output]) -> DataFrame:
-        """Append a column for each Param in `outputs` that is not empty, built from the scores and its name."""
-        columns = Columns.of(dataset)
+    def _plan_outputs(self) -> tuple[Scores, dict[str, Output]]:
+        """Return the scores, and the output column of each Param that this model has one for."""
+        return Scores(REGRESSION_SCORES, partial(predict_vectors, main_output=0)), {
+            "predictionCol": Output("prediction")
+        }
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        """Append a column for each output whose Param is not empty."""
+        (scores, outputs), columns = self._plan_outputs(), Columns.of(dataset)
         features = find_features(self, columns, self._booster)
         names = {param: name for param in (*outputs, "leafCol", "shapCol") if (name := self.getOrDefault(param))}
         _check_output_names(columns, names)
         if not names:
             return dataset
-        booster, rounds = features.model or self._booster, self._rounds()
+        booster, device = features.model or self._booster, self.getOrDefault("device")
         offset = role_field(self, columns, "offset", contents_of(booster).offset)
-        # Scores, leaves and SHAP values have separate UDFs, so Spark skips those whose columns a query does not use.
-        parts = [(scores, outputs)]
+        source = ScoringInput(booster, self._rounds(), features.fields, features.slot_orders, offset)
+        source.check_types()
+        if wanted := {names[param]: output for param, output in outputs.items() if param in names}:
+            dataset = add_scores(dataset, source, device, scores, wanted)
+        # Leaves and SHAP values have separate UDFs, so Spark skips one whose column a query does not use.
         if "leafCol" in names:
-            parts.append(_plan_leaf_column(self.getNumTrees))
+            scores, output = plan_leaf_column(self.getNumTrees)
+            dataset = add_python_scores(dataset, source, device, scores, {names["leafCol"]: output})
         if "shapCol" in names:
-            parts.append(_plan_shap_column(booster))
-        for result, builders in parts:
-            if wanted := {names[param]: build for param, build in builders.items() if param in names}:
-                device = self.getOrDefault("device")
-                dataset = add_scores(
-                    dataset, features.fields, features.slot_orders, offset, booster, rounds, device, result, wanted
-                )
+            scores, output = plan_shap_column(booster)
+            dataset = add_python_scores(dataset, source, device, scores, {names["shapCol"]: output})
         return dataset
 
 
@@ -286,30 +332,3 @@ def _check_output_names(columns: Columns, names: Mapping[str, str]) -> None:
         other = taken.setdefault(columns.fold(name), param)
         if other != param:
             raise SettingError(f"{other} and {param} are both {name!r}.")
-
-
-def _plan_leaf_column(trees: int) -> tuple[Scores, dict[str, Output]]:
-    """Return the UDF result and the column builder for `leafCol`, a Vector with a leaf index for each tree."""
-    return Scores(_ONE_VECTOR, predict_leaves), {"leafCol": partial(vector_column, "all", trees)}
-
-
-def _plan_shap_column(booster: Booster) -> tuple[Scores, dict[str, Output]]:
-    """Return the UDF result and the column builder for `shapCol`.
-
-    The Vector has outputs * (features + 1) slots: for each output, the features' SHAP values and then the bias.
-    """
-    outputs = len(contents_of(booster).forest.base_margins)
-    size = outputs * (len(contents_of(booster).schema.feature_names) + 1)
-    check_limit("A Vector of SHAP values would have {} slots", size, 2**31 - 1, "Use the booster's `shap_values`.")
-    attributes: dict[str, Any] = {"num_attrs": size}
-    is_dense = size <= _MAX_NAMED_SLOTS
-    if is_dense:
-        names = [*booster.feature_names, "(bias)"]
-        names = names if outputs == 1 else [f"{output}:{name}" for output in range(outputs) for name in names]
-        attributes["attrs"] = {"numeric": [{"idx": slot, "name": name} for slot, name in enumerate(names)]}
-
-    def column(result: Column, name: str) -> Column:
-        return (result["all"] if is_dense else result).alias(name, metadata={"ml_attr": attributes})
-
-    scores = Scores(_ONE_VECTOR, predict_dense_shap) if is_dense else Scores(StoredVector(), predict_sparse_shap)
-    return scores, {"shapCol": column}

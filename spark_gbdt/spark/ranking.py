@@ -1,9 +1,7 @@
 """The ranker and its model. This module's path is part of the stored format."""
 
 from pyspark.ml import PredictionModel, Predictor
-from pyspark.sql import DataFrame
 
-from spark_gbdt.spark.driver.scoring import SINGLE_SCORES, plain_column
 from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.model import BoostingModel, Features
 
@@ -16,9 +14,6 @@ class GBDTRankingModel(BoostingModel, PredictionModel):
     def predict(self, value: Features) -> float:
         """Score one row: a Vector of the features in order, or a Row or dict by column name."""
         return float(self._predict_one(value, "response")[0, 0])
-
-    def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self._add_outputs(dataset, SINGLE_SCORES, {"predictionCol": plain_column})
 
 
 class GBDTRanker(BoostingEstimator, Predictor[GBDTRankingModel]):

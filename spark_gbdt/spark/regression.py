@@ -4,18 +4,15 @@ from functools import partial
 
 from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.regression import RegressionModel, Regressor
-from pyspark.sql import DataFrame, types
 
 from spark_gbdt.ensemble.links import middle_output
 from spark_gbdt.errors import SettingError
 from spark_gbdt.model.booster import contents_of
-from spark_gbdt.spark.driver.scoring import SINGLE_SCORES, Output, Scores, StoredVector, plain_column, vector_column
+from spark_gbdt.spark.driver.score_columns import Output, Scores
 from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.executor.score_results import predict_vectors
-from spark_gbdt.spark.model import BoostingModel, Features
+from spark_gbdt.spark.model import REGRESSION_SCORES, BoostingModel, Features
 from spark_gbdt.spark.params import HasPredictionsCol, declare_param, with_getters, with_setters
-
-_SCORES_TYPE = types.StructType().add("prediction", types.DoubleType()).add("all", StoredVector())
 
 
 @with_getters("quantilesCol")
@@ -56,18 +53,13 @@ class GBDTRegressionModel(BoostingModel, RegressionModel, _RegressorParams):
     def _main_output(self) -> int:
         return middle_output(contents_of(self._booster).parameters) if self._booster.objective == "quantile" else 0
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
+    def _plan_outputs(self) -> tuple[Scores, dict[str, Output]]:
         self._check_quantiles(self._booster.objective)
-        outputs, is_quantile = (
-            len(contents_of(self._booster).forest.base_margins),
-            self._booster.objective == "quantile",
-        )
-        if outputs == 1 and not is_quantile:
-            return self._add_outputs(dataset, SINGLE_SCORES, {"predictionCol": plain_column})
-        scores = Scores(_SCORES_TYPE, partial(predict_vectors, main_output=self._main_output()))
-        columns: dict[str, Output] = {"predictionCol": lambda result, name: result["prediction"].alias(name)}
-        columns["quantilesCol" if is_quantile else "predictionsCol"] = partial(vector_column, "all", outputs)
-        return self._add_outputs(dataset, scores, columns)
+        size, main = len(contents_of(self._booster).forest.base_margins), self._main_output()
+        outputs, is_quantile = {"predictionCol": Output("prediction")}, self._booster.objective == "quantile"
+        if is_quantile or size > 1:
+            outputs["quantilesCol" if is_quantile else "predictionsCol"] = Output("all", {"num_attrs": size})
+        return Scores(REGRESSION_SCORES, partial(predict_vectors, main_output=main), main_output=main), outputs
 
 
 class GBDTRegressor(BoostingEstimator, Regressor[GBDTRegressionModel], _RegressorParams):

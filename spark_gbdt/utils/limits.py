@@ -17,6 +17,7 @@ MAX_WEIGHT_RATIO = 2**24  # leaves a lighter row 7 of the 31 bits in which histo
 MAX_OBLIVIOUS_DEPTH = 16  # such a tree has every leaf, reached or not
 MAX_NODES = 2**31 - 1  # of a model, whose links are int32
 MAX_REPLAYED_NODES = 2**24  # of one tree, since the leaf that a row reaches is returned as a float32
+MAX_JVM_MODEL_BYTES = 2_147_483_000  # Spark broadcasts a model as one Java array
 MAX_CATEGORY_WORDS = 2**30 - 1  # of all splits' bits. A packed node's `route` has 30 bits for their offset
 
 

@@ -11,6 +11,7 @@ import pytest
 from pyspark.sql import SparkSession
 
 from spark_gbdt.cli import main
+from spark_gbdt.spark.runtime.jar import USE_JAR
 from tests.spark.editions import RELEASE, connect_session, lend_arrow_methods
 from tests.spark.support import SPARK_CONF, flights_like
 
@@ -128,3 +129,10 @@ def no_spark_job(spark, request, monkeypatch):
     context.setLocalProperty("spark.jobGroup.id", None)
     context._jsc.sc().listenerBus().waitUntilEmpty()
     assert context.statusTracker().getJobIdsForGroup(request.node.nodeid) == []
+
+
+@pytest.fixture
+def without_jar(spark):
+    spark.conf.set(USE_JAR, "false")
+    yield
+    spark.conf.unset(USE_JAR)

@@ -17,6 +17,7 @@ from spark_gbdt import GBDTClassifier, GBDTRegressor, train
 from spark_gbdt.spark.driver import training
 from spark_gbdt.spark.executor.train_task import Worker
 from tests.spark.editions import all_settings
+from tests.spark.scoring.support import assert_scores_as_booster
 from tests.spark.support import FEATURES, SMALL, estimator_for, frame_of, regressor, train_small
 from tests.tables import PARITY_CASES
 
@@ -27,8 +28,10 @@ pytestmark = pytest.mark.spark
 def test_spark_equals_train(spark, case):
     table, arguments = PARITY_CASES[case]
     expected = train(table, **arguments, device="cpu")
-    model = estimator_for(arguments, device="cpu", numWorkers=2).fit(frame_of(spark, table))
+    frame = frame_of(spark, table)
+    model = estimator_for(arguments, device="cpu", numWorkers=2).fit(frame)
     assert model.booster.fingerprint() == expected.fingerprint()
+    assert_scores_as_booster(model, frame, table)
 
 
 @pytest.mark.parametrize("case", ["statistics in time", "chosen encodings"])

@@ -8,7 +8,7 @@ from pyspark.sql import functions, types
 from spark_gbdt import GBDTClassifier
 from spark_gbdt.spark.compat import api_changes
 from spark_gbdt.spark.compat.pandas_udf import call_through_pandas
-from spark_gbdt.spark.driver import scoring, shuffle
+from spark_gbdt.spark.driver import python_scoring, shuffle
 from tests.spark.support import SMALL
 
 pytestmark = pytest.mark.spark
@@ -59,12 +59,12 @@ def test_no_value_changes_on_its_way_through_pandas(spark):
     assert [text for (text,) in found] == expected.to_pylist()
 
 
-def test_scores_through_pandas_are_those_of_one_row(spark, monkeypatch):
+def test_scores_through_pandas_are_those_of_one_row(spark, monkeypatch, without_jar):
     vectors = [Vectors.dense(1, 2), Vectors.sparse(2, {1: 5}), None, Vectors.sparse(2, {})]
     schema = types.StructType().add("features", VectorUDT()).add("label", "integer")
     frame = spark.createDataFrame([(vector, at) for at, vector in enumerate(vectors)] * 9, schema).coalesce(1)
     model = GBDTClassifier(**SMALL).fit(frame)
-    monkeypatch.setattr(scoring, "release", lambda _: (4, 0))
+    monkeypatch.setattr(python_scoring, "release", lambda _: (4, 0))
     rows = model.transform(frame).collect()
     assert [row.prediction for row in rows] == [row.label for row in rows]
     assert all(row.probability == model.predictProbability(row.features) for row in rows[:2])

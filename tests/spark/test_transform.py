@@ -138,10 +138,10 @@ def test_filters_and_column_pruning_reach_the_scan(request, vectors_on_disk, mod
 
     scored = request.getfixturevalue(model).transform(vectors_on_disk)
     narrowed = scored.where("id = 5").select("probability", "prediction")
-    assert "EqualTo(id,5)" in plan(narrowed).toString() and plan(narrowed).toString().count("ArrowEvalPython") == 1
+    assert "EqualTo(id,5)" in plan(narrowed).toString() and plan(narrowed).toString().count("gbdt_margins") == 1
     assert columns_read(narrowed) == set(read.split())
     assert columns_read(scored.select("late")) == {"late"}
-    assert "ArrowEvalPython" not in plan(scored.select("late")).toString()
+    assert "gbdt_margins" not in plan(scored.select("late")).toString()
 
 
 def test_a_filter_on_the_prediction_over_a_scan_with_vectors(vector_model, vectors_on_disk):
@@ -200,7 +200,7 @@ def test_a_model_that_was_fitted_on_a_gpu_scores_anywhere(binary, frame, monkeyp
 
 @pytest.mark.parametrize("kind", ["float", "double"])
 @pytest.mark.parametrize("names", [["hour", "weight"], ["hour", "wind"]], ids=["whole", "with nulls"])
-def test_floats_of_one_type_score_as_a_table_does(frame, kind, names):
+def test_floats_of_one_type_score_in_python_as_a_table_does(frame, kind, names, without_jar):
     floats = frame.select("id", "delay", *(functions.col(name).cast(kind) for name in names))
     model = GBDTRegressor(inputCols=names, categoricalCols=["hour"], labelCol="delay", **SMALL).fit(floats)
     expected = model.booster.predict(floats.orderBy("id").toArrow())
@@ -208,7 +208,7 @@ def test_floats_of_one_type_score_as_a_table_does(frame, kind, names):
 
 
 @pytest.mark.since((4, 1), "scores pass through pandas")
-def test_a_new_worker_scores_floats_without_the_slow_imports(frame, monkeypatch):
+def test_a_new_worker_scores_floats_without_the_slow_imports(frame, monkeypatch, without_jar):
     floats = frame.select("late", *(functions.col(name).cast("float") for name in ("hour", "weight")))
     model = GBDTClassifier(inputCols=["hour", "weight"], labelCol="late", **SMALL).fit(floats)
     sent, arrow_udf = [], functions.arrow_udf

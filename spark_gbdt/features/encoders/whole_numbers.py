@@ -27,13 +27,13 @@ class WholeNumbers:
     def look_up(self, texts: pa.ChunkedArray, codes: np.ndarray) -> None:
         """Replace in place each of the texts' `codes` that means unseen by the code of the other spelling."""
         if self._applies and len(rows := np.flatnonzero(codes == len(self._table))):
-            places, others = _respell(decode(texts).take(rows).combine_chunks(), self._has_fractions)
+            places, others = _respell(decode(texts).take(rows).combine_chunks(), self.has_fractions)
             if len(places):
                 codes[rows[places]] = self._table.look_up(pa.chunked_array([others]))
 
     def look_up_one(self, text: str) -> int:
         """Return the code of an unseen text's other spelling, which may be unseen too."""
-        if self._applies and (found := _EITHER.fullmatch(text)) and (found[1] or self._has_fractions):
+        if self._applies and (found := _EITHER.fullmatch(text)) and (found[1] or self.has_fractions):
             return self._table.look_up_one((text.removesuffix(_FRACTION) if found[1] else text + _FRACTION).encode())
         return len(self._table)
 
@@ -43,7 +43,7 @@ class WholeNumbers:
             return texts
         distinct = texts.unique().drop_null()
         unseen = distinct.filter(~self._are_known(distinct))
-        places, others = _respell(unseen, self._has_fractions)
+        places, others = _respell(unseen, self.has_fractions)
         if not (is_known := self._are_known(others)).any():
             return texts
         return pc.coalesce(others.filter(is_known).take(pc.index_in(texts, unseen.take(places[is_known]))), texts)
@@ -61,7 +61,7 @@ class WholeNumbers:
         return np.asarray(self._table.look_up(pa.chunked_array([texts])) < len(self._table))
 
     @cached_property
-    def _has_fractions(self) -> bool:
+    def has_fractions(self) -> bool:
         """Whether an unhashed value is such as "1.0". If none is, an unseen "1" saves its second lookup."""
         return len(_respell(self._table.values, adds_fractions=False)[0]) > 0
 

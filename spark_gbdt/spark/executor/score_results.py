@@ -76,11 +76,6 @@ def predict_vectors(batch: ScoredBatch, main_output: int) -> pa.Array:
     return _make_struct(prediction=_to_arrow(responses[:, main_output]), all=_make_dense_vectors(responses))
 
 
-def predict_values(batch: ScoredBatch) -> pa.Array:
-    """Return one prediction for each row, as a double."""
-    return _to_arrow(batch.margins_and_responses()[1].astype(np.float64))
-
-
 def predict_leaves(batch: ScoredBatch) -> pa.Array:
     """Return a struct whose field `all` is a Vector of the row's leaf index in each tree."""
     return _make_struct(all=_make_dense_vectors(to_host(batch.scorer.leaves(batch.rows)).astype(np.float64)))

@@ -1,0 +1,66 @@
+package sparkgbdt.scoring.input;
+
+import java.time.ZoneId;
+import java.util.regex.Pattern;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.scoring.model.Feature;
+
+/** Encodes a column of single values: numbers, categories, dates or timestamps, any of which may come as text. */
+final class ValueReader extends ColumnReader {
+  private static final long serialVersionUID = 1L;
+  private static final Pattern WHOLE_END = Pattern.compile("\\.0([,\\])])"); // pandas writes (0, 1] as (0.0, 1.0] too
+
+  private final DataType type;
+  private final ValueType valueType;
+  private final boolean isCategory, isDate, isTimestamp, hasMicros;
+  private final ZoneId zone; // in which the input is converted to the model's clock; null if it need not be
+
+  ValueReader(InputColumn column, DataType type, ZoneId sessionZone) {
+    super(column, type);
+    this.type = type;
+    valueType = ValueType.of(type);
+    hasMicros = valueType.time.equals("timestamp");
+    isCategory = column.isCategorical && column.time.isEmpty();
+    isDate = column.time.equals("date");
+    isTimestamp = column.time.equals("timestamp");
+    if (valueType == ValueType.INSTANT) {
+      zone = column.clock.equals("wall") ? sessionZone : null;
+    } else {
+      boolean converts = valueType == ValueType.STRING || column.clock.equals("instant");
+      zone = converts && isTimestamp && !column.zone.isEmpty() ? ZoneId.of(column.zone, ZoneId.SHORT_IDS) : null;
+    }
+  }
+
+  @Override
+  public void read(InternalRow row, int at, int[] slots, Feature[] features, float[] out, int first) {
+    Feature feature = features[0];
+    if (valueType == ValueType.STRING) out[first] = ofText(row.getUTF8String(at), feature);
+    else if (hasMicros) out[first] = ofTime(row.getLong(at), feature);
+    else out[first] = valueType.encode(row, at, type, typeName, feature);
+  }
+
+  private float ofTime(long micros, Feature feature) {
+    if (isDate) { // pandas parses the text of dates to timestamps at midnight
+      if (micros % Times.MICROS_PER_DAY != 0) throw refuseTime(column, typeName);
+      return feature.ofInteger(micros / Times.MICROS_PER_DAY, typeName);
+    }
+    long converted = zone == null ? micros : Times.convert(micros, zone, valueType == ValueType.WALL_TIME);
+    return feature.ofSeconds(Times.toSeconds(converted));
+  }
+
+  private float ofText(UTF8String value, Feature feature) {
+    if (isCategory) {
+      if (column.holdsIntervals) value = UTF8String.fromString(WHOLE_END.matcher(value.toString()).replaceAll("$1"));
+      return feature.ofCategory(value, typeName);
+    }
+    String text = Texts.trim(column.name, value);
+    if (text == null) return Float.NaN;
+    if (isDate) return feature.ofInteger(Times.parseDate(column, text), typeName);
+    if (isTimestamp) return feature.ofSeconds(Times.toSeconds(Times.parseTimestamp(column, text, zone)));
+    Number number = Texts.parseNumber(column.name, text, column.text);
+    if (number instanceof Long) return feature.ofInteger(number.longValue(), typeName);
+    return feature.ofFloat(number.doubleValue(), Double.SIZE, typeName);
+  }
+}

@@ -1,0 +1,137 @@
+package sparkgbdt.scoring.sql;
+
+import java.io.Serializable;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Function;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.catalyst.expressions.SpecificInternalRow;
+import org.apache.spark.sql.catalyst.expressions.codegen.CodeGenerator;
+import org.apache.spark.sql.catalyst.expressions.codegen.CodegenContext;
+import org.apache.spark.sql.catalyst.expressions.codegen.ExprCode;
+import org.apache.spark.sql.catalyst.expressions.codegen.FalseLiteral$;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructField;
+import org.apache.spark.sql.types.StructType;
+
+/**
+ * The Catalyst expression that applies a `RowFunction` to its children, inside Spark's generated code.
+ *
+ * <p>That code names no class of this jar. Spark compiles and caches it under class loaders that may lack the jar, or
+ * have another copy of it.
+ */
+public final class Call extends Expression implements Scala.Node, Serializable {
+  private static final long serialVersionUID = 1L;
+
+  private final RowFunction function;
+  private final scala.collection.immutable.List<Expression> arguments;
+
+  public Call(RowFunction function, scala.collection.immutable.List<Expression> arguments) {
+    this.function = function;
+    this.arguments = arguments;
+  }
+
+  @Override
+  public Object eval(InternalRow input) {
+    Object[] values = Scala.toExpressions(arguments).stream().map(child -> child.eval(input)).toArray();
+    return function.apply(new GenericInternalRow(values));
+  }
+
+  /** Writes the children's values into one reused row, without boxing them, and passes that to the function. */
+  @Override
+  public ExprCode doGenCode(CodegenContext context, ExprCode result) {
+    List<Expression> children = Scala.toExpressions(arguments);
+    StructField[] fields = new StructField[children.size()];
+    Arrays.setAll(fields, at -> DataTypes.createStructField("_" + at, children.get(at).dataType(), true));
+    String schema = context.addReferenceObj("schema", new StructType(fields), StructType.class.getName());
+    String rowClass = SpecificInternalRow.class.getName();
+    String row = context.addMutableState(
+        rowClass, "arguments", Scala.toFunction(name -> name + " = new " + rowClass + "(" + schema + ");"), true, true);
+
+    List<String> writes = new ArrayList<>();
+    for (int at = 0; at < fields.length; at++) {
+      ExprCode child = children.get(at).genCode(context);
+      DataType type = fields[at].dataType();
+      String setter = CodeGenerator.isPrimitiveType(type) ? "set" + CodeGenerator.primitiveTypeName(type) : "update";
+      writes.add(child.code() + "\nif (" + child.isNull() + ") " + row + ".setNullAt(" + at + ");"
+          + "\nelse " + row + "." + setter + "(" + at + ", " + child.value() + ");\n");
+    }
+    String callee = context.addReferenceObj("function", function, Function.class.getName());
+    String call = CodeGenerator.javaType(dataType()) + " " + result.value() + " = ("
+        + CodeGenerator.boxedType(dataType()) + ") " + callee + ".apply(" + row + ");";
+    String code = Scala.split(context, writes) + "\n" + call;
+    return new ExprCode(Scala.toBlock(code), FalseLiteral$.MODULE$, result.value());
+  }
+
+  @Override
+  public DataType dataType() {
+    return function.resultType;
+  }
+
+  @Override
+  public boolean nullable() {
+    return false;
+  }
+
+  /** Releases of Spark that have this method then do not copy the expression into a filter. */
+  public boolean expensive() {
+    return true;
+  }
+
+  @Override
+  public String prettyName() {
+    return function.name;
+  }
+
+  @Override
+  @SuppressWarnings("unchecked")
+  public scala.collection.Iterator<Object> stringArgs() {
+    return ((scala.collection.Iterable<Object>) (Object) arguments).iterator();
+  }
+
+  // The rest is what Scala generates for a case class.
+
+  @Override
+  public scala.collection.immutable.Seq<Expression> children() {
+    return arguments;
+  }
+
+  @Override
+  public Expression withNewChildrenInternal(scala.collection.IndexedSeq<Expression> children) {
+    return new Call(function, Scala.toList(Scala.toExpressions(children)));
+  }
+
+  @Override
+  public Expression withNewChildrenInternal(scala.collection.immutable.IndexedSeq<Expression> children) {
+    return new Call(function, Scala.toList(Scala.toExpressions(children)));
+  }
+
+  @Override
+  public int productArity() {
+    return 2;
+  }
+
+  @Override
+  public Object productElement(int index) {
+    return index == 0 ? function : arguments;
+  }
+
+  @Override
+  public boolean canEqual(Object other) {
+    return other instanceof Call;
+  }
+
+  @Override
+  public boolean equals(Object other) {
+    return canEqual(other) && ((Call) other).function.equals(function) && ((Call) other).arguments.equals(arguments);
+  }
+
+  @Override
+  public int hashCode() {
+    return 31 * function.hashCode() + arguments.hashCode();
+  }
+}

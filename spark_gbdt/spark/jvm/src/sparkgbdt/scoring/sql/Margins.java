@@ -1,0 +1,73 @@
+package sparkgbdt.scoring.sql;
+
+import java.io.Serializable;
+import java.util.Arrays;
+import java.util.Map;
+import java.util.WeakHashMap;
+import java.util.concurrent.atomic.AtomicReference;
+import org.apache.spark.broadcast.Broadcast;
+import org.apache.spark.sql.catalyst.InternalRow;
+import sparkgbdt.scoring.input.ColumnReader;
+import sparkgbdt.scoring.input.OffsetReader;
+import sparkgbdt.scoring.model.Decoder;
+import sparkgbdt.scoring.model.Model;
+
+/** Computes the margins of a row that holds a model's columns, and then any offset. */
+final class Margins implements Serializable {
+  private static final long serialVersionUID = 1L;
+
+  /**
+   * Each model that this JVM has decoded, for as long as Spark keeps its broadcast. Bytes are broadcast and not a
+   * `Model`, since the sessions of one executor may each have their own copy of that class.
+   */
+  private static final Map<byte[], AtomicReference<Model>> DECODED = new WeakHashMap<>();
+
+  private final Broadcast<byte[]> message;
+  private final ColumnReader[] readers;
+  private final OffsetReader offset; // or null
+  private transient State state;
+
+  /** Each task has its own `Margins`, but threads of the driver share one when they score a small local table. */
+  private static final class State {
+    final Thread owner = Thread.currentThread();
+    final Model model;
+    final Model.Row row;
+
+    State(Model model) {
+      this.model = model;
+      row = model.new Row();
+    }
+  }
+
+  Margins(Broadcast<byte[]> message, ColumnReader[] readers, OffsetReader offset) {
+    this.message = message;
+    this.readers = readers;
+    this.offset = offset;
+  }
+
+  double[] compute(InternalRow arguments) {
+    State own = state;
+    if (own == null || own.owner != Thread.currentThread()) state = own = new State(own == null ? decode() : own.model);
+    Model model = own.model;
+    float[] values = own.row.values;
+    for (int column = 0, first = 0; column < readers.length; column++) {
+      int[] slots = model.slots[column];
+      if (arguments.isNullAt(column)) Arrays.fill(values, first, first + slots.length, Float.NaN);
+      else readers[column].read(arguments, column, slots, model.features[column], values, first);
+      first += slots.length;
+    }
+    return own.row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
+  }
+
+  private Model decode() {
+    byte[] bytes = message.value();
+    AtomicReference<Model> decoded;
+    synchronized (DECODED) {
+      decoded = DECODED.computeIfAbsent(bytes, absent -> new AtomicReference<>());
+    }
+    synchronized (decoded) {
+      if (decoded.get() == null) decoded.set(new Model(new Decoder(bytes)));
+      return decoded.get();
+    }
+  }
+}

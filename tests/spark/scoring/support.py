@@ -1,0 +1,42 @@
+"""Compares what Spark scores with what a booster predicts, bit for bit."""
+
+import numpy as np
+from pyspark.ml.functions import vector_to_array
+
+from spark_gbdt import GBDTClassificationModel, GBDTRankingModel, GBDTRegressionModel
+from spark_gbdt.params.objectives import OBJECTIVES
+
+MODELS = {"classification": GBDTClassificationModel, "regression": GBDTRegressionModel, "ranking": GBDTRankingModel}
+
+
+def model_of(booster):
+    return MODELS[OBJECTIVES[booster.objective].task](booster)
+
+
+def expected_outputs(model, table):
+    """By the name of each output's Param."""
+    booster, rounds = model._booster, model.getNumTreesToUse()
+    margins, responses = (
+        booster.predict(table, output=output, num_trees=rounds, device="cpu").reshape(len(table), -1)
+        for output in ("margin", "response")
+    )
+    if isinstance(model, GBDTClassificationModel):
+        classes = model._classes()
+        raw, probability = classes.raw(margins), classes.probabilities(responses)
+        outputs = {"rawPredictionCol": raw, "probabilityCol": probability}
+        if classes.has_many_labels:
+            outputs["predictionsCol"] = probability > (classes.thresholds or 0.5)
+        return outputs | {"predictionCol": classes.predicted(raw, probability)}
+    if booster.objective == "quantile":
+        return {"predictionCol": responses[:, model._main_output()], "quantilesCol": responses}
+    return {"predictionCol": responses[:, 0]} | ({"predictionsCol": responses} if responses.shape[1] > 1 else {})
+
+
+def assert_scores_as_booster(model, frame, table):
+    """`frame` has the rows of `table`, in their order."""
+    expected = expected_outputs(model, table)
+    scored = model.transform(frame, {model.getParam(param): param for param in expected})
+    columns = [param if values.ndim == 1 else vector_to_array(param) for param, values in expected.items()]
+    for (param, values), found in zip(expected.items(), scored.select(columns).toArrow().columns, strict=True):
+        bits = np.array(found.to_pylist()).view(np.int64)
+        np.testing.assert_array_equal(bits, values.astype(np.float64).view(np.int64), param)
