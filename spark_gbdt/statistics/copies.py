@@ -24,7 +24,7 @@ from spark_gbdt.statistics.copy_search import (
     measure_distances,
     rank_rows,
 )
-from spark_gbdt.statistics.interpolation import count_third_rows
+from spark_gbdt.statistics.interpolation import Lines, count_third_rows
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.pairs import hash_columns
 from spark_gbdt.statistics.rows import RowSample
@@ -102,9 +102,9 @@ def _find_rule(dataset: Dataset, collective: Collective) -> CopyRule | None:
     if dataset.classes and dataset.label_count == 1:
         outcomes = list(Outcomes(len(dataset.classes)).of(labels))
 
-    def count_lines(dimensions: Sequence[int], starts: np.ndarray, stops: np.ndarray) -> int:
-        batches = (_read_columns(batch, slice(None), dimensions, dataset) for batch in dataset.training)
-        return count_third_rows(batches, starts, stops, collective)
+    def count_lines(lines: Lines) -> int:
+        batches = (_read_columns(batch, slice(None), lines.features, dataset) for batch in dataset.training)
+        return count_third_rows(batches, lines, collective)
 
     return CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share).find_rule(count_lines)
 

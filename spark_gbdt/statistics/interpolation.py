@@ -3,23 +3,36 @@
 Columns are the unsigned integers of `ordered_bits`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.statistics.pairs import count_equal
 
-# Takes features, and the two ends of lines in them as (features, lines). Returns how many lines a third row lies on.
-LineCounter = Callable[[Sequence[int], np.ndarray, np.ndarray], int]
-
 _MIN_ROWS = 64
 _MIN_NEW_SHARE = 0.3  # of a class's rows, which must have values of their own to count as interpolated
 _MAX_LINES, _MIN_LINES = 256, 8  # how many are tried, and how many of them must have a third row
-_MAX_DIMENSIONS = 3
-_MAX_STEPS, _MIN_STEP = 4, 0.01  # the distance of a third row from a line's ends, in lengths of the line
-_ROUNDING = 2.0**-22  # the relative error of three float32 values
-_MIN_LENGTH = 256 * _ROUNDING  # in each feature, relative to the values
+_MAX_DIMENSIONS = 8
+_MAX_STEPS = 2  # the distance of a third row from a line's middle, in lengths of the line
+_ROUNDING = 2.0**-23  # the relative spacing of float32 values
+_MIN_LENGTH = 8  # of a line, in units of rounding; a third row must be half as far from its ends
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Straight lines through the space of some numeric features. The arrays are (lines, features)."""
+
+    features: list[int]
+    starts: np.ndarray
+    stops: np.ndarray
+    units: np.ndarray  # the spacing of the values to which rows near the line were rounded
+
+
+LineCounter = Callable[[Lines], int]  # returns how many of the lines meet a third row of the table
 
 
 def has_new_values(column: np.ndarray, suspect: np.ndarray, real: np.ndarray) -> bool:
@@ -38,58 +51,77 @@ def lie_on_lines(columns: Mapping[int, np.ndarray], left: np.ndarray, right: np.
 
     The likeliest pairs and features come first.
     """
-    ends = {feature: _decode(column[np.stack([left, right])]) for feature, column in columns.items()}
-    features = [feature for feature, values in ends.items() if _is_continuous(values[0])][:_MAX_DIMENSIONS]
+    features = list(columns)[:_MAX_DIMENSIONS]
     if len(features) < 2:
         return False
-    starts, stops = np.stack([ends[feature] for feature in features], axis=1)
-    with np.errstate(invalid="ignore"):  # null is infinite, and makes no line
-        is_long = np.abs(stops - starts) > _MIN_LENGTH * (np.abs(starts) + np.abs(stops))
-    lines = np.flatnonzero(is_long.all(axis=0))[:_MAX_LINES]
-    starts, stops, others = starts[:, lines], stops[:, lines], np.roll(starts[:, lines], 1, axis=1)
-    found = count(features, starts, stops)
+    starts, stops = (np.column_stack([_decode(columns[item][rows]) for item in features]) for rows in (left, right))
+    is_known = np.isfinite(starts).all(axis=1) & np.isfinite(stops).all(axis=1)
+    starts, stops = starts[is_known], stops[is_known]
+    grids = np.array([_find_spacing(columns[feature]) for feature in features])
+    units = np.maximum(grids, _ROUNDING * (np.abs(starts) + np.abs(stops)))
+    lengths = np.abs(stops - starts) / units
+    # Rows that repeat most of their numbers, as a burst of equal payments does, are on a line without interpolation.
+    is_slanted = 4 * np.count_nonzero(lengths > 0.5, axis=1) > 3 * len(features)
+    chosen = np.flatnonzero(is_slanted & (_add_squares(lengths) >= _MIN_LENGTH**2))[:_MAX_LINES]
+    lines = Lines(features, starts[chosen], stops[chosen], units[chosen])
     # Rows also line up if they are dense, lie on a grid, or have features that are multiples of each other.
-    return found >= _MIN_LINES and found >= _MIN_LINES + 3 * count(features, others, others + (stops - starts))
+    others = np.roll(lines.starts, 1, axis=0)
+    parallels = replace(lines, starts=others, stops=others + (lines.stops - lines.starts))
+    found = count(lines)
+    return found >= _MIN_LINES and found >= _MIN_LINES + 2 * count(parallels)
 
 
-def _is_continuous(values: np.ndarray) -> bool:
-    """Tell whether a feature may have kept interpolated values, which whole numbers and a coarse grid have not."""
-    values = values[np.isfinite(values)]
-    return bool((values != values.round()).any() and 2 * len(np.unique(values)) > len(values))
+def _find_spacing(column: np.ndarray) -> float:
+    """Return the spacing of the grid that a feature's values lie on. One value, such as a mean, may be off it."""
+    values = _decode(np.unique(column))
+    return float(np.sort(np.diff(values[np.isfinite(values)]))[2])
 
 
-def count_third_rows(
-    batches: Iterable[Iterable[np.ndarray]], starts: np.ndarray, stops: np.ndarray, collective: Collective
-) -> int:
+def count_third_rows(batches: Iterable[Iterable[np.ndarray]], lines: Lines, collective: Collective) -> int:
     """Return how many of the lines meet a row other than their ends. All workers call this with their batches' columns.
 
     Every row is tried, because the sample of a large table would hardly ever hold all three.
     """
-    met = np.zeros(starts.shape[1], np.int64)
+    met = np.zeros(len(lines.starts), np.int64)
     for columns in batches:
         first, *others = columns
         order = first.argsort()
         points = [_decode(column[order]) for column in (first, *others)]
         for line in np.flatnonzero(met == 0):
-            met[line] = _meets_a_point(points, starts[:, line], stops[:, line])
+            met[line] = _meets_a_point(points, lines.starts[line], lines.stops[line], lines.units[line])
     collective.sum(met)
     return int(np.count_nonzero(met))
 
 
-def _meets_a_point(points: Sequence[np.ndarray], start: np.ndarray, stop: np.ndarray) -> bool:
+def _meets_a_point(points: Sequence[np.ndarray], start: np.ndarray, stop: np.ndarray, units: np.ndarray) -> bool:
     """Tell whether one of the points, which ascend in the first feature, lies on the line to within rounding."""
-    lengths, sizes = stop - start, np.abs(start) + np.abs(stop)
-    slopes, reach = lengths / lengths[0], _MAX_STEPS * abs(lengths[0])
-    errors = _ROUNDING * (sizes + sizes[0] * np.abs(slopes))
-    first, end = points[0].searchsorted([start[0] - reach, start[0] + reach])
-    misses = points[0][first:end] * slopes[1]  # nearly all points fail this first test, so it works in place
-    misses -= points[1][first:end]
-    misses += start[1] - start[0] * slopes[1]
-    rows = first + np.flatnonzero(np.abs(misses, out=misses) <= errors[1] * (1 + _MAX_STEPS))
-    offsets = np.stack([values[rows] for values in points], axis=1) - start
-    steps = offsets[:, :1] / lengths[0]
-    steps = steps[(np.abs(offsets - steps * lengths) <= errors * (1 + np.abs(steps))).all(axis=1)]
-    return bool((np.minimum(np.abs(steps), np.abs(steps - 1)) > _MIN_STEP).any())
+    middle, direction = (start + stop) / 2, (stop - start) / units
+    # In each feature, no point that the exact test accepts is further from the line than this many units.
+    margin = math.sqrt(_limit_miss(np.float64(_MAX_STEPS), len(start)))
+    reach = (_MAX_STEPS * abs(direction[0]) + margin) * units[0]
+    first, end = points[0].searchsorted([middle[0] - reach, middle[0] + reach])
+    across = np.array([direction[1], -direction[0]]) / units[:2]
+    with np.errstate(invalid="ignore"):  # null is infinite, and is on no line
+        misses = points[0][first:end] * across[0]  # nearly all points fail this test in two features
+        misses += points[1][first:end] * across[1]
+        misses -= middle[0] * across[0] + middle[1] * across[1]
+        rows = first + np.flatnonzero(np.abs(misses, out=misses) <= margin * math.sqrt(_add_squares(direction[:2])))
+        offsets = (np.column_stack([values[rows] for values in points]) - middle) / units
+        squared_length = _add_squares(direction)
+        steps = (offsets * direction).cumsum(axis=1)[:, -1] / squared_length
+        is_on_line = _add_squares(offsets - steps[:, np.newaxis] * direction) <= _limit_miss(steps, len(start))
+    steps = np.abs(steps[is_on_line])
+    return bool(((steps <= _MAX_STEPS) & ((steps - 0.5) ** 2 * squared_length >= _MIN_LENGTH**2 / 4)).any())
+
+
+def _limit_miss(steps: Any, dimensions: int) -> Any:
+    """Return how far rounding can well put a point from a line, squared and in units, at `steps` from its middle."""
+    return 1.5 * (dimensions - 1) * (1.5 + 2 * steps**2) / 12  # one rounding has the variance 1 / 12
+
+
+def _add_squares(vectors: np.ndarray) -> np.ndarray:
+    """Return the squared lengths along the last axis, added in order so that all machines agree."""
+    return (vectors**2).cumsum(axis=-1)[..., -1]
 
 
 def _decode(bits: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ COPIED = copied_table()
 ROLES = Roles("label", ("x", "z", "id", "shop"), task="classification")
 
 
-@pytest.mark.parametrize("name", [name for name in TABLES if name != "SMOTE-NC, rounded again"])
+@pytest.mark.parametrize("name", TABLES)
 @pytest.mark.sampled(4)
 def test_meaningless_columns_cost_under_two_hundredths(name):
     task, (table, test) = TABLES[name][0], make_tables(name, 3000, seed=0, test_rows=5000)

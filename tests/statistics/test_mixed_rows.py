@@ -98,13 +98,25 @@ def clustered(rows, seed):
         lambda columns: {},
         lambda columns: {name: columns[name].round(1) for name in NUMBERS},
         lambda columns: {name: columns[name].round(2) * (name < "x2") for name in NUMBERS},
+        lambda columns: {name: (columns[name] * 16).round() for name in NUMBERS},
         lambda columns: {name: columns["x0"] * factor for factor, name in enumerate(NUMBERS, 1)},
     ],
-    ids=["plain", "on a grid", "on a fine grid in a plane", "multiples of one number"],
+    ids=["plain", "on a grid", "on a fine grid in a plane", "whole numbers", "multiples of one number"],
 )
 def test_real_clusters_are_not_taken_for_mixed_rows(change, find_mixed_class):
     columns = clustered(6000, seed=0)
     assert not find_mixed_class(columns | change(columns))
+
+
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_bursts_that_differ_in_one_number_are_not_taken_for_mixed_rows(share, find_mixed_class):
+    columns, random = clustered(6000, seed=0), np.random.default_rng(0)
+    is_repeated = columns["is_rare"] & (random.random(6000) < share / 4)
+    sources = np.repeat(np.arange(6000), np.where(is_repeated, 4, 1))
+    columns = {name: values[sources] for name, values in columns.items()}
+    columns["x0"] += random.normal(0, 0.01, len(sources))
+    columns["device"] = random.integers(0, 40, len(sources)).astype(str)
+    assert not find_mixed_class(columns)
 
 
 def test_a_strong_signal_keeps_its_statistics():
