@@ -1,8 +1,11 @@
 """Calls the CPU kernels in all the ways for which the package carries their IR."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 from spark_gbdt import train
+from spark_gbdt.binning import binner
 from tests.fingerprints import stored_fingerprints
 from tests.tables import PARITY_CASES
 
@@ -16,3 +19,5 @@ def use_kernels():
         rows = layout(matrix)
         booster = train(rows, matrix.sum(axis=1), max_iter=1, subsampling_rate=0.5, device="cpu", num_threads=2)
         booster.shap_values(layout(matrix[:4]), device="cpu")
+    with patch.object(binner, "BLOCK_ROWS", 20_000):  # as when memory is short, a batch is divided between blocks
+        train(np.asfortranarray(matrix), matrix.sum(axis=1), max_iter=1, device="cpu")

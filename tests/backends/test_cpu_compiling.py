@@ -16,7 +16,7 @@ from llvmlite import binding
 
 from spark_gbdt.backends.cpu.runtime import kernel_cache, machine_code
 from spark_gbdt.backends.cpu.runtime.kernel import kernel
-from spark_gbdt.backends.cpu.runtime.shipped_ir import shipped_variants
+from spark_gbdt.backends.cpu.runtime.shipped_ir import pack, shipped_variants, unpack
 from spark_gbdt.backends.records import NODE
 from tests.fingerprints import stored_fingerprints
 from tests.manual import ROOT
@@ -48,6 +48,11 @@ def in_new_process(program, cache, **variables):
 
 def test_the_shipped_ir_is_that_of_the_sources():
     assert shipped_variants(), STALE
+
+
+def test_an_archive_gives_back_its_ir():
+    variants = {"a()": "define i64 @run(i64 %0) {\n  %2 = add i64 %0, 10\n  br label %3\n\n3:\n  ret i64 %2\n}\n" * 2}
+    assert unpack(pack(variants)) == variants
 
 
 def test_the_shipped_ir_names_no_processor_and_holds_no_data_of_python():
