@@ -14,6 +14,8 @@ def mixed(bits: Any) -> Any:
     """Apply one step of SplitMix64 to a Python integer or a uint64 array."""
     if type(bits) is np.ndarray and bits.size > _CACHED_VALUES and bits.ndim == 1 and bits.dtype == np.uint64:
         return _mix_in_pieces(bits)
+    if hasattr(bits, "mixed"):  # a GPU's array has one kernel for all the steps
+        return bits.mixed()
     number: Any = int if isinstance(bits, int) else np.uint64
     bits = (bits + number(MIX_OFFSET)) & number(_MASK)
     bits = ((bits ^ (bits >> number(30))) * number(MIX_FIRST)) & number(_MASK)

@@ -8,6 +8,7 @@ import pytest
 
 from spark_gbdt.backends.cuda.array_codes import TYPES, UFUNCS
 from spark_gbdt.backends.devices import open_backend
+from spark_gbdt.backends.hashing import mixed
 from tests.backends.compilations import record_compilations
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -166,6 +167,10 @@ def test_indexing_by_arrays(check, dtype):
     random = np.random.default_rng(0)
     check(read, values(dtype), random.integers(-150, 150, 2000, np.int32), np.array([8, 0, 3], np.uint8))
     check(write, values(dtype), random.permutation(150), np.array([-1, 4]))
+
+
+def test_hashing(check):
+    check(lambda _, a: (mixed(a), mixed(a[:, 1]), mixed(a[:0])), values(np.uint64))
 
 
 def test_atomic_sums(check):

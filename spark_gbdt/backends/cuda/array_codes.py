@@ -20,7 +20,7 @@ UFUNCS = {
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert"], "bui"),
     **dict.fromkeys(["left_shift", "right_shift", "floor_divide", "remainder"], "ui"),
 }
-_OTHERS = ("copy", "arange", "where", "clip", "nonzero", "search_left", "search_right")
+_OTHERS = ("copy", "arange", "where", "clip", "mix", "nonzero", "search_left", "search_right")
 OPERATIONS = {name: code for code, name in enumerate([*UFUNCS, *_OTHERS])}
 
 ITEMS = 4  # the elements that a thread takes, so that their loads overlap

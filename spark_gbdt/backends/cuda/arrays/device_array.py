@@ -146,6 +146,10 @@ class DeviceArray(NDArrayOperatorsMixin, cupy.ndarray):
         refuse(sorter)
         return indexing.searchsorted(self, v, side)
 
+    def mixed(self) -> Array:
+        """Return `hashing.mixed` of these uint64 values."""
+        return elementwise.mix(self)
+
     def _assign(self, value: Any) -> None:
         if type(value) is int and not value and self.flags.c_contiguous:
             self.data.memset_async(0, self.nbytes)

@@ -41,6 +41,13 @@ def clip(kind: type, array: Array, low: Any, high: Any) -> Array:
     return out
 
 
+def mix(bits: Array) -> Array:
+    """Do as `hashing.mixed`, in one pass over a uint64 array."""
+    out = type(bits)(bits.shape, np.uint64)
+    launch("compute_elements", "mix", out.dtype, out.shape, [describe(out), describe(bits)])
+    return out
+
+
 def select(kind: type, condition: Array, chosen: Any, other: Any) -> Array:
     """Return `chosen` where `condition` is true, and elsewhere `other`."""
     if not all(isinstance(value, (cupy.ndarray, *SCALARS)) for value in (condition, chosen, other)):
@@ -82,7 +89,7 @@ def overlap(array: Array, value: Any) -> bool:
 
 def _apart_from(out: Array, value: Any) -> Any:
     """Return `value`, or a copy of it if writing an element of `out` could change another element of it."""
-    if overlap(out, value) and describe(value) != describe(out):
+    if value is not out and overlap(out, value) and describe(value) != describe(out):
         return copy_into(cupy.ndarray(value.shape, value.dtype), value)
     return value
 

@@ -17,6 +17,7 @@ TILE = ITEMS * THREADS
 SCALARS = (int, float, np.generic)
 _AXES, _OPERANDS = 3, 4
 _JOB = struct.Struct("7q" + f"Qq{_AXES}q" * _OPERANDS)
+_UNUSED = [0, CONSTANT, *[0] * _AXES]  # the words of an operand that an operation lacks
 _JOB_TYPE = np.dtype(f"V{_JOB.size}")
 
 Shape = tuple[int, ...]
@@ -33,9 +34,6 @@ class Operand(NamedTuple):
     type: int
     shape: Shape = ()
     strides: Shape = ()
-
-
-_UNUSED = Operand(0, CONSTANT)
 
 
 def type_code(dtype: np.dtype) -> int:
@@ -82,11 +80,11 @@ def launch(
 
     `operands` are the output and then the inputs, and `indexed_axis` is a length and a stride.
     """
-    operands = [*operands, *[_UNUSED] * (_OPERANDS - len(operands))]
     extents, strides = _merge_axes(shape, *[operand[2:] for operand in operands])
     words = [OPERATIONS[operation], type_code(dtype), *extents, *indexed_axis]
     for operand, operand_strides in zip(operands, strides, strict=True):
         words += operand[:2] + operand_strides
+    words += _UNUSED * (_OPERANDS - len(operands))
     if size := extents[0]:
         job = np.frombuffer(_JOB.pack(*words), _JOB_TYPE)
         Launcher(cupy.cuda.runtime.getDevice())(kernel, grid or (blocks(size, TILE),), job)

@@ -69,12 +69,13 @@ __device__ inline void compute_integers(int operation, int type, Words& a, const
     COMPUTE(OP_INVERT, type == TYPE_BOOL ? !x : ~x)
     COMPUTE(OP_LEFT_SHIFT, y < 64 ? x << y : 0)
     COMPUTE(OP_RIGHT_SHIFT, is_signed ? (u64)((i64)x >> min(y, 63ull)) : y < 64 ? x >> y : 0)
+    COMPUTE(OP_MIX, mixed(x))
     COMPUTE(OP_FLOOR_DIVIDE, divide_integers(x, y, is_signed, false))
     COMPUTE(OP_REMAINDER, divide_integers(x, y, is_signed, true))
   }
 }
 
-// Computes a ufunc of `a` and `b`, or clips `a` to the bounds `b` and `c`.
+// Computes a ufunc of `a` and `b`, hashes `a`, or clips it to `b` and the constant `c`.
 extern "C" __global__ void compute_elements(const Job job) {
   Items items(job);
   Words a, b, c;
