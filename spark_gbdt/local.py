@@ -24,6 +24,7 @@ from spark_gbdt.training.progress.callbacks import Callback, Callbacks, History,
 from spark_gbdt.training.progress.display import Display, show_progress
 from spark_gbdt.training.resolve import resolve_params
 from spark_gbdt.training.result import FitResult
+from spark_gbdt.utils.arrays import is_on_device
 from spark_gbdt.utils.out_of_memory import explain_memory_errors
 
 _SECONDS_WITHOUT_BAR = 0.5
@@ -97,8 +98,9 @@ def train(
         else:
             # Categories are encoded by the host's threads, so with any of those the targets stay on the host.
             uploads = not (declared or (initial and initial.schema.categories))
-            placed = {role: _upload_target(role, part, backend) if uploads else part for role, part in targets.items()}
-            roles, source = open_matrix_rows(data, names, declared, placed, initial)
+            placed = {role: _place_target(role, part, uploads, backend) for role, part in targets.items()}
+            matrix = backend.to_device(data) if is_on_device(data) else data  # a view, for the back end's kernels
+            roles, source = open_matrix_rows(matrix, names, declared, placed, initial)
         chosen = {name: encoding for name, encoding in encodings.items() if name in roles.categorical}
         config = resolve_params(replace(roles, encodings=chosen), given, initial)
         with show_progress([config.rounds], _SECONDS_WITHOUT_BAR) as display:
@@ -129,12 +131,14 @@ def _report_progress(callbacks: Callbacks, display: Display, done: int, history:
     return callbacks.stop_round
 
 
-def _upload_target(role: str, target: Any, backend: Backend) -> Any:
-    """Copy a plain one-dimensional NumPy target to the back end's device, and return any other unchanged.
+def _place_target(role: str, target: Any, uploads: bool, backend: Backend) -> Any:
+    """Return a CuPy target as the back end's array, and if `uploads` a plain one-dimensional NumPy target too.
 
     Checking a long array of numbers takes the host longer than it takes the GPU to bin the rows.
     """
-    if role in ("time", "query"):  # these are needed exactly, on the host
+    if is_on_device(target):
+        return backend.to_device(target)
+    if not uploads or role in ("time", "query"):  # those two are needed exactly, on the host
         return target
     is_plain = type(target) is np.ndarray and target.ndim == 1 and target.dtype.kind in "biuf" and target.dtype.isnative
     return backend.to_device(target) if is_plain and target.itemsize <= 8 else target

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,11 @@ def lake_table(rows=4000):
     return pa.Table.from_batches(table.to_batches(rows // 3)), list(columns)
 
 
+def train_in_place(matrix, label, device, **settings):
+    xp = import_module("cupy" if device == "cuda" else "numpy")
+    return train(xp.asarray(matrix), xp.asarray(label), device=device, **settings)
+
+
 def list_fits():
     """Each fit's name, with a function from the device to its booster."""
     table, features = lake_table()
@@ -37,6 +43,10 @@ def list_fits():
         yield f"{objective} with weights", partial(train, table, **plain, weight="weight", validation="held")
         yield f"{objective} with copies", partial(train, oversampled, **plain, validation="held")
         yield f"{objective} of a matrix", partial(train, matrix, table[label].to_numpy(), **settings)
+        yield (
+            f"{objective} of the device's matrix",
+            partial(train_in_place, matrix, table[label].to_numpy(), **settings),
+        )
         yield f"{objective} on two workers", lambda device, plain=plain: fit_shards(shards, plain, [device] * 2)[0]
 
 

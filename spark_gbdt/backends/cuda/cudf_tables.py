@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf
 
+from spark_gbdt.backends.cuda.arrays import functions as xp
 from spark_gbdt.backends.cuda.cudf_source import (
     FINDINGS,
     HAS_ARRAY,
@@ -49,7 +50,7 @@ def to_floats(columns: Sequence[Any], chosen: np.ndarray | None) -> DeviceFloats
     """Convert the `chosen` rows of these columns, or all rows if it is None. There must be at least one row."""
     rows = columns[0].size() if chosen is None else len(chosen)
     widths = [_width(column) for column in columns]
-    values = cupy.empty((sum(width or 1 for width in widths), rows), np.float32)
+    values = xp.empty((sum(width or 1 for width in widths), rows), np.float32)
     findings = cupy.zeros((len(columns), len(FINDINGS)), np.uint8)
     device_chosen = None
     if chosen is not None:
@@ -75,7 +76,7 @@ def to_floats(columns: Sequence[Any], chosen: np.ndarray | None) -> DeviceFloats
     for index in np.flatnonzero(flags[:, HAS_ROUNDED]).tolist():
         dtype = np.int64 if _leaf(columns[index]).type().id().name == "INT64" else np.float64
         with _fall_back_on_failure():
-            exact[first_slots[index]] = cupy.empty((widths[index] or 1, rows), dtype)
+            exact[first_slots[index]] = xp.empty((widths[index] or 1, rows), dtype)
         convert(index, exact[first_slots[index]])
     cupy.cuda.get_current_stream().synchronize()  # the columns may now be freed
     return DeviceFloats(values, widths, flags[:, HAS_MISSING].astype(bool).tolist(), exact)
