@@ -6,8 +6,8 @@ its own label from its copies.
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -50,12 +50,13 @@ class Copies:
     may_recur: bool
 
 
-def find_copy_groups(dataset: Dataset, rows: RowSample, collective: Collective) -> Copies | None:
+def find_copy_groups(dataset: Dataset, rows: RowSample, threads: int, collective: Collective) -> Copies | None:
     """Return the groups of copies among the training rows, or None if there are none. All workers call this together.
 
     `rows` has this worker's rows, with the order keys that they have without groups.
     """
-    rule = _find_rule(dataset, collective)
+    with ThreadPoolExecutor(threads) as pool:
+        rule = _find_rule(dataset, pool, collective)
     if rule is None:
         return None
     has_times, total_rows = dataset.empty_batch.times is not None, sum(dataset.rows)
@@ -81,54 +82,66 @@ def find_copy_groups(dataset: Dataset, rows: RowSample, collective: Collective) 
     return Copies(groups, sizes.astype(np.float64).clip(1), order_keys, count, rule, may_recur)
 
 
-def _find_rule(dataset: Dataset, collective: Collective) -> CopyRule | None:
+def _find_rule(dataset: Dataset, pool: Executor, collective: Collective) -> CopyRule | None:
     """Gather a sample of the rows on every worker, and search it."""
     tables, width, total_rows = dataset.schema.categories, len(dataset.schema.feature_names), sum(dataset.rows)
     categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
     step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
     features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
     share = min(1.0, _SAMPLE_FACTOR / math.sqrt(total_rows))
-    limit = np.uint64(min(int(share * 2**64), 2**64 - 1))
-    parts = [[np.empty(0, np.uint64), dataset.empty_batch.labels, *_make_empty_columns(features, dataset)]]
-    for batch in dataset.training:
-        assert batch.keys is not None
-        sampled = namespace(batch.keys).flatnonzero(mixed(batch.keys) <= limit)
-        columns = _read_columns(batch, sampled, features, dataset)
-        parts.append([to_host(batch.keys[sampled]), to_host(batch.labels[sampled]), *columns])
-    arrays = [gather_rows(np.concatenate(part), collective) for part in zip(*parts, strict=True)]
-    order = arrays[0].argsort()
-    _, labels, *sample = (array[order] for array in arrays)
+    labels, sample = _take_sample(dataset, features[1:], share, pool, collective)
     outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
     if dataset.classes and dataset.label_count == 1:
         outcomes = list(Outcomes(len(dataset.classes)).of(labels))
 
     def count_lines(lines: Lines) -> int:
-        batches = (_read_columns(batch, slice(None), lines.features, dataset) for batch in dataset.training)
+        batches = (_read_columns(batch, lines.features, dataset) for batch in dataset.training)
         return count_third_rows(batches, lines, collective)
 
-    return CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share).find_rule(count_lines)
+    search = CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share, pool)
+    return search.find_rule(count_lines)
 
 
-def _make_empty_columns(features: Sequence[int], dataset: Dataset) -> list[np.ndarray]:
-    tables = dataset.schema.categories
-    return [np.empty(0, np.uint64 if feature == CONTENTS or feature in tables else np.uint32) for feature in features]
+def _take_sample(
+    dataset: Dataset, features: Sequence[int], share: float, pool: Executor, collective: Collective
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the labels of a share of all workers' rows, and their contents and features as `_read_columns` would."""
+    limit, hashes = np.uint64(min(int(share * 2**64), 2**64 - 1)), np.empty(0, np.uint64)
+    parts = [[hashes, dataset.empty_batch.labels, hashes, *np.empty((len(features), 0), np.float32)]]
+    for batch in dataset.training:
+        assert batch.keys is not None and batch.contents is not None
+        sampled = namespace(batch.keys).flatnonzero(mixed(batch.keys) <= limit)
+        stored = [column[sampled] for column in iterate_columns(batch.load_matrix(), features)]
+        by_row = (to_host(array[sampled]) for array in (batch.keys, batch.labels, batch.contents))
+        parts.append([*by_row, *to_host(namespace(sampled).stack(stored))])  # one copy, since each waits for a GPU
+    keys, labels, contents, *columns = (
+        gather_rows(np.concatenate(part), collective) for part in zip(*parts, strict=True)
+    )
+    order = keys.argsort()
+    contents = contents[order]
+    converted = pool.map(
+        lambda feature, values: _to_integers(feature, values[order], contents, dataset), features, columns
+    )
+    return labels[order], [contents, *converted]
 
 
-def _read_columns(batch: EncodedRows, rows: Any, features: Sequence[int], dataset: Dataset) -> Iterator[np.ndarray]:
-    """Yield the features of the chosen rows on the host, as unsigned integers that sort as numeric values do.
+def _read_columns(batch: EncodedRows, features: Sequence[int], dataset: Dataset) -> Iterator[np.ndarray]:
+    """Yield the features of a batch on the host, as unsigned integers that sort as numeric values do."""
+    assert batch.contents is not None
+    contents = to_host(batch.contents)
+    stored = iterate_columns(batch.load_matrix(), [feature for feature in features if feature != CONTENTS])
+    for feature in features:
+        yield contents if feature == CONTENTS else _to_integers(feature, to_host(next(stored)), contents, dataset)
+
+
+def _to_integers(feature: int, values: np.ndarray, contents: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Return one feature's values as unsigned integers.
 
     The values that a category table has dropped share one code, so they are told apart by the rest of the row.
     """
-    assert batch.contents is not None
-    contents, tables = to_host(batch.contents[rows]), dataset.schema.categories
-    stored = iterate_columns(batch.load_matrix(), [feature for feature in features if feature != CONTENTS])
-    for feature in features:
-        if feature == CONTENTS:
-            yield contents
-            continue
-        values = flush_subnormals(np.fmin(to_host(next(stored)[rows]), np.float32(np.inf)))
-        bits = ordered_bits(values)
-        yield np.where(values == len(tables[feature]), contents, bits) if feature in tables else bits
+    values, tables = flush_subnormals(np.fmin(values, np.float32(np.inf))), dataset.schema.categories
+    bits = ordered_bits(values)
+    return np.where(values == len(tables[feature]), contents, bits) if feature in tables else bits
 
 
 def _apply_rule(rule: CopyRule, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +151,7 @@ def _apply_rule(rule: CopyRule, dataset: Dataset) -> tuple[np.ndarray, np.ndarra
     """
     blocks, ranks = [np.empty(0, np.uint64)], [np.empty((0, len(rule.edges) or 1), np.uint8)]
     for batch in dataset.training:
-        columns = _read_columns(batch, slice(None), [*rule.edges, *rule.equal], dataset)
+        columns = _read_columns(batch, [*rule.edges, *rule.equal], dataset)
         near = {feature: next(columns) for feature in rule.edges}
         ranks.append(rank_rows(near, rule.edges) if near else np.zeros((batch.rows, 1), np.uint8))
         blocks.append(hash_columns(columns))

@@ -6,6 +6,7 @@ random pairs. Every sum is an integer, so all machines find the same rule.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -98,9 +99,11 @@ class CopySearch:
         categorical: Sequence[int],
         outcomes: Iterable[np.ndarray],
         sampled_share: float,
+        pool: Executor,
     ) -> None:
         self._columns, self._rows = columns, len(columns[CONTENTS])
-        self._sampled_share = sampled_share
+        self._sampled_share, self._pool = sampled_share, pool
+        value_counts = pool.map(lambda column: np.count_nonzero(mark_runs(np.sort(column))), columns.values())
         self._outcomes = list(map(rank_values, outcomes))
         # The mean squared difference of each row's label from the others, halved since a pair has two rows.
         self._expected = np.zeros(self._rows, np.int64)
@@ -111,7 +114,7 @@ class CopySearch:
         # This is the size of one typical disagreement, however rare the labels that cause most of the variance are.
         self._unit = max(int(add_in_order(self._expected.astype(np.float64) ** 2)) // total, 1)
         self._min_evidence = max(_MIN_EVIDENCE * self._unit, _MIN_SHARE * sampled_share * total)
-        self._values = {feature: int(mark_runs(np.sort(column)).sum()) for feature, column in columns.items()}
+        self._values = dict(zip(columns, map(int, value_counts), strict=True))
         # A feature that hardly ever repeats is a row's id, or has been jittered.
         max_values = self._rows - max(_MIN_EVIDENCE, self._rows * sampled_share / 200)
         self._repeated = tuple(item for item in columns if item != CONTENTS and self._values[item] <= max_values)
@@ -126,14 +129,16 @@ class CopySearch:
         identifying = [(feature,) for feature in self._columns if self._values[feature] > _MIN_GROUPS // 2]
         seeds = dict.fromkeys([*identifying, self._categorical, self._repeated])
         best, best_score = None, 0
-        for equal in dict.fromkeys(chain.from_iterable(map(self._extend, seeds))):
+        sharing_all = self._pool.submit(self._pair_up, self._categorical)
+        extended = list(self._pool.map(lambda seed: list(self._extend(seed)), reversed(seeds)))  # the longest first
+        for equal in dict.fromkeys(chain.from_iterable(reversed(extended))):
             # Rows that share no category cannot meet in any statistic.
             if any(self._values[feature] > 2 for feature in equal if feature in self._categorical):
                 pairs = self._pair_up(equal)
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return self._find_mixed_rows(best or self._find_near_rule(), count_lines)
+        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), count_lines)
 
     def _pair_up(self, features: tuple[int, ...]) -> _Pairs:
         """Pair each row with the next row that is equal in these features."""
@@ -166,11 +171,11 @@ class CopySearch:
         rule = CopyRule(equal, sum(are_close) / max(len(are_close), 1), is_whole, self._are_one_sided(equal, pairs))
         return rule if noise <= _MAX_NOISE or (is_whole and rule.is_one_sided) else None
 
-    def _find_near_rule(self) -> CopyRule | None:
-        """Look for jittered copies among the rows that share all categories, as many others do by chance."""
-        edges = self._find_edges(self._numeric[:_MAX_NEAR_FEATURES])
-        pairs = self._pair_up(self._categorical)
-        if not edges or pairs.evidence < self._min_evidence / 2:
+    def _find_near_rule(self, pairs: _Pairs) -> CopyRule | None:
+        """Look for jittered copies among the pairs that share all categories, as many others do by chance."""
+        if pairs.evidence < self._min_evidence / 2 or not (
+            edges := self._find_edges(self._numeric[:_MAX_NEAR_FEATURES])
+        ):
             return None
         ranks = rank_rows(self._columns, edges)
         distances = measure_distances(ranks[pairs.left], ranks[pairs.right])

@@ -47,7 +47,7 @@ def collect_rows(
     empty_batch = without_offset(replace(dataset.empty_batch, keys=np.empty(0, np.uint64)))
     codes = _collect_codes(dataset, features, spill_folder, backend)
     local = _collect_local_rows([empty_batch, *map(without_offset, dataset.training)], codes, seed, backend)
-    copies = find_copy_groups(dataset, local, collective)
+    copies = find_copy_groups(dataset, local, backend.threads, collective)
     sample = take_row_sample(group_copies(local, copies, backend), sum(dataset.rows), collective)
     has_class_indices = dataset.classes and dataset.label_count == 1
     outcomes = Outcomes(len(dataset.classes or ())) if has_class_indices else Outcomes.of_numbers(sample.labels)
