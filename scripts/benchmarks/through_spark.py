@@ -179,7 +179,11 @@ def _discard(frame: DataFrame) -> None:
 
 
 def _describe(summary: Any) -> str:
-    return f"{summary.read_way}: " + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in summary.seconds.items())
+    phases = {"hand-off": summary.hand_off_seconds, **summary.seconds}
+    times = ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in phases.items() if seconds is not None)
+    return f"{summary.read_way}: {times}" + f"; shuffled because {summary.shuffle_reason}" * bool(
+        summary.shuffle_reason
+    )
 
 
 def _report(record: Path, name: str, step: str, seconds: float, notes: str) -> None:
