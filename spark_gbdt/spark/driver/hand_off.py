@@ -27,10 +27,12 @@ _CONNECT_FORMAT = "sparkgbdt.handoff.ConnectSource"
 _TEXT = (types.StringType, types.CharType, types.VarcharType)
 _TIMES = (types.DateType, types.TimestampType, types.TimestampNTZType)
 _WRITABLE = (types.NumericType, types.BooleanType, types.NullType, *_TEXT, *_TIMES, *VECTOR_TYPES)
-# The errors of a Spark whose private classes are not those that the jar calls, and of a server that hides the jar.
-_MISFIT = re.compile(
-    r"\b(?:NoSuch(?:Method|Field)|NoClassDefFound|IncompatibleClassChange|AbstractMethod|IllegalAccess)Error\b.*"
-    rf"(?=\n\s+at sparkgbdt\.)|Failed to find the data source: {re.escape(_CONNECT_FORMAT)}"
+_MISFITS = (
+    # A private class of this Spark is not as the jar expects.
+    r"\b(?:NoSuchMethod|NoSuchField|NoClassDefFound|IncompatibleClassChange|AbstractMethod|IllegalAccess)Error\b.*"
+    r"(?=\n\s+at sparkgbdt\.)",
+    r"ClassNotFoundException: sparkgbdt\.\S+",  # an executor has not been given the jar
+    rf"\A.*{re.escape(_CONNECT_FORMAT)}.*",  # a server does not find the format, or does not allow it
 )
 
 
@@ -100,7 +102,7 @@ def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: Ex
     try:
         return write(frame, serialized, is_dictionary, place, cleanup)
     except SPARK_ERRORS as error:
-        if misfit := _MISFIT.search(str(error)):
+        if misfit := re.search("|".join(_MISFITS), str(error)):
             raise JarUnavailable(f"the package's jar does not work with this Spark: {misfit[0]}") from None
         raise
 

@@ -201,6 +201,13 @@ def test_a_spark_that_the_jar_does_not_fit_shuffles(spark, frame, table, monkeyp
     assert model.booster.fingerprint() == train_small(table, "delay").fingerprint()
 
 
+def test_a_server_that_refuses_the_format_shuffles(frame, monkeypatch, request):
+    if not request.config.getoption("connect"):
+        pytest.skip("only a Connect client writes through the format")
+    monkeypatch.setattr(hand_off, "_CONNECT_FORMAT", hand_off._CONNECT_FORMAT + "OfAnotherName")
+    assert "DATA_SOURCE_NOT_FOUND" in regressor().fit(frame).summary.shuffle_reason
+
+
 def test_the_files_are_private_nameless_and_not_in_shared_memory(frame):
     assert not wait_until_none(find_nameless_files)
     with open_hand_off(frame) as rows:
