@@ -2,14 +2,14 @@ package sparkgbdt.scoring.input;
 
 import java.io.Serializable;
 import java.time.ZoneId;
-import java.util.Arrays;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.types.UserDefinedType;
 import sparkgbdt.scoring.model.BadInput;
-import sparkgbdt.scoring.model.Feature;
+import sparkgbdt.scoring.model.Column;
+import sparkgbdt.scoring.model.Row;
 
 /** Encodes one of a model's columns from values of one Spark type. The twin of `Encoder` in features/encoders/. */
 public abstract class ColumnReader implements Serializable {
@@ -60,8 +60,8 @@ public abstract class ColumnReader implements Serializable {
         "Column " + column.name + " has type " + typeName + ", but the model was trained on " + trainedOn + " there.");
   }
 
-  /** Writes the features of the model's `slots` into `out`, from `first` on. The value is not null. */
-  public abstract void read(InternalRow row, int at, int[] slots, Feature[] features, float[] out, int first);
+  /** Sets the features of `target` in `out`, from a value of `row` that is not null. */
+  public abstract void read(InternalRow row, int at, Column target, Row out);
 
   /** A column that had no value in training, or that has none now. */
   private static final class Missing extends ColumnReader {
@@ -72,8 +72,8 @@ public abstract class ColumnReader implements Serializable {
     }
 
     @Override
-    public void read(InternalRow row, int at, int[] slots, Feature[] features, float[] out, int first) {
-      Arrays.fill(out, first, first + slots.length, Float.NaN);
+    public void read(InternalRow row, int at, Column target, Row out) {
+      out.setMissing(target);
     }
   }
 }

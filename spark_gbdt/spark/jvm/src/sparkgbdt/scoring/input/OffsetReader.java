@@ -5,7 +5,7 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.DataType;
 import sparkgbdt.scoring.model.BadInput;
 import sparkgbdt.scoring.model.Feature;
-import sparkgbdt.scoring.model.Model;
+import sparkgbdt.scoring.model.Row;
 
 /** Reads and checks a row's offset. The twin of `read_offsets` in features/targets.py. */
 public final class OffsetReader implements Serializable {
@@ -34,7 +34,7 @@ public final class OffsetReader implements Serializable {
 
   private double readNumber(InternalRow row, int at) {
     if (valueType == ValueType.DOUBLE) return row.getDouble(at);
-    if (valueType == ValueType.FLOAT) return Model.flush(row.getFloat(at));
+    if (valueType == ValueType.FLOAT) return Row.flush(row.getFloat(at));
     if (valueType == ValueType.DECIMAL) return Feature.toDouble(ValueType.readDecimal(row, at, type));
     if (valueType != ValueType.STRING) return valueType.readInteger(row, at);
     String text = Texts.trim(name, row.getUTF8String(at));

@@ -5,7 +5,9 @@ import java.util.regex.Pattern;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.scoring.model.Column;
 import sparkgbdt.scoring.model.Feature;
+import sparkgbdt.scoring.model.Row;
 
 /** Encodes a column of single values: numbers, categories, dates or timestamps, any of which may come as text. */
 final class ValueReader extends ColumnReader {
@@ -34,11 +36,13 @@ final class ValueReader extends ColumnReader {
   }
 
   @Override
-  public void read(InternalRow row, int at, int[] slots, Feature[] features, float[] out, int first) {
-    Feature feature = features[0];
-    if (valueType == ValueType.STRING) out[first] = ofText(row.getUTF8String(at), feature);
-    else if (hasMicros) out[first] = ofTime(row.getLong(at), feature);
-    else out[first] = valueType.encode(row, at, type, typeName, feature);
+  public void read(InternalRow row, int at, Column target, Row out) {
+    Feature feature = target.features[0];
+    float value;
+    if (valueType == ValueType.STRING) value = ofText(row.getUTF8String(at), feature);
+    else if (hasMicros) value = ofTime(row.getLong(at), feature);
+    else value = valueType.encode(row, at, type, typeName, feature);
+    out.set(target.first, value);
   }
 
   private float ofTime(long micros, Feature feature) {

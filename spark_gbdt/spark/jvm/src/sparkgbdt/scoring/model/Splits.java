@@ -28,7 +28,6 @@ final class Splits {
 
   final int keyCount;
   final boolean hasShifts;
-  private final int width;
   private final CategoryKeys[] categorical;
 
   /** The keys of one feature's categorical splits, for each of its codes. */
@@ -39,7 +38,6 @@ final class Splits {
 
   /** Writes the test of each node into `tests`. `tableSizes` has the number of each feature's categories. */
   Splits(Nodes nodes, int[] tableSizes, long[] tests) {
-    width = tableSizes.length;
     hasShifts = nodes.codes.length > 0;
     Map<Integer, List<Integer>> byFeature = new HashMap<>();
     for (int node = 0; node < tests.length; node++) {
@@ -54,7 +52,7 @@ final class Splits {
       }
     }
     List<CategoryKeys> tables = new ArrayList<>();
-    long count = 2L * width;
+    long count = 2L * tableSizes.length;
     for (Map.Entry<Integer, List<Integer>> entry : byFeature.entrySet()) {
       CategoryKeys keys = new CategoryKeys();
       keys.feature = entry.getKey();
@@ -76,13 +74,13 @@ final class Splits {
     return test - (key << test) >>> 63;
   }
 
-  void writeKeys(float[] features, long[] keys) {
-    for (int feature = 0; feature < width; feature++) {
-      float value = features[feature];
-      long key = ordered(value) | LOW_BITS;
-      keys[2 * feature] = value == value ? key : LEAST;
-      keys[2 * feature + 1] = value == value ? key : GREATEST;
-    }
+  static void writeKeys(int feature, float value, long[] keys) {
+    long key = ordered(value) | LOW_BITS;
+    keys[2 * feature] = value == value ? key : LEAST;
+    keys[2 * feature + 1] = value == value ? key : GREATEST;
+  }
+
+  void writeCategoryKeys(float[] features, long[] keys) {
     for (CategoryKeys table : categorical) {
       float value = features[table.feature];
       int code = value == value ? (int) value : table.nullCode;

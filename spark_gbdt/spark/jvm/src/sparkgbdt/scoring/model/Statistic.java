@@ -20,9 +20,9 @@ final class Statistic {
   }
 
   /** Reads the members' codes from a row's features, and writes the derived features there. */
-  void derive(float[] features) {
-    int entry = members.length == 1 ? codeOf(0, features) : keys.find(keyOf(features));
-    for (int i = 0; i < width; i++) features[first + i] = values[entry * width + i];
+  void derive(Row row) {
+    int entry = members.length == 1 ? codeOf(0, row.values) : keys.find(keyOf(row.values));
+    for (int i = 0; i < width; i++) row.set(first + i, values[entry * width + i]);
   }
 
   private long keyOf(float[] features) {

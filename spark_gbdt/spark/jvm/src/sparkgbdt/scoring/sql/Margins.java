@@ -1,7 +1,6 @@
 package sparkgbdt.scoring.sql;
 
 import java.io.Serializable;
-import java.util.Arrays;
 import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicReference;
@@ -9,8 +8,10 @@ import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.catalyst.InternalRow;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.OffsetReader;
+import sparkgbdt.scoring.model.Column;
 import sparkgbdt.scoring.model.Decoder;
 import sparkgbdt.scoring.model.Model;
+import sparkgbdt.scoring.model.Row;
 
 /** Computes the margins of a row that holds a model's columns, and then any offset. */
 final class Margins implements Serializable {
@@ -30,12 +31,10 @@ final class Margins implements Serializable {
   /** Each task has its own `Margins`, but threads of the driver share one when they score a small local table. */
   private static final class State {
     final Thread owner = Thread.currentThread();
-    final Model model;
-    final Model.Row row;
+    final Row row;
 
     State(Model model) {
-      this.model = model;
-      row = model.new Row();
+      row = new Row(model);
     }
   }
 
@@ -47,16 +46,13 @@ final class Margins implements Serializable {
 
   double[] compute(InternalRow arguments) {
     State own = state;
-    if (own == null || own.owner != Thread.currentThread()) state = own = new State(own == null ? decode() : own.model);
-    Model model = own.model;
-    float[] values = own.row.values;
-    for (int column = 0, first = 0; column < readers.length; column++) {
-      int[] slots = model.slots[column];
-      if (arguments.isNullAt(column)) Arrays.fill(values, first, first + slots.length, Float.NaN);
-      else readers[column].read(arguments, column, slots, model.features[column], values, first);
-      first += slots.length;
+    if (own == null || own.owner != Thread.currentThread()) state = own = new State(decode());
+    Row row = own.row;
+    for (Column column : row.model.columns) {
+      if (arguments.isNullAt(column.index)) row.setMissing(column);
+      else readers[column.index].read(arguments, column.index, column, row);
     }
-    return own.row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
+    return row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
   }
 
   private Model decode() {
