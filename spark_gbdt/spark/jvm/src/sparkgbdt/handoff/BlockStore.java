@@ -24,6 +24,7 @@ import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.storage.BroadcastBlockId;
 import org.apache.spark.storage.StorageLevel;
 import scala.reflect.ClassTag$;
+import sparkgbdt.Scala;
 
 /**
  * Stores blocks in the executor's scratch folders, and reads them from any executor.

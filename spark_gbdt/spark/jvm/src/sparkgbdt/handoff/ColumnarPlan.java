@@ -9,6 +9,7 @@ import org.apache.spark.sql.execution.ColumnarToRowExec;
 import org.apache.spark.sql.execution.ProjectExec;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.WholeStageCodegenExec;
+import sparkgbdt.Scala;
 
 /** The part of a plan that gives vectors, if the rest only makes rows of them, and picks or renames columns. */
 public final class ColumnarPlan {

@@ -16,6 +16,7 @@ import org.apache.spark.sql.sources.CreatableRelationProvider;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.storage.RDDInfo;
 import scala.collection.immutable.Map;
+import sparkgbdt.Scala;
 
 /**
  * Runs a hand-off for a Connect client, which reaches Java only as the format of a write.

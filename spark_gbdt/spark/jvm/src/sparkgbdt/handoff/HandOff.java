@@ -29,6 +29,7 @@ import scala.Option;
 import scala.Tuple2;
 import scala.reflect.ClassTag$;
 import scala.runtime.AbstractFunction0;
+import sparkgbdt.Scala;
 
 /**
  * The driver's side of a hand-off: a job in which each task stores its rows as blocks on its own executor.

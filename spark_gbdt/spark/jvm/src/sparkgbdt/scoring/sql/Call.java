@@ -9,14 +9,19 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.catalyst.expressions.SpecificInternalRow;
+import org.apache.spark.sql.catalyst.expressions.codegen.Block;
+import org.apache.spark.sql.catalyst.expressions.codegen.CodeBlock$;
 import org.apache.spark.sql.catalyst.expressions.codegen.CodeGenerator;
 import org.apache.spark.sql.catalyst.expressions.codegen.CodegenContext;
 import org.apache.spark.sql.catalyst.expressions.codegen.ExprCode;
 import org.apache.spark.sql.catalyst.expressions.codegen.FalseLiteral$;
+import org.apache.spark.sql.catalyst.expressions.codegen.Inline;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
+import scala.runtime.AbstractFunction1;
+import sparkgbdt.Scala;
 
 /**
  * The Catalyst expression that applies a `RowFunction` to its children, inside Spark's generated code.
@@ -24,7 +29,7 @@ import org.apache.spark.sql.types.StructType;
  * <p>That code names no class of this jar. Spark compiles and caches it under class loaders that may lack the jar, or
  * have another copy of it.
  */
-public final class Call extends Expression implements Scala.Node, Serializable {
+public final class Call extends Expression implements PortableNode, Serializable {
   private static final long serialVersionUID = 1L;
 
   private final RowFunction function;
@@ -37,20 +42,25 @@ public final class Call extends Expression implements Scala.Node, Serializable {
 
   @Override
   public Object eval(InternalRow input) {
-    Object[] values = Scala.toExpressions(arguments).stream().map(child -> child.eval(input)).toArray();
+    Object[] values = Scala.toList(arguments, Expression.class).stream().map(child -> child.eval(input)).toArray();
     return function.apply(new GenericInternalRow(values));
   }
 
   /** Writes the children's values into one reused row, without boxing them, and passes that to the function. */
   @Override
   public ExprCode doGenCode(CodegenContext context, ExprCode result) {
-    List<Expression> children = Scala.toExpressions(arguments);
+    List<Expression> children = Scala.toList(arguments, Expression.class);
     StructField[] fields = new StructField[children.size()];
     Arrays.setAll(fields, at -> DataTypes.createStructField("_" + at, children.get(at).dataType(), true));
     String schema = context.addReferenceObj("schema", new StructType(fields), StructType.class.getName());
     String rowClass = SpecificInternalRow.class.getName();
-    String row = context.addMutableState(
-        rowClass, "arguments", Scala.toFunction(name -> name + " = new " + rowClass + "(" + schema + ");"), true, true);
+    AbstractFunction1<String, String> initialize = new AbstractFunction1<String, String>() {
+      @Override
+      public String apply(String name) {
+        return name + " = new " + rowClass + "(" + schema + ");";
+      }
+    };
+    String row = context.addMutableState(rowClass, "arguments", initialize, true, true);
 
     List<String> writes = new ArrayList<>();
     for (int at = 0; at < fields.length; at++) {
@@ -63,8 +73,10 @@ public final class Call extends Expression implements Scala.Node, Serializable {
     String callee = context.addReferenceObj("function", function, Function.class.getName());
     String call = CodeGenerator.javaType(dataType()) + " " + result.value() + " = ("
         + CodeGenerator.boxedType(dataType()) + ") " + callee + ".apply(" + row + ");";
-    String code = Scala.split(context, writes) + "\n" + call;
-    return new ExprCode(Scala.toBlock(code), FalseLiteral$.MODULE$, result.value());
+    String code = Scala.call(context, "splitExpressionsWithCurrentInputs", Scala.toSeq(writes)) + "\n" + call;
+    Object parts = Scala.toSeq(Arrays.asList("", "")), inputs = Scala.toSeq(Arrays.asList(new Inline(code)));
+    Block block = (Block) Scala.call(CodeBlock$.MODULE$, "apply", parts, inputs);
+    return new ExprCode(block, FalseLiteral$.MODULE$, result.value());
   }
 
   @Override
@@ -102,12 +114,12 @@ public final class Call extends Expression implements Scala.Node, Serializable {
 
   @Override
   public Expression withNewChildrenInternal(scala.collection.IndexedSeq<Expression> children) {
-    return new Call(function, Scala.toList(Scala.toExpressions(children)));
+    return new Call(function, Scala.toSeq(Scala.toList(children, Expression.class)));
   }
 
   @Override
   public Expression withNewChildrenInternal(scala.collection.immutable.IndexedSeq<Expression> children) {
-    return new Call(function, Scala.toList(Scala.toExpressions(children)));
+    return new Call(function, Scala.toSeq(Scala.toList(children, Expression.class)));
   }
 
   @Override

@@ -8,6 +8,7 @@ import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
 import org.apache.spark.sql.internal.SQLConf;
 import scala.runtime.AbstractFunction1;
+import sparkgbdt.Scala;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.OffsetReader;
 
@@ -34,12 +35,12 @@ final class CallBuilder extends AbstractFunction1<Object, Expression> {
 
   @Override
   public Expression apply(Object sequence) {
-    List<Expression> given = Scala.toExpressions(sequence);
+    List<Expression> given = Scala.toList(sequence, Expression.class);
     if (output.isEmpty()) {
       String step = given.remove(0).eval(null).toString();
       if (step.equals("margins")) return score("gbdt_margins", given, signature.slotOrders, new Output());
       Output result = new Output(step, signature, true);
-      return new Call(new RowFunction("gbdt_" + step, digest + step, null, result), Scala.toList(given));
+      return new Call(new RowFunction("gbdt_" + step, digest + step, null, result), Scala.toSeq(given));
     }
     List<Expression> columns = new Arguments(name, signature).match(given);
     int[][] orders = new int[signature.columns.length][];
@@ -57,6 +58,6 @@ final class CallBuilder extends AbstractFunction1<Object, Expression> {
     }
     String identity = digest + result.kind + zone + (output.isEmpty() ? "" : Arrays.deepToString(orders));
     RowFunction function = new RowFunction(shownName, identity, new Margins(model, readers, offset), result);
-    return new Call(function, Scala.toList(columns));
+    return new Call(function, Scala.toSeq(columns));
   }
 }

@@ -17,6 +17,7 @@ import org.apache.spark.sql.catalyst.expressions.Literal;
 import org.apache.spark.sql.catalyst.expressions.codegen.CodegenContext;
 import org.apache.spark.sql.types.DataTypes;
 import scala.Function1;
+import sparkgbdt.Scala;
 import sparkgbdt.scoring.model.Decoder;
 
 /**
@@ -57,12 +58,12 @@ public final class Registry {
   private static String check(SparkSession session) {
     try {
       List<Expression> arguments = Collections.singletonList(new Literal(0, DataTypes.IntegerType));
-      Call call = new Call(new RowFunction(CHECK, "", null, new Output()), Scala.toList(arguments));
+      Call call = new Call(new RowFunction(CHECK, "", null, new Output()), Scala.toSeq(arguments));
       call.canonicalized().genCode(new CodegenContext());
       define(session, CHECK, new CallBuilder(CHECK, "", "", null, null));
       session.sessionState().catalog().dropTempFunction(CHECK, true);
       return "done";
-    } catch (LinkageError | IllegalStateException error) {
+    } catch (LinkageError error) {
       return error.toString();
     }
   }

@@ -1,4 +1,4 @@
-package sparkgbdt.handoff;
+package sparkgbdt;
 
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
@@ -10,11 +10,11 @@ import scala.collection.immutable.$colon$colon;
 import scala.collection.immutable.Nil$;
 
 /** Makes the calls whose signatures differ between Spark's releases, mostly since Scala 2.13 has another `Seq`. */
-final class Scala {
+public final class Scala {
   private Scala() {}
 
   /** Calls a method by name. Parameters beyond `arguments` get their default values, as they would in Scala. */
-  static Object call(Object target, String name, Object... arguments) {
+  public static Object call(Object target, String name, Object... arguments) {
     try {
       Method method = findMethod(target, name, arguments.length);
       Object[] all = Arrays.copyOf(arguments, method.getParameterCount());
@@ -39,16 +39,21 @@ final class Scala {
   }
 
   /** Returns the items of the `Seq` that a method without parameters gives. */
-  static <T> List<T> listOf(Object target, String name, Class<T> type) {
+  public static <T> List<T> listOf(Object target, String name, Class<T> type) {
+    return toList(call(target, name), type);
+  }
+
+  public static <T> List<T> toList(Object sequence, Class<T> type) {
     List<T> items = new ArrayList<>();
-    scala.collection.Iterator<?> iterator = ((scala.collection.Iterable<?>) call(target, name)).iterator();
+    scala.collection.Iterator<?> iterator = ((scala.collection.Iterable<?>) sequence).iterator();
     while (iterator.hasNext()) items.add(type.cast(iterator.next()));
     return items;
   }
 
+  /** Returns a Scala list, which is a `Seq` of either kind. */
   @SuppressWarnings("unchecked")
-  static Object toSeq(List<?> items) {
-    scala.collection.immutable.List<Object> list = (scala.collection.immutable.List<Object>) (Object) Nil$.MODULE$;
+  public static <T> scala.collection.immutable.List<T> toSeq(List<T> items) {
+    scala.collection.immutable.List<T> list = (scala.collection.immutable.List<T>) (Object) Nil$.MODULE$;
     for (int index = items.size() - 1; index >= 0; index--) list = new $colon$colon<>(items.get(index), list);
     return list;
   }
