@@ -13,6 +13,7 @@ import sparkgbdt.scoring.model.BadInput;
 final class Texts {
   private static final Set<String> MARKERS = new HashSet<>(
       Arrays.asList("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "?"));
+  private static final int EXACT_DIGITS = 15;
   private static final String GAPS = " \u00a0\u202f'\u2019"; // thousands separators other than the point and the comma
   private static final Pattern PLAIN = Pattern.compile("[-+]?(?:\\d+(?:\\.\\d*)?|\\.\\d+)(?:[eE][-+]?\\d+)?");
   private static final Pattern INTEGER = Pattern.compile("[-+]?\\d+");
@@ -41,6 +42,8 @@ final class Texts {
   /** Returns a Double, or a Long for an integer that a double would round. `mark` is "point", "comma" or "". */
   static Number parseNumber(String name, String text, String mark) {
     boolean hasComma = mark.equals("comma");
+    double common = parseCommon(text, hasComma ? ',' : '.');
+    if (common == common) return common;
     String plain = text, digits = text;
     if (hasComma || !PLAIN.matcher(text).matches()) {
       if (!hasComma && NOT_A_NUMBER.matcher(text).matches()) return Double.NaN;
@@ -62,6 +65,24 @@ final class Texts {
 
   static BadInput refuse(String name, String noun, String text) {
     return new BadInput("Column " + name + " must hold " + noun + ", but has the string " + BadInput.show(text) + ".");
+  }
+
+  /** Parses a short number such as -12.5 without a pattern, or returns NaN. Dividing exact doubles rounds correctly. */
+  private static double parseCommon(String text, char mark) {
+    int first = text.startsWith("-") ? 1 : 0, digits = 0;
+    double whole = 0, divisor = 0; // which is 0 before the mark
+    for (int at = first; at < text.length(); at++) {
+      char character = text.charAt(at);
+      if (character == mark && divisor == 0) {
+        divisor = 1;
+      } else if (character >= '0' && character <= '9' && ++digits <= EXACT_DIGITS) {
+        whole = 10 * whole + (character - '0');
+        divisor *= 10;
+      } else {
+        return Double.NaN;
+      }
+    }
+    return digits == 0 ? Double.NaN : (first == 0 ? whole : -whole) / Math.max(divisor, 1);
   }
 
   private static Pattern decimalPattern(char mark, char other) {

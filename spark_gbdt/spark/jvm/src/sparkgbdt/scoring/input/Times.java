@@ -18,6 +18,7 @@ import java.util.regex.Pattern;
 final class Times {
   static final long MICROS = 1_000_000, DAY = 86_400, MICROS_PER_DAY = DAY * MICROS;
   private static final long FIRST_SECOND = -719_160 * DAY, LAST_SECOND = 2_932_893 * DAY, NONE = Long.MIN_VALUE;
+  private static final String COMMON = "0000-00-00 00:00:00";
   private static final String MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec";
   private static final String MONTH = "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
       + "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?";
@@ -61,6 +62,8 @@ final class Times {
 
   /** Unless the column says whether the day or the month is first, 01/02/2024 is refused. */
   private static long parse(InputColumn column, String text, String noun, String example) {
+    long common = parseCommon(text);
+    if (common != NONE) return common;
     Matcher parts = TIME.matcher(text.toLowerCase(Locale.ROOT));
     long byDay = NONE, byMonth = NONE;
     if (parts.matches()) {
@@ -78,10 +81,26 @@ final class Times {
     return byDay == NONE ? byMonth : byDay;
   }
 
+  /** Parses the forms 2024-01-31 and 2024-01-31 17:30:00 without a pattern, or returns NONE. */
+  private static long parseCommon(String text) {
+    if (text.length() != COMMON.indexOf(' ') && text.length() != COMMON.length()) return NONE;
+    int[] parts = new int[6];
+    for (int at = 0, part = 0; at < text.length(); at++) {
+      char character = text.charAt(at), expected = COMMON.charAt(at);
+      if (expected == '0' && character >= '0' && character <= '9') parts[part] = 10 * parts[part] + (character - '0');
+      else if (expected != '0' && (character == expected || character == 'T' && expected == ' ')) part++;
+      else return NONE;
+    }
+    int month = parts[1], day = parts[2], hour = parts[3], minute = parts[4], second = parts[5];
+    if (month == 0 || month > 12 || !YearMonth.of(parts[0], month).isValidDay(day)) return NONE;
+    if (hour > 23 || minute > 59 || second > 59) return NONE;
+    return (LocalDate.of(parts[0], month, day).toEpochDay() * DAY + 60 * (60 * hour + minute) + second) * MICROS;
+  }
+
   /** Returns NONE if the parts name no real time, or lack the century. */
   private static long toMicros(Matcher parts, boolean isDayFirst) {
     int a = read(parts, "a"), b = read(parts, "b"), c = read(parts, "c"), hour = read(parts, "hour");
-    boolean isYearFirst = a >= 0 && parts.group("a").length() == 4;
+    boolean isYearFirst = a > 0 && parts.group("a").length() == 4;
     int year = isYearFirst ? a : c, month = Math.abs(isYearFirst || isDayFirst ? b : a);
     int day = isYearFirst ? c : isDayFirst ? a : b;
     String half = parts.group("half"), fraction = parts.group("fraction");

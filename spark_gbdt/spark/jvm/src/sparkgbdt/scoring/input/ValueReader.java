@@ -30,8 +30,9 @@ final class ValueReader extends ColumnReader {
     if (valueType == ValueType.INSTANT) {
       zone = column.clock.equals("wall") ? sessionZone : null;
     } else {
+      boolean isUtc = column.zone.isEmpty() || column.zone.equals("UTC");
       boolean converts = valueType == ValueType.STRING || column.clock.equals("instant");
-      zone = converts && isTimestamp && !column.zone.isEmpty() ? ZoneId.of(column.zone, ZoneId.SHORT_IDS) : null;
+      zone = converts && isTimestamp && !isUtc ? ZoneId.of(column.zone, ZoneId.SHORT_IDS) : null;
     }
   }
 
