@@ -26,6 +26,10 @@ _unused: weakref.WeakKeyDictionary[SparkSession, SimpleQueue[str]] = weakref.Wea
 _checked: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
+class _FunctionUser:
+    """Is held by the Connect expressions that call one function, so that it is collected with the last of them."""
+
+
 def check_session(spark: SparkSession) -> None:
     """Raise JarUnavailable unless the session can define such functions. A vendor's Spark may differ or refuse."""
     load_jar(spark)
@@ -62,13 +66,13 @@ def open_function(
     A classic DataFrame is resolved at once, and then holds the model itself. Over Connect it is resolved for each
     action, so the session keeps the function until the client's expressions are gone.
     """
-    name = f"gbdt_{uuid.uuid4().hex}"
+    name, user = f"gbdt_{uuid.uuid4().hex}", _FunctionUser()
     define_function(spark, name, contents, rounds, signature, output="")
 
     def call(output: str, columns: Sequence[str]) -> Column:
         column = functions.call_function(name, functions.lit(output), *columns)
         if is_connect(spark):
-            column._expr._gbdt_function = call  # type: ignore[attr-defined]
+            column._expr._gbdt_function = user  # type: ignore[attr-defined]
         return column
 
     try:
@@ -76,7 +80,7 @@ def open_function(
     finally:
         unused = _unused.setdefault(spark, SimpleQueue())
         if is_connect(spark):
-            weakref.finalize(call, unused.put, name)  # a finalizer may run in any thread, so it sends nothing
+            weakref.finalize(user, unused.put, name)  # a finalizer may run in any thread, so it sends nothing
         else:
             unused.put(name)
         if names := list(_take_all(unused)):
