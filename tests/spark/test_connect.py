@@ -53,6 +53,8 @@ def test_fit_transform_overwrite_and_load(frame, table, tmp_path):
     model.write().overwrite().save(path)
     scored = GBDTRegressionModel.load(path).transform(frame).orderBy("id").collect()
     assert [row.prediction for row in scored] == expected.predict(table).tolist()
+    model.register(frame.sparkSession, "over_connect")
+    assert frame.orderBy("id").selectExpr("over_connect(struct(*))").collect() == [(row.prediction,) for row in scored]
     assert list(tmp_path.iterdir()) == [tmp_path / "model"] and SparkContext._gateway is None
 
 

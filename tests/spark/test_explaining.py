@@ -58,7 +58,7 @@ def test_a_query_without_the_values_does_not_compute_them(frame, table, capsys):
     for names in (["prediction"], ["prediction", "why"]):
         model.transform(frame).select(names).explain()
         counts.append(capsys.readouterr().out.count("gbdt_score("))
-    assert counts == [1, 2]
+    assert counts == [0, 1]
 
 
 def test_names_that_are_taken(frame, table):

@@ -85,6 +85,7 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
         "fingerprint": model.booster.fingerprint(),
         "summary": asdict(model.summary),
         "direct": {"fingerprint": direct.booster.fingerprint(), **asdict(direct.summary)},
+        "scoring": model.explainScoring(spark),
         "predictions": [row.prediction for row in model.transform(frame).collect()],
     }
 

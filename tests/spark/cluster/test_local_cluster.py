@@ -26,6 +26,7 @@ def test_the_model_is_that_of_train(seen, table):
     expected = train_small(table, "band")
     assert seen["result"]["fingerprint"] == expected.fingerprint()
     assert seen["result"]["predictions"] == expected.predict(table).argmax(axis=1).tolist()
+    assert seen["result"]["scoring"] == "transform scores in the JVM."
 
 
 def test_each_executor_runs_one_worker_with_its_cores_and_its_gpu(seen):

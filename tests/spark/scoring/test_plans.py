@@ -9,6 +9,7 @@ import pytest
 from pyspark.sql import functions
 
 from spark_gbdt import GBDTClassificationModel, GBDTRegressionModel, train
+from spark_gbdt.cli.messages import explain_error
 from spark_gbdt.spark.scoring import functions as model_functions
 from tests.spark.scoring.support import assert_scores_as_booster
 from tests.spark.support import configured, frame_of, train_small
@@ -103,8 +104,10 @@ def test_a_malformed_vector(spark, table, indices):
 
 
 def test_text_that_is_not_utf8(model, stored):
-    with pytest.raises(Exception, match="'wind' holds a string that is not valid UTF-8"):
+    with pytest.raises(Exception, match="not valid UTF-8") as raised:
         model.transform(stored.withColumn("wind", functions.expr("CAST(X'FF' AS STRING)"))).select("prediction").first()
+    shown = explain_error(raised.value)  # by the command
+    assert shown == "Column 'wind' holds a string that is not valid UTF-8. Decode or clean it first."
 
 
 def test_a_frame_outlives_its_model_and_leaves_no_function(spark, stored, table):
