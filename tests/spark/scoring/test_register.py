@@ -44,7 +44,7 @@ def test_the_ways_to_pass_columns(spark, delay, table, call):
 def test_it_is_an_ordinary_function(spark, delay, frame, table):
     expected = delay.booster.predict(table)
     assert spark.sql("SELECT delay(hour, wind, carrier) FROM trips").columns == ["delay(hour, wind, carrier)"]
-    assert select(spark, "count(*)", "trips WHERE delay(struct(*)) > 2") == [(expected > 2).sum()]
+    assert select(spark, "count(*)", "trips WHERE delay(hour, wind, carrier) > 2") == [(expected > 2).sum()]
     groups = "trips GROUP BY delay(hour, wind, carrier) ORDER BY 1"
     assert select(spark, "delay(hour, wind, carrier)", groups) == np.unique(expected).tolist()
     one = delay.predict({"hour": 3, "wind": None, "carrier": "it's"})
