@@ -153,8 +153,8 @@ def _check_trees(forest: TreeEnsemble, feature_count: int) -> None:
     roots, sizes = (np.repeat(by_tree, forest.tree_sizes)[splits] for by_tree in (forest.roots, forest.tree_sizes))
     left = roots + forest.left_children[splits]
     _require(np.all((left > splits) & (left + 1 < roots + sizes)), "children follow their parent within its tree")
-    children = np.concatenate([left, left + 1])
-    _require(len(np.unique(children)) == len(children) == nodes - len(forest.roots), "every node has one parent")
+    parents = np.bincount(np.concatenate([left, left + 1]), minlength=nodes)
+    _require(parents.max() <= 1 and 2 * len(left) == nodes - len(forest.roots), "every node has one parent")
 
 
 def _check_category_lists(contents: ModelContents) -> None:

@@ -121,12 +121,16 @@ def _find_largest_class(label: pa.ChunkedArray) -> int | None:
     """Return the largest label if all could be class indexes, and otherwise None. This is the usual case, made fast."""
     if label.null_count or not (pa.types.is_integer(label.type) or label.type in (pa.float32(), pa.float64())):
         return None
-    low, high = pc.min_max(label).as_py().values()
-    if low is None or not 0 <= low <= high < MAX_OUTPUTS:
-        return None
-    # The extremes leave NaN out, and it differs from its floor.
-    is_whole = pa.types.is_integer(label.type) or pc.all(pc.equal(pc.floor(label), label)).as_py()
-    return int(high) if is_whole else None
+    largest = None
+    for chunk in filter(len, label.chunks):
+        values = chunk.to_numpy()  # NumPy's extremes use vector instructions, and Arrow's of floats do not
+        high = values.max()
+        if not 0 <= values.min() <= high < MAX_OUTPUTS or (
+            values.dtype.kind == "f" and (np.floor(values) < values).any()
+        ):
+            return None
+        largest = max(int(high), largest or 0)
+    return largest
 
 
 def check_class_count(name: str, count: int, verb: str = "holds at least") -> None:
