@@ -68,7 +68,8 @@ def test_a_grid_gives_the_models_of_separate_fits(frame, table, device, stages):
     separate = estimator.setMaxDepth(3).fit(data, maps[0])
     assert found[0].booster.to_bytes() == separate.booster.to_bytes()
     assert (found[0].uid, found[0].extractParamMap()) == (separate.uid, separate.extractParamMap())
-    assert replace(found[0].summary, seconds={}) == replace(separate.summary, seconds={})
+    untimed = {"seconds": {}, "hand_off_seconds": None}
+    assert replace(found[0].summary, **untimed) == replace(separate.summary, **untimed)
     assert f"Workers         2 x {device} with" in str(found[0].summary)
 
 
@@ -81,9 +82,9 @@ class NoEvaluator(RegressionEvaluator):
 
 def test_cross_validation_reads_each_folds_rows_once(frame, monkeypatch, stages, counter):
     monkeypatch.setattr("spark_gbdt.spark.regression.GBDTRegressionModel._transform", lambda _, rows: rows)
-    deal_rows = training.repartition_to_workers
+    hand_off = training.hand_off
     # Above the validator's cache, so that a second reading would count.
-    monkeypatch.setattr(training, "repartition_to_workers", lambda rows, n: deal_rows(counter.over(rows), n))
+    monkeypatch.setattr(training, "hand_off", lambda rows, *others: hand_off(counter.over(rows), *others))
     estimator = regressor(numWorkers=1)
     maps = ParamGridBuilder().addGrid(estimator.maxDepth, [1, 2, 3]).addGrid(estimator.maxBins, [8, 16])
     maps = maps.addGrid(estimator.subsamplingRate, [0.5, 1]).build()
