@@ -257,8 +257,10 @@ def _sum_counts(parts: Sequence[pa.Table]) -> pa.Table:
     counts = pa.concat_tables([part for part in parts if part.num_rows] or of_strings or [_NO_VALUES])
     if _are_ascending(counts["value"]):  # as from a GPU, which has counted all batches at once
         return counts
-    summed = counts.group_by("value", use_threads=False).aggregate([("rows", "sum")])
-    return pa.table({"value": summed["value"], "rows": summed["rows_sum"]})
+    numbered = counts["value"].combine_chunks().dictionary_encode()  # `group_by` takes 7 times as long on large strings
+    rows = np.zeros(len(numbered.dictionary), np.int64)
+    np.add.at(rows, numbered.indices.to_numpy(), counts["rows"].to_numpy())
+    return pa.table({"value": numbered.dictionary, "rows": rows})
 
 
 def _are_ascending(values: pa.ChunkedArray) -> bool:
