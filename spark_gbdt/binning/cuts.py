@@ -4,11 +4,12 @@ A key is an unsigned 32-bit integer that sorts in the same order as the float32 
 """
 
 import heapq
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
 
-from spark_gbdt.utils.arrays import ordered_bits
+from spark_gbdt.utils.arrays import ordered_bits, running_sums
 
 
 class SketchBuckets(NamedTuple):
@@ -34,20 +35,24 @@ def find_heavy_buckets(buckets: SketchBuckets, max_bins: int) -> np.ndarray:
     """
     heavy = np.zeros(len(buckets.weights), bool)
     light_weight, light_bins = int(buckets.weights.sum()), max_bins
-    if int(buckets.weights.max(initial=0)) * light_bins < light_weight:
+    if len(heavy) <= max_bins or int(buckets.weights.max()) * light_bins < light_weight:
         return heavy
     candidates = np.where(buckets.lows == buckets.highs, buckets.weights, 0)
-    while len(heavy) > max_bins and light_bins > 1:
+    before = running_sums(buckets.weights)
+    # The light range `i`, which may be empty, lies between the buckets `bounds[i]` and `bounds[i + 1]`.
+    bounds, ranges = [-1, len(heavy)], np.array([light_weight], np.int64)
+    while light_bins > 1:
         bucket = int(candidates.argmax())
         weight = int(candidates[bucket])
         if weight * light_bins < light_weight:
             break
-        candidates[bucket], heavy[bucket] = 0, True
+        candidates[bucket], at = 0, bisect_left(bounds, bucket)
+        halves = (before[bucket] - before[bounds[at - 1] + 1], before[bounds[at]] - before[bucket + 1])
+        divided = np.concatenate([ranges[: at - 1], halves, ranges[at:]])
         largest_bin = 2 * (light_weight - weight) / (light_bins - 1)
-        if np.ceil(_find_light_ranges(buckets, heavy)[2] / largest_bin).sum() < light_bins:
-            light_weight, light_bins = light_weight - weight, light_bins - 1
-        else:
-            heavy[bucket] = False
+        if np.ceil(divided / largest_bin).sum() < light_bins:
+            heavy[bucket], ranges, light_weight, light_bins = True, divided, light_weight - weight, light_bins - 1
+            bounds.insert(at, bucket)
     return heavy
 
 

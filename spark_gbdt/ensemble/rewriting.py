@@ -5,6 +5,7 @@ and the rounds that scoring leaves out.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 
 import numpy as np
@@ -41,7 +42,7 @@ def _make_empty_round(forest: TreeEnsemble) -> TreeEnsemble:
 
 
 def recode(
-    contents: ModelContents, tables: Mapping[int, CategoryTable], old_codes: Mapping[int, np.ndarray]
+    contents: ModelContents, tables: Mapping[int, CategoryTable], old_codes: Mapping[int, np.ndarray], threads: int = 1
 ) -> ModelContents:
     """Return the model with these `tables` in place of the old ones. They must hold every value that a split lists.
 
@@ -54,7 +55,8 @@ def recode(
         if not np.array_equal(codes, np.arange(sizes[feature]))
     }
     forest = _recode_splits(contents.forest, changed, sizes)
-    statistics = tuple(_recode_statistic(statistic, changed, sizes) for statistic in contents.statistics)
+    with ThreadPoolExecutor(threads) as pool:
+        statistics = tuple(pool.map(lambda item: _recode_statistic(item, changed, sizes), contents.statistics))
     return replace(contents, schema=contents.schema.with_categories(tables), forest=forest, statistics=statistics)
 
 

@@ -124,7 +124,7 @@ class BoostingLoop:
         )
         tables = {feature: column.stored().table for feature, column in dataset.categories.items()}
         codes = {feature: column.stored().fit_codes for feature, column in dataset.categories.items()}
-        return trim_borders(recode(contents, tables, codes))
+        return trim_borders(recode(contents, tables, codes, self._backend.threads))
 
     def _join_trees(self, grown: TreeCollector) -> TreeEnsemble:
         """Return the initial model's trees, followed by the new ones that have reached the host."""
