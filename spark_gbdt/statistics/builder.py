@@ -4,9 +4,12 @@ A table holds the statistics of one categorical feature, or of one combination o
 computed at once as memory allows.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +31,7 @@ from spark_gbdt.statistics.training_rows import (
     allocate,
     append_columns,
     collect_rows,
+    find_copies,
     group_copies,
 )
 from spark_gbdt.utils.arrays import Array, copy_into, namespace, to_host
@@ -35,7 +39,10 @@ from spark_gbdt.utils.memory import SpillFolder, free_host_bytes
 
 _MAX_COMBINED = 48  # the maximum number of candidate features, since every pair of them is tried
 _WORK_BYTES, _WORK_BYTES_PER_OUTCOME = 112, 40  # working memory per row of a table in progress
+_SHARE_FOR_UNKNOWN_TABLES = 0.2  # of free memory, for the features of as many tables as there could be
 _RARE_COMBINATION = 0  # the key of a combination in which some member has the code for unseen values
+
+Tables = list[tuple[int, ...]]  # the features of each table
 
 
 def may_have_statistics(dataset: Dataset, settings: Settings) -> bool:
@@ -56,52 +63,88 @@ def add_statistics(
 
     The batches must have their row keys, and `backend` must be able to read their matrices.
     """
-    singles = _find_single_features(dataset.categories)
+    singles: Tables = [(feature,) for feature in _find_single_features(dataset.categories)]
     combinable = _find_combinable_features(dataset.categories, settings)
-    features = sorted({*singles, *combinable})
-    rows = collect_rows(dataset, features, settings.seed, spill_folder, backend, collective, without_offset)
-    sample, outcomes, copies = rows.sample, rows.outcomes, rows.copies
-    if dataset.empty_batch.times is not None and singles and sample.order_keys[0] == sample.order_keys[-1]:
-        raise DataError(
-            "The rows have one time, so none has earlier rows for its statistics. Use a finer time, or none."
-        )
-
+    features = sorted({*(members[0] for members in singles), *combinable})
     unseen_codes = {feature: len(dataset.schema.categories[feature]) for feature in features}
+    rows = collect_rows(dataset, features, settings.seed, spill_folder, backend, collective, without_offset)
+    outcomes, local_rows, entries = rows.outcomes, len(rows.local.keys), settings.max_combination_entries
+    statistics: list[Statistic] = []
 
-    def choose(chosen_on: RowSample) -> list[tuple[int, ...]]:
+    def choose(sample: RowSample, is_cancelled: Callable[[], bool] = lambda: False) -> Tables:
         """Return the best combinations last, so that they get the table entries that the others leave."""
         if not combinable:
             return []
         # Imported late: a GPU fit needs Numba for little else.
         from spark_gbdt.statistics.combinations import choose_combinations
 
-        candidates = {feature: unseen_codes[feature] for feature in combinable}
-        return choose_combinations(chosen_on, candidates, outcomes, may_combine, settings, backend.threads)[::-1]
+        codes = {feature: unseen_codes[feature] for feature in combinable}
+        return choose_combinations(sample, codes, outcomes, may_combine, settings, backend.threads, is_cancelled)[::-1]
 
-    wanted = [(feature,) for feature in singles] + choose(sample.drop_copies())
-    recurring: list[tuple[int, ...]] = []  # the tables that tell the groups apart, if those may come again
-    if copies is not None:
+    def allocate_tables(count: int) -> Array:
+        return allocate((count, outcomes.features_per_table, local_rows), np.float32, spill_folder, backend)
+
+    # Most tables have no copies. So the search for combinations assumes that, and runs beside the search for copies and
+    # the statistics of single features.
+    with _in_background(partial(choose, rows.sample)) as get_combinations:
+        rows = find_copies(rows, dataset, backend, collective)
+        order_keys = rows.sample.order_keys
+        if dataset.empty_batch.times is not None and singles and order_keys[0] == order_keys[-1]:
+            raise DataError(
+                "The rows have one time, so none has earlier rows for its statistics. Use a finer time, or none."
+            )
+        if rows.copies is None and (singles or get_combinations()):
+            tables = len(singles) + settings.max_combinations * bool(combinable)
+            if 4 * tables * outcomes.features_per_table * local_rows > _SHARE_FOR_UNKNOWN_TABLES * backend.free_bytes():
+                tables = len(singles + get_combinations())
+            encoded = allocate_tables(tables)
+            builder = OrderedStatisticsBuilder(dataset, rows, settings, backend, collective)
+            statistics += builder.build(singles, entries, encoded)
+            statistics += builder.build(get_combinations(), entries, encoded[len(singles) :])
+    if rows.copies is not None:
         dataset = replace(dataset, categories=avoid_sets(dataset.categories, rows))
-        if copies.may_recur:
-            recurring = find_group_ids(wanted[: len(singles)], sample, unseen_codes)
-            recurring = recurring or find_group_ids(choose(sample), sample, unseen_codes)[-1:]
-        wanted = [members for members in drop_borrowed(wanted, rows, sum(dataset.rows)) if members not in recurring]
-    if not wanted + recurring:
+        recurring, wanted = _choose_tables_for_copies(rows, singles, choose, unseen_codes, sum(dataset.rows))
+        encoded = allocate_tables(len(recurring + wanted))
+        if recurring:
+            builder = OrderedStatisticsBuilder(dataset, replace(rows, copies=None), settings, backend, collective)
+            statistics += builder.build(recurring, entries // 2, encoded[: len(recurring)])
+            hide_from_half(encoded[: len(recurring)], rows.local.keys)
+            entries -= sum(len(statistic.keys) for statistic in statistics)
+        if wanted:
+            builder = OrderedStatisticsBuilder(dataset, rows, settings, backend, collective)
+            statistics += builder.build(wanted, entries, encoded[len(recurring) :])
+    if not statistics:
         return dataset
-
-    shape = (len(wanted + recurring), outcomes.features_per_table, len(rows.local.keys))
-    encoded, entries = allocate(shape, np.float32, spill_folder, backend), settings.max_combination_entries
-    statistics: list[Statistic] = []
-    if recurring:
-        builder = OrderedStatisticsBuilder(dataset, replace(rows, copies=None), settings, backend, collective)
-        statistics += builder.build(recurring, entries // 2, encoded[: len(recurring)])
-        hide_from_half(encoded[: len(recurring)], rows.local.keys)
-        entries -= sum(len(statistic.keys) for statistic in statistics)
-    if wanted:
-        builder = OrderedStatisticsBuilder(dataset, rows, settings, backend, collective)
-        statistics += builder.build(wanted, entries, encoded[len(recurring) :])
-    dataset.training[:] = append_columns(dataset.training, encoded.reshape(shape[0] * shape[1], shape[2]), backend)
+    columns = encoded[: len(statistics)].reshape(len(statistics) * outcomes.features_per_table, local_rows)
+    dataset.training[:] = append_columns(dataset.training, columns, backend)
     return replace(dataset, statistics=tuple(statistics))
+
+
+@contextmanager
+def _in_background(work: Callable[[Callable[[], bool]], Tables]) -> Iterator[Callable[[], Tables]]:
+    """Start `work`, and yield a function that waits for its result. Its argument tells when the block has been left."""
+    has_ended = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread.submit(work, has_ended.is_set).result
+        finally:
+            has_ended.set()
+
+
+def _choose_tables_for_copies(
+    rows: TrainingRows,
+    singles: Tables,
+    choose: Callable[[RowSample], Tables],
+    unseen_codes: Mapping[int, int],
+    total_rows: int,
+) -> tuple[Tables, Tables]:
+    """Return the tables that tell the groups of copies apart, if those may come again, and the other tables."""
+    assert rows.copies is not None
+    wanted, recurring = singles + choose(rows.sample.drop_copies()), []
+    if rows.copies.may_recur:
+        recurring = find_group_ids(singles, rows.sample, unseen_codes)
+        recurring = recurring or find_group_ids(choose(rows.sample), rows.sample, unseen_codes)[-1:]
+    return recurring, [members for members in drop_borrowed(wanted, rows, total_rows) if members not in recurring]
 
 
 def _find_single_features(categories: Mapping[int, Categories]) -> list[int]:
@@ -139,7 +182,7 @@ class OrderedStatisticsBuilder:
         has_times = dataset.empty_batch.times is not None
         self._ordered_rows = OrderedRows(row_order, terms, outcomes.priors, total_rows, has_times)
 
-    def build(self, wanted: list[tuple[int, ...]], entries_left: int, encoded: Array) -> Iterator[Statistic]:
+    def build(self, wanted: Tables, entries_left: int, encoded: Array) -> Iterator[Statistic]:
         """Yield the model's statistic for each feature tuple in `wanted`, and write the training rows' values.
 
         `encoded` is float32 (tables, features per table, rows), and is complete once the iterator is exhausted. Each
@@ -158,7 +201,7 @@ class OrderedStatisticsBuilder:
                     yield statistic
                 for index, columns in enumerate(map_tables(CategorySums.compute_features, category_sums), first):
                     for target, column in zip(encoded[index], columns, strict=True):
-                        copy_into(target, self._row_order.restore_order(column))
+                        copy_into(target, self._row_order.send_back(column))
                 del codes, category_sums
 
     def _sum_by_category(self, features: tuple[int, ...], codes: list[Array]) -> CategorySums:
@@ -185,13 +228,13 @@ class OrderedStatisticsBuilder:
         """Merge a table's sums over all workers, and build the statistic that the model stores."""
         if len(features) > 1:
             keys, values = sums.merge_workers(max_entries, self._min_rows, self._collective)
-            return Statistic(features, keys, np.pad(values.T.copy(), [(0, 0), (0, 1)]), self._find_recodes(features))
+            return Statistic(features, keys, np.pad(values, [(0, 0), (0, 1)]), self._find_recodes(features))
         # A value that only its copies have saved from being dropped would show that its rows have been copied.
         min_groups = self._categories[features[0]].min_rows if self._has_copies and self._categories else 1
         codes, values = sums.merge_workers(None, min_groups, self._collective)
-        by_code = np.zeros((values.shape[1], len(self._tables[features[0]]) + 2), np.float32)
+        by_code = np.zeros((len(values), len(self._tables[features[0]]) + 2), np.float32)
         is_range = not len(codes) or codes[-1] == len(codes) - 1  # as usual, and a slice is written much faster
-        by_code[:, slice(len(codes)) if is_range else codes] = values.T
+        by_code[:, slice(len(codes)) if is_range else codes] = values
         return Statistic(features, np.empty(0, np.uint64), by_code)
 
 

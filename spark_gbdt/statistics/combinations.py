@@ -4,23 +4,23 @@ The search fits the label greedily: it subtracts from the residuals each single 
 the best combination, in turn. So a combination gains only what its members and earlier combinations have not explained.
 """
 
+import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
 
-from spark_gbdt.backends.cpu.combining import explain, find_groups
+from spark_gbdt.backends.cpu.combining import Grouping, Workspace, group_by_code, sort_by_group
 from spark_gbdt.dataset.categories import MAX_FOR_SETS
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import RowSample
+from spark_gbdt.utils.arrays import add_in_order
 
 _MIN_GAIN = 4.0  # in units of one row's variance, so this is two standard deviations
 _MIN_SHARE = 1e-4  # the minimum share of the variance that a combination must explain
 _RESCORED_AT_ONCE = 16
-_KEPT_GROUPINGS = 48
 
 Members = tuple[int, ...]  # the features of a combination, ascending
 
@@ -32,42 +32,27 @@ def choose_combinations(
     may_combine: Callable[[Members], bool],
     settings: Settings,
     threads: int,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> list[Members]:
-    """Return the chosen combinations, best first.
+    """Return the chosen combinations, best first. The result of a search that is cancelled means nothing.
 
     `unseen_codes` maps each candidate feature to its code for unseen values.
     """
     features = sorted(unseen_codes)
-    codes = np.stack([sample.codes[feature] for feature in features])
-    for feature_codes, feature in zip(codes, features, strict=True):
-        rare = np.flatnonzero(feature_codes == unseen_codes[feature])
-        feature_codes[rare] = -1 - rare  # give each a unique code, since such rows share no category
-    weights = sample.weights.astype(np.float64)
-    weights /= weights.cumsum()[-1] / len(weights)  # `sum` adds in an order that depends on the machine
-    residuals = np.stack(
-        [outcome - (outcome * weights).cumsum()[-1] / len(outcome) for outcome in outcomes.of(sample.labels)]
-    )
-
-    @lru_cache(_KEPT_GROUPINGS)  # half of the work, which a subtraction would otherwise repeat on one thread
-    def group(members: Members) -> tuple[np.ndarray, int]:
-        return find_groups(codes, np.array(members))
-
-    def gain(members: Members, subtracts: bool = False) -> float:
-        groups, count = group(members)
-        return (
-            explain(groups, count, weights, residuals, subtracts) if len(members) == 1 or count > MAX_FOR_SETS else 0.0
-        )
-
     with ThreadPoolExecutor(threads) as pool:
+        residuals = _Residuals(sample, unseen_codes, outcomes, pool)
 
         def gains_of(candidates: list[Members]) -> dict[Members, float]:
-            candidates = [members for members in candidates if may_combine(tuple(features[index] for index in members))]
-            return dict(zip(candidates, pool.map(gain, candidates), strict=True))
+            candidates = list(filter(may_combine, candidates))
+            found = pool.map(lambda members: 0.0 if is_cancelled() else residuals.explain(members), candidates)
+            return dict(zip(candidates, found, strict=True))
 
-        for single in _sort_by_gain(gains_of([(index,) for index in range(len(features))])):
-            gain(single, subtracts=True)
-        gains = gains_of(list(combinations(range(len(features)), 2)))
-        tried, fresh, min_gain = set(gains), set(gains), max(_MIN_GAIN, _MIN_SHARE * len(weights))
+        for single in _sort_by_gain(gains_of([(feature,) for feature in features])):
+            if is_cancelled():
+                return []
+            residuals.explain(single, subtracts=True)
+        gains = gains_of(list(combinations(features, 2)))
+        tried, fresh, min_gain = set(gains), set(gains), max(_MIN_GAIN, _MIN_SHARE * len(sample.keys))
         chosen: list[Members] = []
         # Gains mostly fall as the residuals shrink, so only the leading candidates are rescored.
         while ranked := [members for members in _sort_by_gain(gains) if gains[members] >= min_gain]:
@@ -79,12 +64,52 @@ def choose_combinations(
             chosen.append(best)
             if len(chosen) == settings.max_combinations:
                 break
-            gain(best, subtracts=True)
+            may_grow = len(best) < settings.max_combination_size
+            residuals.explain(best, subtracts=True, may_grow=may_grow)
             del gains[best]
-            larger = {tuple(sorted({*best, index})) for index in range(len(features))} - tried
-            fresh = larger if len(best) < settings.max_combination_size else set()
+            fresh = {tuple(sorted({*best, feature})) for feature in features} - tried if may_grow else set()
             gains, tried = gains | gains_of(list(fresh)), tried | fresh
-    return [tuple(features[index] for index in members) for members in chosen]
+    return chosen
+
+
+class _Residuals:
+    """What the chosen statistics leave unexplained of a sample's outcomes. Threads may measure gains at once."""
+
+    def __init__(self, sample: RowSample, unseen_codes: Mapping[int, int], outcomes: Outcomes, pool: Executor) -> None:
+        def prepare(feature: int) -> tuple[Grouping, np.ndarray]:
+            grouping = group_by_code(sample.codes[feature], unseen_codes[feature])
+            return grouping, sort_by_group(grouping)
+
+        prepared = pool.map(prepare, unseen_codes)
+        self._weights = weights = sample.weights.astype(np.float64)
+        weights /= add_in_order(weights) / len(weights)
+        self._values = np.stack(
+            [item - add_in_order(item * weights) / len(item) for item in outcomes.of(sample.labels)]
+        )
+        self._singles: dict[int, Grouping] = {}
+        self._ordered: dict[Members, np.ndarray] = {}  # the rows by group, of each combination that others extend
+        for feature, (grouping, ordered) in zip(unseen_codes, prepared, strict=True):
+            self._singles[feature], self._ordered[feature,] = grouping, ordered
+        self._of_thread = threading.local()
+
+    def explain(self, members: Members, subtracts: bool = False, may_grow: bool = False) -> float:
+        """Return a feature's or a combination's gain. `may_grow` allows later calls with one more member."""
+        if not hasattr(self._of_thread, "workspace"):
+            self._of_thread.workspace = Workspace(len(self._weights))
+        workspace: Workspace = self._of_thread.workspace
+        if len(members) == 1:
+            return workspace.explain(self._singles[members[0]], self._weights, self._values, subtracts)
+        others = {last: tuple(item for item in members if item != last) for last in members}
+        last = min(
+            (item for item in members if others[item] in self._ordered),
+            key=lambda item: len(self._ordered[others[item]]),
+        )
+        grouping = workspace.combine(self._ordered[others[last]], self._singles[last])
+        if may_grow:
+            self._ordered[members] = sort_by_group(grouping)
+        if grouping.count_values() <= MAX_FOR_SETS:
+            return 0.0
+        return workspace.explain(grouping, self._weights, self._values, subtracts)
 
 
 def _sort_by_gain(gains: Mapping[Members, float]) -> list[Members]:

@@ -114,9 +114,8 @@ def _take_sample(
         stored = [column[sampled] for column in iterate_columns(batch.load_matrix(), features)]
         by_row = (to_host(array[sampled]) for array in (batch.keys, batch.labels, batch.contents))
         parts.append([*by_row, *to_host(namespace(sampled).stack(stored))])  # one copy, since each waits for a GPU
-    keys, labels, contents, *columns = (
-        gather_rows(np.concatenate(part), collective) for part in zip(*parts, strict=True)
-    )
+    joined = pool.map(np.concatenate, zip(*parts, strict=True))
+    keys, labels, contents, *columns = (gather_rows(array, collective) for array in joined)
     order = keys.argsort()
     contents = contents[order]
     converted = pool.map(

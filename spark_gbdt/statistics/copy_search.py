@@ -14,7 +14,7 @@ import numpy as np
 
 from spark_gbdt.backends.hashing import mixed
 from spark_gbdt.statistics.interpolation import LineCounter
-from spark_gbdt.statistics.mixed_rows import MixedClass, find_mixed_class
+from spark_gbdt.statistics.mixed_rows import MixedClass, Suspicion, find_mixed_class, find_suspicions
 from spark_gbdt.statistics.pairs import count_equal, hash_columns, pair_rows, rank_values
 from spark_gbdt.utils.arrays import add_in_order, mark_runs
 from spark_gbdt.utils.sparse import mask_of
@@ -28,7 +28,7 @@ _MIN_SHARE = 0.02  # of the labels' variance, which the copies must hold
 # more rows may be taken for copies that only happen to be alike.
 _MAX_NOISE, _MAX_NOISE_IF_OVERSAMPLED = 0.02, 0.25
 _KEPT_SHARES = (0.97, 0.8)  # copies keep a feature if the pairs that agree on it hold this share of the evidence
-_MAX_NEAR_FEATURES = 8
+_MAX_NEAR_FEATURES, _MAX_VARIED_FEATURES = 8, 12  # that are compared to find near copies, and mixed rows
 _TOLERANCES = (32, 16, 8, 4, 2)  # in ranks
 
 
@@ -104,7 +104,7 @@ class CopySearch:
         self._columns, self._rows = columns, len(columns[CONTENTS])
         self._sampled_share, self._pool = sampled_share, pool
         value_counts = pool.map(lambda column: np.count_nonzero(mark_runs(np.sort(column))), columns.values())
-        self._outcomes = list(map(rank_values, outcomes))
+        self._outcomes = np.stack(list(pool.map(rank_values, outcomes)))
         # The mean squared difference of each row's label from the others, halved since a pair has two rows.
         self._expected = np.zeros(self._rows, np.int64)
         for ranks in self._outcomes:
@@ -121,6 +121,8 @@ class CopySearch:
         self._categorical = tuple(feature for feature in self._repeated if feature in categorical)
         numeric = [feature for feature in columns if feature not in (CONTENTS, *categorical)]
         self._numeric = sorted(numeric, key=lambda feature: -self._values[feature])
+        varied = [feature for feature in self._numeric if self._values[feature] > _RANKS // 8]
+        self._varied = {feature: columns[feature] for feature in varied[:_MAX_VARIED_FEATURES]}
 
     def find_rule(self, count_lines: LineCounter) -> CopyRule | None:
         """Return the rule that has the most evidence, or None if the rows have no copies."""
@@ -130,15 +132,16 @@ class CopySearch:
         seeds = dict.fromkeys([*identifying, self._categorical, self._repeated])
         best, best_score = None, 0
         sharing_all = self._pool.submit(self._pair_up, self._categorical)
-        extended = list(self._pool.map(lambda seed: list(self._extend(seed)), reversed(seeds)))  # the longest first
-        for equal in dict.fromkeys(chain.from_iterable(reversed(extended))):
+        extended = self._pool.map(lambda seed: list(self._extend(seed)), reversed(seeds))  # the longest first
+        suspicions = self._find_suspicions()
+        for equal in dict.fromkeys(chain.from_iterable(reversed(list(extended)))):
             # Rows that share no category cannot meet in any statistic.
             if any(self._values[feature] > 2 for feature in equal if feature in self._categorical):
                 pairs = self._pair_up(equal)
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), count_lines)
+        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), suspicions, count_lines)
 
     def _pair_up(self, features: tuple[int, ...]) -> _Pairs:
         """Pair each row with the next row that is equal in these features."""
@@ -149,9 +152,14 @@ class CopySearch:
 
     def _extend(self, seed: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         """Yield the seed with the other features that its copies keep, which rule out rows that agree by chance."""
-        pairs = self._pair_up(seed)
-        evidence = pairs.evidence
-        if evidence >= max(self._min_evidence, int(pairs.observed.sum()) / 8):
+        # Imported late: a GPU fit needs Numba for little else.
+        from spark_gbdt.backends.cpu.pairing import compare_pairs
+
+        columns = [self._columns[feature] for feature in seed]
+        observed, expected = compare_pairs(columns, self._outcomes, self._expected, limit_group_size(self._rows))
+        evidence = expected - observed
+        if evidence >= max(self._min_evidence, observed / 8):
+            pairs = self._pair_up(seed)
             gains = pairs.expected - pairs.observed
             kept = {
                 feature: int(gains @ (column[pairs.left] == column[pairs.right])) / evidence
@@ -187,7 +195,15 @@ class CopySearch:
                 return replace(rule, edges=edges, tolerance=tolerance)
         return None
 
-    def _find_mixed_rows(self, rule: CopyRule | None, count_lines: LineCounter) -> CopyRule | None:
+    def _find_suspicions(self) -> list[Suspicion]:
+        """Return the classes that may have mixed rows."""
+        classes = hash_columns(ranks.astype(np.uint64) // 256 for ranks in self._outcomes)  # or quarters of a number
+        categorical = [self._columns[feature] for feature in self._categorical]
+        return find_suspicions(classes, categorical, list(self._varied.values()), self._pool)
+
+    def _find_mixed_rows(
+        self, rule: CopyRule | None, suspicions: list[Suspicion], count_lines: LineCounter
+    ) -> CopyRule | None:
         """Return the rule of mixed rows if a class has relatives that `rule` misses, and otherwise `rule`."""
 
         def are_grouped(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -199,10 +215,7 @@ class CopySearch:
                 return are_equal
             return are_equal & (measure_distances(*(rank_rows(end, rule.edges) for end in ends)) <= rule.tolerance)
 
-        classes = hash_columns(ranks.astype(np.uint64) // 256 for ranks in self._outcomes)  # or quarters of a number
-        categorical = [self._columns[feature] for feature in self._categorical]
-        numeric = {feature: self._columns[feature] for feature in self._numeric if self._values[feature] > _RANKS // 8}
-        found = find_mixed_class(classes, categorical, numeric, self._sampled_share, are_grouped, count_lines)
+        found = find_mixed_class(suspicions, self._varied, self._rows, self._sampled_share, are_grouped, count_lines)
         return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found) if found else rule
 
     def _find_edges(self, features: Sequence[int]) -> dict[int, np.ndarray]:

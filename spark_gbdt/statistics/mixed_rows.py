@@ -6,17 +6,17 @@ card, whose statistics are worth keeping. The class therefore also has to show s
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, repeat
 
 import numpy as np
 
-from spark_gbdt.backends.hashing import mixed
 from spark_gbdt.statistics.interpolation import LineCounter, has_new_values, lie_on_lines
-from spark_gbdt.statistics.pairs import pair_rows, rank_values
+from spark_gbdt.statistics.pairs import hash_columns, pair_rows, rank_values
 
-_MAX_CLASSES, _MAX_KEY_COLUMNS, _MAX_NUMERIC = 4, 4, 12
+_MAX_CLASSES, _MAX_KEY_COLUMNS = 4, 4
 _MIN_PAIRS, _MAX_PAIRS = 64, 2048  # of one class
 _MIN_VALUES = 8  # a value that more than one in this many rows of a class have, as null often is, hides the relatives
 _NEAR, _VERY_NEAR = 8, 32  # one in this many random pairs is so
@@ -66,7 +66,7 @@ class _ClassPairs:
 
 
 @dataclass(frozen=True)
-class _Suspicion:
+class Suspicion:
     """A class whose pairs are very near more often than those of a `real` class."""
 
     suspect: _ClassPairs
@@ -104,45 +104,48 @@ class _Suspicion:
 
 
 def find_mixed_class(
-    classes: np.ndarray,
-    categorical: Sequence[np.ndarray],
+    suspicions: Sequence[Suspicion],
     numeric: Mapping[int, np.ndarray],
+    rows: int,
     sampled_share: float,
     are_grouped: Callable[[np.ndarray, np.ndarray], np.ndarray],
     count_lines: LineCounter,
 ) -> MixedClass | None:
     """Return the class with mixed rows that a sample shows most clearly, or None if there is none.
 
-    The columns with the most values come first. `are_grouped` tells which pairs of rows are known to be copies already.
+    `are_grouped` tells which pairs of rows are known to be copies already.
     """
-    numeric = dict(list(numeric.items())[:_MAX_NUMERIC])
-    suspicions = list(_find_suspicions(classes, categorical, list(numeric.values()))) if numeric else []
     unexplained = [item for item in suspicions if not item.is_explained(are_grouped)]
     strongest = max(unexplained, key=lambda item: item.excess, default=None)
     if strongest is None or not strongest.is_interpolated(numeric, count_lines):
         return None
     relatives = max(item.count_relatives() for item in suspicions) / sampled_share
-    return MixedClass(len(strongest.suspect.rows) / len(classes), max(relatives, 1.0))
+    return MixedClass(len(strongest.suspect.rows) / rows, max(relatives, 1.0))
 
 
-def _find_suspicions(
-    classes: np.ndarray, categorical: Sequence[np.ndarray], numeric: Sequence[np.ndarray]
-) -> Iterator[_Suspicion]:
-    """Compare the largest classes on the first column, the first two, and so on.
+def find_suspicions(
+    classes: np.ndarray, categorical: Sequence[np.ndarray], numeric: Sequence[np.ndarray], pool: Executor
+) -> list[Suspicion]:
+    """Compare the largest classes on the first column, the first two, and so on. Those with most values come first.
 
     The more rows a table has, the more columns it takes until many of the rows that share their values are relatives.
     """
+    if not numeric:
+        return []
     values, sizes = np.unique(classes, return_counts=True)
     largest = [np.flatnonzero(classes == value) for value in values[np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]]]
-    keys = np.zeros(1, np.uint64)
-    for column in categorical[:_MAX_KEY_COLUMNS]:
-        keys = mixed(keys + column)
-        by_class = filter(None, [_ClassPairs.of(rows, keys[rows], numeric) for rows in largest])
-        for suspect, real in permutations(by_class, 2):
+
+    def pair_up(rows: np.ndarray, columns: int) -> _ClassPairs | None:
+        return _ClassPairs.of(rows, hash_columns(column[rows] for column in categorical[:columns]), numeric)
+
+    counts, suspicions = range(1, len(categorical[:_MAX_KEY_COLUMNS]) + 1), []
+    for by_class in [pool.map(pair_up, largest, repeat(columns)) for columns in counts]:
+        for suspect, real in permutations(filter(None, by_class), 2):
             if len(suspect.rows) > 2 * len(real.rows):  # nobody oversamples a class far beyond the others
                 continue
             features = real.mark_independent()
             is_very_near = suspect.mark_near(features, _VERY_NEAR)
             expected = max(float(real.mark_near(features, _VERY_NEAR).mean()), 1 / _VERY_NEAR) * len(is_very_near)
             if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, 2 * expected):
-                yield _Suspicion(suspect, real, features, found - expected)
+                suspicions.append(Suspicion(suspect, real, features, found - expected))
+    return suspicions

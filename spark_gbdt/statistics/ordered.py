@@ -79,7 +79,7 @@ class CategorySums:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Merge the sums of all workers, and choose the categories that the model keeps.
 
-        Return their ascending keys, and their statistics as float32 (categories, features per table).
+        Return their ascending keys, and their statistics as float32 (features per table, categories).
         """
         xp, keys = self._xp, self._keys
         ends = xp.concatenate([self._firsts, xp.full(1, len(self._order), np.int64)])[1:]
@@ -94,27 +94,31 @@ class CategorySums:
         self._is_kept = (self._keys != self._rare_key) & (self._rows >= min_rows)
         kept = namespace(keys).flatnonzero(kept & (totals[0] >= min_rows))
         rows, *sums = (column[kept] for column in totals)
-        values = np.column_stack(list(map(to_host, [*self._ordered_rows.means(rows, sums), _round_counts(rows)])))
-        keys, values = gather_rows(to_host(keys[kept]), collective), gather_rows(values, collective)
-        order = keys.argsort() if collective.size > 1 else slice(None)
-        return keys[order], values[order]
+        values = to_host(namespace(rows).stack([*self._ordered_rows.means(rows, sums), _round_counts(rows)]))
+        if collective.size == 1:
+            return to_host(keys[kept]), values
+        keys, values = gather_rows(to_host(keys[kept]), collective), gather_rows(values.T, collective)
+        order = keys.argsort()
+        return keys[order], values[order].T.copy()
 
     def compute_features(self) -> list[Array]:
-        """Return the training rows' values of each target-statistic feature, in the global row order."""
+        """Return the training rows' values of each target-statistic feature, for `RowOrder.send_back`."""
         ordered_rows, groups = self._ordered_rows, self._groups
-        tie_starts = ordered_rows.row_order.tie_starts[self._order]
-        earlier = find_run_starts(self._is_first | mark_runs(tie_starts))
+        row_order, tie_starts, earlier = ordered_rows.row_order, self._order, slice(-1)
+        if row_order.tie_starts is not None:
+            tie_starts = row_order.tie_starts[self._order]
+            earlier = find_run_starts(self._is_first | mark_runs(tie_starts))
         is_kept = self._is_kept[groups]
         rows, *sums = (
             (cumulative[earlier] - start[groups]) * is_kept
             for cumulative, start in zip(self._prefix_sums, self._starts, strict=True)
         )
         if ordered_rows.has_times:  # extrapolate the category's share of the earlier rows to all rows
-            earlier_rows = (tie_starts + ordered_rows.row_order.first_row).clip(1, None)
+            earlier_rows = (tie_starts + row_order.first_row).clip(1, None)
             others = rows * float(ordered_rows.total_rows) / earlier_rows
         else:  # leave out the row itself, as when a new row is scored
             others = (self._rows[groups] - 1) * is_kept
-        return [unsort(column, self._order) for column in (*ordered_rows.means(rows, sums), _round_counts(others))]
+        return row_order.unsort([*ordered_rows.means(rows, sums), _round_counts(others)], self._order)
 
     def _exchange_totals(
         self, keys: np.ndarray, totals: np.ndarray, collective: Collective

@@ -3,7 +3,7 @@
 Each worker then holds a contiguous range of that order.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,18 +53,23 @@ class RowOrder:
             self._order = by_group[stable_order(order_keys[by_group])]
             self.groups = groups[self._order]
         self.rows = len(order_keys)
-        # For each sorted row, the index of the first row with the same order key.
-        self.tie_starts = find_run_starts(mark_runs(order_keys[self._order]))
+        # For each sorted row, the index of the first row with the same order key, or None if no two have the same.
+        is_first = mark_runs(order_keys[self._order])
+        self.tie_starts = None if self.rows < 2 or is_first.all() else find_run_starts(is_first)
         self.first_row = int(gather_rows(np.array([self.rows]), collective)[: collective.rank].sum())
 
     def sort(self, by_input_row: Array) -> Array:
         """Exchange an array over this worker's input rows for the array over its range of the global order."""
         return self._distribute(by_input_row)[self._order]
 
-    def restore_order(self, by_ordered_row: Array) -> Array:
-        """Undo `sort`: send each value back to the worker and position that its row came from."""
-        received = unsort(by_ordered_row, self._order)
-        return received if self._exchange is None else self._exchange.answer(to_host(received))
+    def unsort(self, columns: Iterable[Array], sorted_rows: Array) -> list[Array]:
+        """Return columns whose items belong to `sorted_rows` in the order that `send_back` takes."""
+        places = self._order[sorted_rows]
+        return [unsort(column, places) for column in columns]
+
+    def send_back(self, unsorted: Array) -> Array:
+        """Send each value back to the worker and position that its row came from."""
+        return unsorted if self._exchange is None else self._exchange.answer(to_host(unsorted))
 
     def _distribute(self, values: Array) -> Array:
         return self._move(values if self._exchange is None else self._exchange.send(to_host(values)))
@@ -101,8 +106,7 @@ def take_row_sample(rows: RowSample, total_rows: int, collective: Collective) ->
     limit = np.uint64(min(2**64 * SAMPLE_ROWS // total_rows, 2**64 - 1))
     sampled = namespace(rows.keys).flatnonzero(mixed(rows.keys) <= limit)
     if collective.size == 1:  # the device can then gather the rows in their final order
-        order = _sort_rows(to_host(rows.keys[sampled]), to_host(rows.order_keys[sampled]))
-        sampled = sampled[namespace(sampled).asarray(order)]
+        sampled = sampled[_sort_rows(rows.keys[sampled], rows.order_keys[sampled])]
     sampled_on_host = to_host(sampled)
 
     def gather(values: Array) -> np.ndarray:
@@ -113,7 +117,10 @@ def take_row_sample(rows: RowSample, total_rows: int, collective: Collective) ->
     return sample if collective.size == 1 else sample.take(_sort_rows(sample.keys, sample.order_keys))
 
 
-def _sort_rows(keys: np.ndarray, order_keys: np.ndarray) -> np.ndarray:
+def _sort_rows(keys: Array, order_keys: Array) -> Array:
     """Return the order of the rows by their order keys and then their keys. One sort is enough if there are no ties."""
     order = order_keys.argsort()
-    return order if mark_runs(order_keys[order]).all() else np.lexsort((keys, order_keys))
+    if len(order) < 2 or mark_runs(order_keys[order]).all():
+        return order
+    by_key = stable_order(keys)
+    return by_key[stable_order(order_keys[by_key])]

@@ -16,7 +16,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, count_derived_features
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.builder import OrderedStatisticsBuilder
-from spark_gbdt.statistics.training_rows import allocate, append_columns, collect_rows
+from spark_gbdt.statistics.training_rows import allocate, append_columns, collect_rows, find_copies
 from spark_gbdt.utils.arrays import add_in_order, copy_into
 from spark_gbdt.utils.memory import SpillFolder
 
@@ -39,6 +39,7 @@ def encode_seen_rows(
     """
     features = sorted({feature for statistic in stored for feature in statistic.features})
     rows = collect_rows(dataset, features, settings.seed, spill_folder, backend, collective, without_offset)
+    rows = find_copies(rows, dataset, backend, collective)
     sample = rows.sample.drop_copies()
     outcomes = list(rows.outcomes.of(sample.labels))
     keys = (combine_keys(sample.codes[feature] for feature in statistic.features) for statistic in stored)

@@ -43,15 +43,31 @@ def collect_rows(
     collective: Collective,
     without_offset: Callable[[EncodedRows], EncodedRows],
 ) -> TrainingRows:
-    """Collect the rows with their codes of `features`. The batches must have their row keys."""
+    """Collect the rows with their codes of `features`, as if they had no copies. The batches must have row keys."""
     empty_batch = without_offset(replace(dataset.empty_batch, keys=np.empty(0, np.uint64)))
     codes = _collect_codes(dataset, features, spill_folder, backend)
     local = _collect_local_rows([empty_batch, *map(without_offset, dataset.training)], codes, seed, backend)
-    copies = find_copy_groups(dataset, local, backend.threads, collective)
+    return _add_sample(local, None, empty_batch.weights is not None, dataset, backend, collective)
+
+
+def find_copies(rows: TrainingRows, dataset: Dataset, backend: Backend, collective: Collective) -> TrainingRows:
+    """Return the result of `collect_rows` with its copies, which is the same object if there are none."""
+    copies = find_copy_groups(dataset, rows.local, backend.threads, collective)
+    return rows if copies is None else _add_sample(rows.local, copies, rows.is_weighted, dataset, backend, collective)
+
+
+def _add_sample(
+    local: RowSample,
+    copies: Copies | None,
+    is_weighted: bool,
+    dataset: Dataset,
+    backend: Backend,
+    collective: Collective,
+) -> TrainingRows:
     sample = take_row_sample(group_copies(local, copies, backend), sum(dataset.rows), collective)
     has_class_indices = dataset.classes and dataset.label_count == 1
     outcomes = Outcomes(len(dataset.classes or ())) if has_class_indices else Outcomes.of_numbers(sample.labels)
-    return TrainingRows(local, copies, sample, outcomes, empty_batch.weights is not None)
+    return TrainingRows(local, copies, sample, outcomes, is_weighted)
 
 
 def group_copies(rows: RowSample, copies: Copies | None, backend: Backend) -> RowSample:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from spark_gbdt.backends import records
-from spark_gbdt.backends.cpu import binning, combining, objectives, ranking, sampling
+from spark_gbdt.backends.cpu import binning, combining, objectives, pairing, ranking, sampling
 from spark_gbdt.backends.cpu.runtime.kernel import Kernel
 from spark_gbdt.backends.cpu.tree import categorical, histograms, nodes, oblivious, partition, splits, update_margins
 from spark_gbdt.backends.expected_work import ExpectedWork
@@ -36,7 +36,7 @@ def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
     """Yield the kernels in the order in which a fit first calls them."""
     settings = work.settings
     if work.has_categories:
-        yield from (sampling.hash_values, combining.number_groups, combining.add_gains)
+        yield from (sampling.hash_values, *pairing.KERNELS, *combining.KERNELS)
     yield from (binning.count_buckets, binning.bin_rows, objectives.add_terms)
     name = _USUAL_OBJECTIVES.get(work.task or "") if settings.objective == "auto" else settings.objective
     if name in OBJECTIVES:

@@ -16,8 +16,8 @@ def warm_up(device: int, work: ExpectedWork) -> None:
     compile_in_background(device, list_files(work))
     run_in_background(device, "sorts", _load_sorts)
     run_in_background(device, "cudf_tables.cu", _compile_for_cudf)
-    if work.has_categories and work.settings.max_combinations:
-        run_in_background(device, "combinations", _load_combining)
+    if work.has_categories:
+        run_in_background(device, "searches", _load_searches)
 
 
 def list_files(work: ExpectedWork) -> list[str]:
@@ -48,11 +48,11 @@ def _load_sorts() -> None:
         pool.free_all_blocks()
 
 
-def _load_combining() -> None:
-    """Load the kernels that choose combinations of categories, which run on the CPU for both back ends."""
-    from spark_gbdt.backends.cpu import combining
+def _load_searches() -> None:
+    """Load the kernels that search for copies and for combinations, which run on the CPU for both back ends."""
+    from spark_gbdt.backends.cpu import combining, pairing
 
-    for kernel in (combining.number_groups, combining.add_gains):
+    for kernel in (*pairing.KERNELS, *combining.KERNELS):
         kernel.load_shipped(())
 
 
