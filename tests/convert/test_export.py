@@ -331,7 +331,7 @@ def test_xgboost_finds_the_same_importances(kind, theirs, tmp_path):
     booster, table = fitted("combinations")
     booster.export(tmp_path / "model.json", "xgboost", manual_steps=STEPS)
     found = xgboost_input(tmp_path / "model.json", table)[0].get_score(importance_type=theirs)
-    assert found == pytest.approx(
+    assert {name.removesuffix("_code"): total for name, total in found.items()} == pytest.approx(
         {name: total for name, total in booster.feature_importance(kind).items() if total}, 1e-5
     )
 
