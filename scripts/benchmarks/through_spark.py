@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pyarrow.dataset import dataset
 from pyspark.ml import PipelineModel
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame, SparkSession, functions
@@ -41,7 +42,8 @@ def main() -> None:
     os.environ["PYSPARK_PYTHON"] = sys.executable
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if failure := _in_new_process(_write_table, options, folder):
+        options.files = options.files or folder / "table"
+        if failure := _in_new_process(_write_table, options):
             sys.exit(f"The table could not be written: {failure}.")
         os.environ.update({cache: str(folder / cache) for cache in _CACHES})
         print(_COLUMNS.format("library", "step", "seconds", "ratio", ""), flush=True)
@@ -57,7 +59,7 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark-spark", description=__doc__)
     parser.add_argument("table", help=f"one of {', '.join(TABLES)}; lake:0.1 is a tenth of its rows")
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=[_OURS, "xgboost-array"])
+    parser.add_argument("--libraries", nargs="*", choices=LIBRARIES, default=[_OURS, "xgboost-array"])
     steps = ["fit", "fit-again", "transform", "spark-alone"]
     parser.add_argument("--steps", nargs="+", choices=_STEPS, default=steps, help=_STEPS_HELP)
     parser.add_argument("--peer-steps", nargs="+", choices=_STEPS, help="by default as --steps, without spark-alone")
@@ -65,6 +67,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--depth", type=int, default=DEPTH)
     parser.add_argument("--cores", type=int, default=usable_cores())
     parser.add_argument("--driver-memory", help="by default 2g for each core")
+    parser.add_argument("--files", type=Path, help="a folder that keeps this table's files for later runs")
     parser.add_argument("--limit", type=float, help="seconds after which a library is stopped")
     options = parser.parse_args()
     options.peer_steps = options.peer_steps or [step for step in options.steps if step != "spark-alone"]
@@ -98,18 +101,20 @@ def _start_spark(options: argparse.Namespace) -> SparkSession:
     return SparkSession.builder.master(f"local[{options.cores}]").config(map=conf).getOrCreate()
 
 
-def _write_table(options: argparse.Namespace, folder: Path) -> None:
+def _write_table(options: argparse.Namespace) -> None:
     table = TABLES[options.table]
-    with _start_spark(options) as spark:
-        table.write(spark, folder, float(options.scale or 1), options.device)
-        rows, columns = spark.read.parquet(str(folder / "train")).count(), len(table.numbers) + len(table.strings)
+    if not options.files.exists():
+        options.files.mkdir(parents=True)
+        with _start_spark(options) as spark:
+            table.write(spark, options.files, float(options.scale or 1), options.device)
+    rows, columns = dataset(options.files / "train").count_rows(), len(table.numbers) + len(table.strings)
     print(f"{options.table}: {rows:,} x {columns}, {options.trees} trees of depth {options.depth}, ", end="")
     print(f"{options.device}, local[{options.cores}]. A ratio is the time over that of {_OURS}.", flush=True)
 
 
 def _measure(options: argparse.Namespace, folder: Path, name: str) -> None:
     with _start_spark(options) as spark:
-        job, failed = _Job(spark, options, folder, name), False
+        job, failed = _Job(spark, options, name), False
         for step in options.steps if name == _OURS else options.peer_steps:
             try:
                 seconds = job.time_step(step)
@@ -127,8 +132,8 @@ def _measure(options: argparse.Namespace, folder: Path, name: str) -> None:
 class _Job:
     """One library's steps in one Spark application."""
 
-    def __init__(self, spark: SparkSession, options: argparse.Namespace, folder: Path, name: str) -> None:
-        self._spark, self._folder, self._name, self._table = spark, folder, name, TABLES[options.table]
+    def __init__(self, spark: SparkSession, options: argparse.Namespace, name: str) -> None:
+        self._spark, self._folder, self._name, self._table = spark, options.files, name, TABLES[options.table]
         table = self._table
         self._setting = Setting(
             table.numbers, table.objective, options.trees, options.depth, options.device, options.cores, table.strings
