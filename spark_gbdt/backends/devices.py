@@ -130,6 +130,11 @@ def check_gpu(index: int) -> None:
     _cuda().usable_device(index)
 
 
+def is_exclusive_gpu(index: int) -> bool:
+    """Return whether a process that opens this GPU keeps all others from it."""
+    return _cuda().is_exclusive(index)
+
+
 @contextmanager
 def open_backend(device: str, threads: int, gpu: int | None = None) -> Iterator[Backend]:
     """Open the back end for `device`. Automatic choice falls back to the CPU, unless a `gpu` is named.

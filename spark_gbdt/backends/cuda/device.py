@@ -70,6 +70,11 @@ def usable_device(index: int | None) -> cupy.cuda.Device:
     return device
 
 
+def is_exclusive(index: int) -> bool:
+    """Return whether the GPU's compute mode admits only one process."""
+    return bool(cupy.cuda.runtime.deviceGetAttribute(cupy.cuda.runtime.cudaDevAttrComputeMode, index))
+
+
 @contextmanager
 def open_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
     """Yield a back end with a separate stream and memory pool.

@@ -11,7 +11,7 @@ from spark_gbdt import WorkerError
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.spark.channel.worker_link import Reporter
 from spark_gbdt.spark.driver.preflight import Preflight
-from spark_gbdt.spark.runtime.shipping import Shipped
+from spark_gbdt.spark.runtime.shipping import Shipped, count_free_bytes
 from tests.spark.support import regressor
 
 
@@ -35,3 +35,9 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "numba" else name)
     with pytest.raises(WorkerError, match=r"lacks numba in .*python"):
         Preflight(Settings(), None, Reporter())._check(None)
+
+
+@pytest.mark.spark
+@pytest.mark.classic("only classic PySpark writes large tasks to files")
+def test_the_package_leaves_room_in_a_task_that_stays_in_memory(spark):
+    assert count_free_bytes(spark) > 64 * 1024

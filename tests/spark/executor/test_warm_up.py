@@ -1,5 +1,7 @@
+import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from spark_gbdt.spark.driver import warm_up
 from spark_gbdt.spark.driver.resources import StageResources
 from spark_gbdt.spark.driver.warm_up import warm_workers
+from spark_gbdt.spark.executor import warm_task
 from tests.spark.support import regressor
 
 pytestmark = pytest.mark.spark
@@ -50,3 +53,20 @@ def test_a_warm_up_in_trouble_leaves_the_slots_free(spark, task):
     with warm_workers(spark, StageResources(3), task) as finish:
         finish(1)
     assert spark.range(3, numPartitions=3).count() == 3
+
+
+@pytest.mark.parametrize("is_exclusive", [False, True])
+def test_a_gpu_that_admits_one_process_is_left_to_the_worker(monkeypatch, is_exclusive):
+    opened, config = [], SimpleNamespace(settings=SimpleNamespace(device="cuda"))
+    monkeypatch.setattr(warm_task.TaskContext, "get", lambda: "task")
+    monkeypatch.setattr(warm_task, "choose_task_device", lambda *_: ("cuda", 1))
+    monkeypatch.setattr(warm_task, "is_exclusive_gpu", lambda index: is_exclusive)
+    monkeypatch.setattr(warm_task, "start_warm_up", lambda *arguments: opened.append(arguments[-1]))
+    warm_task.WarmUp(config, [], True, 2)([])
+    assert opened == ([] if is_exclusive else [1])
+
+
+@pytest.mark.gpu
+def test_the_compute_mode_is_the_one_that_the_driver_shows():
+    query = ["nvidia-smi", "--id=0", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    assert warm_task.is_exclusive_gpu(0) == (subprocess.check_output(query, text=True).strip() != "Default")
