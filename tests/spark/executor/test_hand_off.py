@@ -133,6 +133,38 @@ def test_a_large_task_writes_bounded_blocks_with_a_dictionary_each(spark):
     assert table["user"].cast(pa.string()).to_pylist() == [f"user {id}" if id % 9 else None for id in range(700_000)]
 
 
+def test_columns_of_many_pages_show_nothing_of_an_earlier_hand_off(spark):
+    names = ["byte", "short", "int", "double", "long_decimal", "huge_decimal", "text", "floats"]
+    rows = spark.range(70_000, numPartitions=1).selectExpr("id as number", "id % 2500 as id")
+    for every in 70_000, 3:  # the second hand-off reuses the memory of the first
+        columns = [f"if(number % {every} = 1, null, {VALUES[name]}) as {name}" for name in names]
+        frame = rows.selectExpr("number", *columns).withColumnRenamed("number", "id")
+        [[batch]] = received(frame)
+        assert_sparks_rows(frame, [[batch]])
+    for name in "byte", "short", "int", "double":
+        values = np.frombuffer(batch[name].buffers()[1], batch[name].type.to_pandas_dtype(), len(batch))
+        assert not values[1::3].any(), name
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_dictionary_has_each_string_once(spark, tmp_path, is_stored):
+    words = ["a" * size for size in range(42)]
+    words += [word[:at] + other + word[at + 1 :] for word in words for at in range(len(word)) for other in "b\0"]
+    frame = spark.createDataFrame(list(enumerate(words + words[::-1])), "id long, word string").coalesce(1)
+    if is_stored:
+        frame.write.parquet(str(tmp_path / "rows"))
+        frame = spark.read.parquet(str(tmp_path / "rows"))
+    [[batch]] = received(frame)
+    assert sorted(batch["word"].dictionary.to_pylist()) == sorted(words)
+    assert_sparks_rows(frame, [[batch]])
+
+
+def test_nulls_in_rows_of_more_than_64_fields(spark):
+    columns = [f"if(id = {7 * index}, null, {'id' if index % 2 else 'string(id)'}) as c{index}" for index in range(131)]
+    frame = spark.range(1000, numPartitions=1).selectExpr("id", *columns)
+    assert_sparks_rows(frame, received(frame))
+
+
 def test_rows_that_are_larger_than_a_tile(spark):
     wide = array_to_vector(functions.array_repeat(functions.col("id").cast("double"), 100_000))
     [batches] = received(spark.range(50, numPartitions=1).select(wide.alias("wide")))
@@ -188,7 +220,7 @@ def test_labels_that_the_jar_cannot_write_get_the_workers_error(frame):
 def test_a_spark_that_the_jar_does_not_fit_shuffles(spark, frame, table, monkeypatch):
     def call_what_is_missing(*_):
         java_class(spark, "handoff.ColumnarPlan")  # so that this thread finds the jar's classes
-        scala = spark._jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass("sparkgbdt.handoff.Scala")
+        scala = spark._jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass("sparkgbdt.Scala")
         [call] = [method for method in scala.getDeclaredMethods() if method.getName() == "call"]
         call.setAccessible(True)
         arguments, empty = (spark.sparkContext._gateway.new_array(spark._jvm.java.lang.Object, size) for size in (3, 0))

@@ -37,7 +37,9 @@ import sparkgbdt.Scala;
  * go to {@link NamelessFiles}, unless they are encrypted.
  */
 final class BlockStore {
-  private static final int WRITE_BYTES = 256 << 10; // the JDK keeps a direct buffer of this size for each thread
+  // Parts are gathered here, since system calls are slow in sandboxes. The JDK would copy them off the heap anyway.
+  private static final ThreadLocal<ByteBuffer> OUTGOING =
+      ThreadLocal.withInitial(() -> ByteBuffer.allocateDirect(1 << 20));
 
   private final BlockManager manager = SparkEnv.get().blockManager();
   private final boolean isEncrypted = manager.serializerManager().encryptionEnabled();
@@ -104,11 +106,23 @@ final class BlockStore {
   }
 
   private static void writeAll(List<ByteBuffer> parts, WritableByteChannel channel) throws IOException {
+    ByteBuffer outgoing = OUTGOING.get();
+    outgoing.clear();
     for (ByteBuffer part : parts) {
-      for (int at = 0; at < part.limit(); ) {
-        at += channel.write(ByteBuffer.wrap(part.array(), at, Math.min(WRITE_BYTES, part.limit() - at)));
+      for (int at = part.position(); at < part.limit(); ) {
+        int count = Math.min(outgoing.remaining(), part.limit() - at);
+        outgoing.put(part.array(), at, count);
+        at += count;
+        if (!outgoing.hasRemaining()) flush(outgoing, channel);
       }
     }
+    flush(outgoing, channel);
+  }
+
+  private static void flush(ByteBuffer outgoing, WritableByteChannel channel) throws IOException {
+    outgoing.flip();
+    while (outgoing.hasRemaining()) channel.write(outgoing);
+    outgoing.clear();
   }
 
   /** Deletes a block of this executor. One in a nameless file stays until the hand-off ends. */

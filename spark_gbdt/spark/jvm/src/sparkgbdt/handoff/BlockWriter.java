@@ -2,7 +2,6 @@ package sparkgbdt.handoff;
 
 import java.io.IOException;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.BitSet;
 import java.util.Iterator;
 import java.util.List;
@@ -14,31 +13,29 @@ import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
-import org.apache.spark.unsafe.Platform;
 import org.apache.spark.util.TaskFailureListener;
 import sparkgbdt.handoff.arrow.Batch;
+import sparkgbdt.handoff.arrow.Tile;
 
 /** Writes one task's rows as blocks on its executor, and returns where they are. */
 final class BlockWriter {
-  // Spark reuses its row, so rows are copied to a tile that fits the CPU's cache, and read from there by column.
-  private static final int TILE_ROWS = 256;
-  private static final int TILE_BYTES = 512 << 10;
   private static final int VECTOR_ROWS = 1024;
   private static final long MIN_BLOCK_BYTES = 1 << 20;
   private static final long MAX_BLOCK_BYTES = 32 << 20;
-  private static final int BLOCKS_IN_HEAP = 16; // for each core; a growing block briefly takes three times its size
+  private static final int BLOCKS_IN_HEAP = 16; // for each core; growing strings briefly take three times their size
 
   private final StructType schema;
   private final Broadcast<byte[]> arrowSchema;
   private final Batch batch;
-  private final long blockBytes = chooseBlockBytes();
+  private final int blockBytes = chooseBlockBytes();
   private final BlockStore store = new BlockStore();
   private final List<Block> written = new ArrayList<>();
+  private UnsafeProjection projection; // made for the first row of another kind
 
   BlockWriter(StructType schema, BitSet dictionaries, Broadcast<byte[]> arrowSchema) {
     this.schema = schema;
     this.arrowSchema = arrowSchema;
-    batch = new Batch(schema, dictionaries);
+    batch = new Batch(schema, dictionaries, blockBytes);
     deleteOnFailure(store, written);
   }
 
@@ -48,29 +45,26 @@ final class BlockWriter {
   }
 
   Iterator<String> writeRows(Iterator<InternalRow> rows) throws IOException {
-    UnsafeRow[] tile = new UnsafeRow[TILE_ROWS];
-    Arrays.setAll(tile, index -> new UnsafeRow(schema.fields().length));
-    byte[] memory = new byte[TILE_BYTES];
-    UnsafeProjection toUnsafe = null;
-    int count = 0;
-    int used = 0;
+    Tile tile = new Tile(schema.fields().length);
     while (rows.hasNext()) {
-      InternalRow next = rows.next();
-      if (toUnsafe == null && !(next instanceof UnsafeRow)) toUnsafe = UnsafeProjection.create(schema);
-      UnsafeRow row = next instanceof UnsafeRow ? (UnsafeRow) next : toUnsafe.apply(next);
-      int size = row.getSizeInBytes();
-      if (count == TILE_ROWS || size > memory.length - used) {
-        batch.addRows(tile, count);
-        writeIfFull();
-        count = used = 0;
-        if (size > memory.length) memory = new byte[size];
-      }
-      row.writeToMemory(memory, Platform.BYTE_ARRAY_OFFSET + used);
-      tile[count++].pointTo(memory, Platform.BYTE_ARRAY_OFFSET + used, size);
-      used += size;
+      fill(tile, rows);
+      batch.takeRows(tile);
+      writeIfFull();
     }
-    batch.addRows(tile, count);
     return finish();
+  }
+
+  /** This is a method of its own so that the JVM compiles it early, without the rarer steps around it. */
+  private void fill(Tile tile, Iterator<InternalRow> rows) {
+    do {
+      InternalRow row = rows.next();
+      tile.add(row instanceof UnsafeRow ? (UnsafeRow) row : toUnsafe(row));
+    } while (!tile.isFull() && rows.hasNext());
+  }
+
+  private UnsafeRow toUnsafe(InternalRow row) {
+    if (projection == null) projection = UnsafeProjection.create(schema);
+    return projection.apply(row);
   }
 
   /** Writes the vectors whose numbers are `ordinals`. */
@@ -91,6 +85,7 @@ final class BlockWriter {
 
   private Iterator<String> finish() throws IOException {
     if (batch.countRows() > 0) write();
+    batch.release();
     return written.stream().map(Block::toString).iterator();
   }
 
@@ -101,9 +96,9 @@ final class BlockWriter {
   }
 
   /** Large blocks cost the worker fewer calls, but all of an executor's tasks must fit theirs in the heap. */
-  private static long chooseBlockBytes() {
+  private static int chooseBlockBytes() {
     int cores = SparkEnv.get().conf().getInt("spark.executor.cores", Runtime.getRuntime().availableProcessors());
     long share = Runtime.getRuntime().maxMemory() / cores / BLOCKS_IN_HEAP;
-    return Math.max(MIN_BLOCK_BYTES, Math.min(MAX_BLOCK_BYTES, share));
+    return (int) Math.max(MIN_BLOCK_BYTES, Math.min(MAX_BLOCK_BYTES, share));
   }
 }

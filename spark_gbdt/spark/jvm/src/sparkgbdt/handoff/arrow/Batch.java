@@ -4,24 +4,30 @@ import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
+import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 
 /** Collects rows column by column, and gives them as an Arrow stream of one record batch. */
 public final class Batch {
   private final Column[] columns;
+  private final Slab slab;
 
-  /** The string columns whose numbers are in `dictionaries` are dictionary-encoded. */
-  public Batch(StructType schema, BitSet dictionaries) {
+  /** The string columns whose numbers are in `dictionaries` are dictionary-encoded. It will hold `blockBytes`. */
+  public Batch(StructType schema, BitSet dictionaries, int blockBytes) {
+    slab = new Slab(blockBytes);
     columns = new Column[schema.fields().length];
     for (int index = 0; index < columns.length; index++) {
-      columns[index] = dictionaries.get(index) ? new DictionaryColumn() : Column.of(schema.fields()[index].dataType());
+      DataType type = schema.fields()[index].dataType();
+      columns[index] = dictionaries.get(index) ? new DictionaryColumn(slab) : Column.of(type, slab);
     }
   }
 
-  public void addRows(UnsafeRow[] rows, int count) {
-    for (int index = 0; index < columns.length; index++) columns[index].addRows(rows, count, index);
+  /** Adds a tile's rows, and empties it. */
+  public void takeRows(Tile tile) {
+    tile.seal();
+    for (int index = 0; index < columns.length; index++) columns[index].addRows(tile, index);
+    tile.clear();
   }
 
   /** Adds a range of a batch's rows. `ordinals` says which of its vectors each column takes. */
@@ -63,5 +69,12 @@ public final class Batch {
 
   public void clear() {
     for (Column column : columns) column.clear();
+    slab.clear();
+  }
+
+  /** Empties the batch, and gives its memory to later tasks. */
+  public void release() {
+    clear();
+    slab.release();
   }
 }

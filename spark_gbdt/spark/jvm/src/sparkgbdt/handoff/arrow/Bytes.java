@@ -4,13 +4,13 @@ import java.nio.ByteBuffer;
 import java.util.Arrays;
 import org.apache.spark.unsafe.Platform;
 
-/** One Arrow buffer, which grows as values are appended and keeps its memory for the next block. */
+/** One Arrow buffer in one piece, which grows as values are appended and keeps its memory for the next block. */
 final class Bytes {
   byte[] data = new byte[64];
   int size;
 
   /** Appends `count` bytes and returns their address for `Platform`. Read `data` afterwards, since it may move. */
-  long extend(long count) {
+  private long extend(long count) {
     int start = size;
     size = Math.toIntExact(start + count);
     if (size > data.length) {

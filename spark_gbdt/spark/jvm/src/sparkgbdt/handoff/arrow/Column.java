@@ -4,7 +4,6 @@ import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.BitSet;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
@@ -25,11 +24,11 @@ abstract class Column {
   int length;
 
   /** Returns the column for a type. `driver/hand_off.py` lists the same types. */
-  static Column of(DataType type) {
-    if (type instanceof UserDefinedType) return of(((UserDefinedType<?>) type).sqlType());
-    if (type instanceof StructType) return new StructColumn((StructType) type);
-    if (type instanceof ArrayType) return new ListColumn(of(((ArrayType) type).elementType()));
-    if (type instanceof DecimalType) return new DecimalColumn((DecimalType) type);
+  static Column of(DataType type, Slab slab) {
+    if (type instanceof UserDefinedType) return of(((UserDefinedType<?>) type).sqlType(), slab);
+    if (type instanceof StructType) return new StructColumn((StructType) type, slab);
+    if (type instanceof ArrayType) return new ListColumn(of(((ArrayType) type).elementType(), slab));
+    if (type instanceof DecimalType) return new DecimalColumn((DecimalType) type, slab);
     if (type instanceof StringType) return new StringColumn();
     switch (type.typeName().split("\\(")[0]) {
       case "char": // before Spark 4.0, these two are not kinds of StringType
@@ -40,20 +39,20 @@ abstract class Column {
       case "boolean":
         return new BooleanColumn();
       case "byte":
-        return new NumberColumn(NumberColumn.Kind.BYTE);
+        return new NumberColumn(NumberColumn.Kind.BYTE, slab);
       case "short":
-        return new NumberColumn(NumberColumn.Kind.SHORT);
+        return new NumberColumn(NumberColumn.Kind.SHORT, slab);
       case "integer":
       case "date":
-        return new NumberColumn(NumberColumn.Kind.INT);
+        return new NumberColumn(NumberColumn.Kind.INT, slab);
       case "long":
       case "timestamp":
       case "timestamp_ntz":
-        return new NumberColumn(NumberColumn.Kind.LONG);
+        return new NumberColumn(NumberColumn.Kind.LONG, slab);
       case "float":
-        return new NumberColumn(NumberColumn.Kind.FLOAT);
+        return new NumberColumn(NumberColumn.Kind.FLOAT, slab);
       case "double":
-        return new NumberColumn(NumberColumn.Kind.DOUBLE);
+        return new NumberColumn(NumberColumn.Kind.DOUBLE, slab);
       default:
         throw new IllegalArgumentException("The hand-off has no column for the type " + type.simpleString() + ".");
     }
@@ -86,9 +85,15 @@ abstract class Column {
     nulls.set(length++);
   }
 
-  /** Adds field `ordinal` of the first `count` rows. */
-  void addRows(UnsafeRow[] rows, int count, int ordinal) {
-    for (int index = 0; index < count; index++) add(rows[index], ordinal);
+  /** Adds field `ordinal` of a tile's rows. */
+  void addRows(Tile tile, int ordinal) {
+    for (int row = 0; row < tile.count; row++) add(tile.getRow(row), ordinal);
+  }
+
+  /** Counts a tile's rows, whose values have been stored, and notes which are null. */
+  final void countRows(Tile tile, int ordinal) {
+    if (tile.hasNull(ordinal)) tile.markNulls(ordinal, nulls, length);
+    length += tile.count;
   }
 
   void addArray(ArrayData values) {
@@ -102,9 +107,10 @@ abstract class Column {
   void describe(Message message) {
     message.addNode(length, nulls.cardinality());
     BitSet valid = new BitSet();
-    valid.set(0, length);
+    int bits = nulls.isEmpty() ? 0 : length;
+    valid.set(0, bits);
     valid.andNot(nulls);
-    message.addBuffer(toBuffer(valid, nulls.isEmpty() ? 0 : length));
+    message.addBuffer(toBuffer(valid, bits));
     describeValues(message);
   }
 

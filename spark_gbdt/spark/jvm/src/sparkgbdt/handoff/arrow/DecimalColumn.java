@@ -2,7 +2,6 @@ package sparkgbdt.handoff.arrow;
 
 import java.math.BigInteger;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.DecimalType;
 import org.apache.spark.unsafe.Platform;
@@ -13,9 +12,10 @@ final class DecimalColumn extends Column {
 
   private final int precision;
   private final int scale;
-  private final Bytes values = new Bytes();
+  private final Pages values;
 
-  DecimalColumn(DecimalType type) {
+  DecimalColumn(DecimalType type, Slab slab) {
+    values = new Pages(slab);
     precision = type.precision();
     scale = type.scale();
   }
@@ -38,17 +38,23 @@ final class DecimalColumn extends Column {
   }
 
   @Override
-  void addRows(UnsafeRow[] rows, int count, int ordinal) {
+  void addRows(Tile tile, int ordinal) {
     if (precision > LONG_DIGITS) {
-      super.addRows(rows, count, ordinal);
+      super.addRows(tile, ordinal);
       return;
     }
-    for (int index = 0; index < count; index++) {
-      if (rows[index].isNullAt(ordinal)) nulls.set(length + index);
-      long unscaled = rows[index].getLong(ordinal);
-      store(unscaled, unscaled >> 63);
+    values.add(widen(tile.readLongs(ordinal), tile.count), Platform.LONG_ARRAY_OFFSET, 16L * tile.count);
+    countRows(tile, ordinal);
+  }
+
+  /** Gives each of the first `count` integers a second word for its sign, in place. */
+  private static long[] widen(long[] words, int count) {
+    for (int index = count - 1; index >= 0; index--) {
+      long unscaled = words[index];
+      words[2 * index] = unscaled;
+      words[2 * index + 1] = unscaled >> 63;
     }
-    length += count;
+    return words;
   }
 
   private void store(long low, long high) {
@@ -64,11 +70,11 @@ final class DecimalColumn extends Column {
 
   @Override
   void clearValues() {
-    values.size = 0;
+    values.clear();
   }
 
   @Override
   long countBytes() {
-    return values.size;
+    return values.countBytes();
   }
 }

@@ -2,76 +2,91 @@ package sparkgbdt.handoff.arrow;
 
 import java.util.Arrays;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
 
 /** Strings, as 32-bit indices into the distinct strings of their block. Those are found in an open hash table. */
 final class DictionaryColumn extends Column {
   private static final long MIX = 0x9E3779B97F4A7C15L;
-  private static final int KEY_BYTES = 16; // a string's first and last word, and its size, identify it up to here
+  private static final int KEY_BYTES = 16; // a string's first two words and its size identify it up to here
+  private static final long[] MASKS = new long[2 * KEY_BYTES + 2]; // by size, the string's bits in those words
+
+  static {
+    for (int size = 1; size <= KEY_BYTES; size++) {
+      MASKS[2 * size] = -1L >>> 64 - 8 * Math.min(size, 8);
+      MASKS[2 * size + 1] = size > 8 ? -1L >>> 128 - 8 * size : 0;
+    }
+  }
 
   final StringColumn dictionary = new StringColumn();
-  private final Bytes indices = new Bytes();
+  private final Pages indices;
   private int[] slots = new int[256]; // an index plus 1, or 0 if the slot is free
-  private long[] keys = new long[3 * 64]; // by index: the first word, the last word, and the hash with the size
+  private long[] keys = new long[3 * 64]; // by index: the first word, the second, and the hash with the size
+  private long[] copy = new long[2]; // of a string that does not come from a tile
+
+  DictionaryColumn(Slab slab) {
+    indices = new Pages(slab);
+  }
 
   @Override
   void storeValue(SpecializedGetters source, int ordinal) {
     UTF8String value = source.getUTF8String(ordinal);
-    indices.addInt(find(value.getBaseObject(), value.getBaseOffset(), value.numBytes()));
+    int size = value.numBytes();
+    if (size > 8L * copy.length) copy = new long[size / 8 + 1];
+    value.writeToMemory(copy, Platform.LONG_ARRAY_OFFSET);
+    long to = indices.extend(4);
+    Platform.putInt(indices.data, to, find(copy, 0, size));
   }
 
   @Override
   void storeNull() {
-    indices.addInt(0);
+    indices.addZero(4);
   }
 
   @Override
-  void addRows(UnsafeRow[] rows, int count, int ordinal) {
-    for (int index = 0; index < count; index++) {
-      UnsafeRow row = rows[index];
-      if (row.isNullAt(ordinal)) {
-        addNull();
-      } else {
-        long offsetAndSize = row.getLong(ordinal);
-        indices.addInt(find(row.getBaseObject(), row.getBaseOffset() + (offsetAndSize >> 32), (int) offsetAndSize));
-        length++;
-      }
+  void addRows(Tile tile, int ordinal) {
+    long[] places = tile.readLongs(ordinal); // each has the string's offset in its row, and its size
+    for (int row = 0; row < tile.count; row++) {
+      int at = tile.starts[row] + (int) (places[row] >>> 35);
+      tile.ints[row] = tile.isNull(row, ordinal) ? 0 : find(tile.words, at, (int) places[row]);
     }
+    indices.add(tile.ints, Platform.INT_ARRAY_OFFSET, 4L * tile.count);
+    countRows(tile, ordinal);
   }
 
-  /** Returns the string's index, and adds it if it is new. The words overlap, so no byte outside it is read. */
-  private int find(Object base, long address, int size) {
-    long first = 0;
-    long last = 0;
-    if (size >= 8) {
-      first = Platform.getLong(base, address);
-      last = Platform.getLong(base, address + size - 8);
-    } else if (size >= 4) {
-      first = Platform.getInt(base, address);
-      last = Platform.getInt(base, address + size - 4);
-    } else {
-      for (int at = 0; at < size; at++) first = first << 8 | Platform.getByte(base, address + at) & 0xff;
-    }
-    long hash = mix(mix(size, first), last);
-    for (int at = 8; at < size - 8; at += 8) hash = mix(hash, Platform.getLong(base, address + at));
+  /** Returns the index of the string that starts at word `at`, and adds it if it is new. */
+  private int find(long[] words, int at, int size) {
+    int masks = 2 * Math.min(size, KEY_BYTES);
+    long first = words[at] & MASKS[masks];
+    long second = words[at + 1] & MASKS[masks + 1];
+    long hash = mix(mix(size, first), second);
+    if (size > KEY_BYTES) hash = mixRest(hash, words, at, size);
     long hashAndSize = hash * MIX & 0xFFFFFFFF00000000L | size;
     int slot = firstSlot(hashAndSize);
     for (; slots[slot] != 0; slot = slot + 1 & slots.length - 1) {
       int index = slots[slot] - 1;
-      boolean hasKey = keys[3 * index + 2] == hashAndSize && keys[3 * index] == first && keys[3 * index + 1] == last;
-      if (hasKey && (size <= KEY_BYTES || dictionary.matches(index, base, address, size))) return index;
+      long difference = keys[3 * index] ^ first | keys[3 * index + 1] ^ second | keys[3 * index + 2] ^ hashAndSize;
+      if (difference == 0 && (size <= KEY_BYTES || dictionary.matches(index, words, Tile.addressOf(at), size))) {
+        return index;
+      }
     }
-    dictionary.add(base, address, size);
-    return insert(slot, first, last, hashAndSize);
+    dictionary.add(words, Tile.addressOf(at), size);
+    return insert(slot, first, second, hashAndSize);
   }
 
-  private int insert(int slot, long first, long last, long hashAndSize) {
+  /** Mixes in the bytes that follow the first two words. */
+  private static long mixRest(long start, long[] words, int at, int size) {
+    int last = at + (size - 1) / 8;
+    long hash = start;
+    for (int word = at + 2; word < last; word++) hash = mix(hash, words[word]);
+    return mix(hash, words[last] & MASKS[2 * ((size - 1) % 8 + 1)]);
+  }
+
+  private int insert(int slot, long first, long second, long hashAndSize) {
     int index = dictionary.length - 1;
     if (3 * index == keys.length) keys = Arrays.copyOf(keys, 2 * keys.length);
     keys[3 * index] = first;
-    keys[3 * index + 1] = last;
+    keys[3 * index + 1] = second;
     keys[3 * index + 2] = hashAndSize;
     slots[slot] = index + 1;
     if (4 * index > slots.length) growSlots();
@@ -103,7 +118,7 @@ final class DictionaryColumn extends Column {
 
   @Override
   void clearValues() {
-    indices.size = 0;
+    indices.clear();
     dictionary.clear();
     Arrays.fill(slots, 0);
   }
@@ -111,6 +126,6 @@ final class DictionaryColumn extends Column {
   /** Counts the hash table too, since the size of a block is what bounds a task's memory. */
   @Override
   long countBytes() {
-    return indices.size + dictionary.countBytes() + 40L * dictionary.length;
+    return indices.countBytes() + dictionary.countBytes() + 40L * dictionary.length;
   }
 }

@@ -3,6 +3,7 @@ package sparkgbdt.handoff.arrow;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 
 /**
@@ -35,10 +36,16 @@ final class Message {
   }
 
   void addBuffer(ByteBuffer buffer) {
-    int size = buffer.remaining();
-    int padding = -size & ALIGNMENT - 1;
+    addBuffer(Collections.singletonList(buffer));
+  }
+
+  /** Adds one buffer that consists of these parts. */
+  void addBuffer(List<ByteBuffer> parts) {
+    long size = 0;
+    for (ByteBuffer part : parts) size += part.remaining();
+    int padding = (int) (-size & ALIGNMENT - 1);
     buffers.add(new long[] {bodyBytes, size});
-    body.add(buffer);
+    body.addAll(parts);
     body.add(ByteBuffer.wrap(ZEROS, 0, padding));
     bodyBytes += size + padding;
   }

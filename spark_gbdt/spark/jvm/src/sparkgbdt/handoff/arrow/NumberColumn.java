@@ -2,7 +2,6 @@ package sparkgbdt.handoff.arrow;
 
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.execution.vectorized.WritableColumnVector;
 import org.apache.spark.sql.vectorized.ColumnVector;
@@ -28,9 +27,10 @@ final class NumberColumn extends Column {
   }
 
   private final Kind kind;
-  private final Bytes values = new Bytes();
+  private final Pages values;
 
-  NumberColumn(Kind kind) {
+  NumberColumn(Kind kind, Slab slab) {
+    values = new Pages(slab);
     this.kind = kind;
   }
 
@@ -47,36 +47,18 @@ final class NumberColumn extends Column {
 
   @Override
   void storeNull() {
-    values.extend(kind.width);
+    values.addZero(kind.width);
   }
 
   @Override
-  void addRows(UnsafeRow[] rows, int count, int ordinal) {
-    if (kind.width == 8) addEightBytes(rows, count, ordinal);
-    else if (kind.width == 4) addFourBytes(rows, count, ordinal);
-    else super.addRows(rows, count, ordinal);
-  }
-
-  private void addEightBytes(UnsafeRow[] rows, int count, int ordinal) {
-    long to = values.extend(8L * count);
-    byte[] data = values.data;
-    for (int index = 0; index < count; index++) {
-      UnsafeRow row = rows[index];
-      if (row.isNullAt(ordinal)) nulls.set(length + index);
-      Platform.putLong(data, to + 8L * index, row.getLong(ordinal));
+  void addRows(Tile tile, int ordinal) {
+    if (kind.width < 4) {
+      super.addRows(tile, ordinal);
+      return;
     }
-    length += count;
-  }
-
-  private void addFourBytes(UnsafeRow[] rows, int count, int ordinal) {
-    long to = values.extend(4L * count);
-    byte[] data = values.data;
-    for (int index = 0; index < count; index++) {
-      UnsafeRow row = rows[index];
-      if (row.isNullAt(ordinal)) nulls.set(length + index);
-      Platform.putInt(data, to + 4L * index, row.getInt(ordinal));
-    }
-    length += count;
+    if (kind.width == 8) values.add(tile.readLongs(ordinal), Platform.LONG_ARRAY_OFFSET, 8L * tile.count);
+    else values.add(tile.readInts(ordinal), Platform.INT_ARRAY_OFFSET, 4L * tile.count);
+    countRows(tile, ordinal);
   }
 
   @Override
@@ -126,11 +108,11 @@ final class NumberColumn extends Column {
 
   @Override
   void clearValues() {
-    values.size = 0;
+    values.clear();
   }
 
   @Override
   long countBytes() {
-    return values.size;
+    return values.countBytes();
   }
 }

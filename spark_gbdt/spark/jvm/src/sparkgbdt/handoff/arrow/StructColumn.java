@@ -9,8 +9,8 @@ import org.apache.spark.sql.types.StructType;
 final class StructColumn extends Column {
   private final Column[] fields;
 
-  StructColumn(StructType type) {
-    fields = Arrays.stream(type.fields()).map(field -> Column.of(field.dataType())).toArray(Column[]::new);
+  StructColumn(StructType type, Slab slab) {
+    fields = Arrays.stream(type.fields()).map(field -> Column.of(field.dataType(), slab)).toArray(Column[]::new);
   }
 
   @Override
