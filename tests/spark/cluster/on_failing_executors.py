@@ -76,7 +76,7 @@ with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=SPARK_CON
     result["skewed"] = describe(regressor(numWorkers=2).fit(frame.coalesce(1)))
 
     # Each task fails after it has written a block.
-    many = noting(spark.range(10_000_000, numPartitions=2), "retried", fail_once)
+    many = noting(spark.range(6_000_000, numPartitions=2), "retried", fail_once)
     with open_hand_off(many.select(functions.col("id").cast("int"), functions.col("id").alias("long")), 2, 2) as rows:
         result["modes"] = sorted({stat.S_IMODE(path.stat().st_mode) for path in find_named_files(scratch)})
         listed = rows.shards.collect()

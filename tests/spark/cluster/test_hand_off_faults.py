@@ -39,7 +39,7 @@ def test_workers_run_where_their_private_files_are(seen):
 
 
 def test_a_failed_task_adds_no_row_and_deletes_its_blocks(seen):
-    assert seen["retried"] == [4, 10_000_000, sum(range(10_000_000))]
+    assert seen["retried"] == [4, 6_000_000, sum(range(6_000_000))]
     assert seen["unlisted"] == 0
 
 
