@@ -4,16 +4,18 @@ import java.io.File;
 import java.io.FileInputStream;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
-import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManager;
@@ -40,6 +42,30 @@ final class NamelessFiles {
   static String findForThisThread(long handOffId, BlockManager manager) throws IOException {
     if (!Files.isDirectory(DESCRIPTORS)) return null;
     String key = manager.blockManagerId() + " " + handOffId; // the JVM may run one application after another
+    Thread thread = Thread.currentThread();
+    synchronized (BY_HAND_OFF) {
+      NamelessFiles files = BY_HAND_OFF.get(key);
+      if (files != null && files.paths.containsKey(thread)) return files.paths.get(thread);
+    }
+    // All tasks get here at about the same time, so they make their system calls without the lock.
+    File file = BlockStore.createPrivateFile(manager);
+    NamelessFiles files;
+    String path;
+    try {
+      files = keepOpen(new FileInputStream(file), key, handOffId, manager);
+      path = findDescriptor(file);
+    } finally {
+      Files.delete(file.toPath());
+    }
+    path = checkReopening(path);
+    synchronized (BY_HAND_OFF) {
+      files.paths.put(thread, path);
+    }
+    return path;
+  }
+
+  /** Adds a file to those of a hand-off, and returns them. */
+  private static NamelessFiles keepOpen(FileInputStream handle, String key, long handOffId, BlockManager manager) {
     synchronized (BY_HAND_OFF) {
       NamelessFiles files = BY_HAND_OFF.get(key);
       if (files == null) {
@@ -47,27 +73,24 @@ final class NamelessFiles {
         Threads.start(() -> created.closeAtEnd(key, new BroadcastBlockId(handOffId, "piece0"), manager));
         BY_HAND_OFF.put(key, files = created);
       }
-      Thread thread = Thread.currentThread();
-      if (!files.paths.containsKey(thread)) files.paths.put(thread, checkReopening(files.open(manager)));
-      return files.paths.get(thread);
+      files.handles.add(handle);
+      return files;
     }
   }
 
-  private String open(BlockManager manager) throws IOException {
-    File file = BlockStore.createPrivateFile(manager);
-    try (DirectoryStream<Path> descriptors = Files.newDirectoryStream(DESCRIPTORS.toRealPath())) {
-      handles.add(new FileInputStream(file));
-      for (Path descriptor : descriptors) {
+  /** Returns the path of an open file's descriptor. The highest come first, since the low ones are hundreds of jars. */
+  private static String findDescriptor(File file) throws IOException {
+    Comparator<Path> byNumber = Comparator.comparingInt(path -> Integer.parseInt(path.getFileName().toString()));
+    try (Stream<Path> descriptors = Files.list(DESCRIPTORS.toRealPath())) {
+      for (Path descriptor : descriptors.sorted(byNumber.reversed()).collect(Collectors.toList())) {
         try {
           if (Files.readSymbolicLink(descriptor).endsWith(file.getName())) return descriptor.toString();
         } catch (NoSuchFileException closed) {
           // Another thread has closed that descriptor since it was listed.
         }
       }
-      throw new IOException(DESCRIPTORS + " does not list " + file);
-    } finally {
-      Files.delete(file.toPath());
     }
+    throw new IOException(DESCRIPTORS + " does not list " + file);
   }
 
   /** Returns the path if the file can be opened by it. Some sandboxes refuse that once a file is deleted. */
