@@ -4,6 +4,7 @@ import os
 import stat
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from spark_gbdt.spark.runtime.jar import java_class
 from tests.spark.cluster.faulty import faulty_worker, kill
 from tests.spark.editions import RELEASE, all_settings, cancel_everything
 from tests.spark.executor.handed import (
+    find_named_files,
     find_nameless_files,
     join_batches,
     open_hand_off,
@@ -216,16 +218,60 @@ def test_labels_that_the_jar_cannot_write_get_the_workers_error(frame):
         regressor().fit(frame.withColumn("delay", functions.array(functions.lit(b"1"))))
 
 
+def java_array(spark, *items):
+    array = spark.sparkContext._gateway.new_array(spark._jvm.java.lang.Object, len(items))
+    for index, item in enumerate(items):
+        array[index] = item
+    return array
+
+
+def load_class(spark, name):
+    java_class(spark, "handoff.ColumnarPlan")  # so that this thread finds the jar's classes
+    return spark._jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass(f"sparkgbdt.{name}")
+
+
+def call_static(spark, class_name, name, *arguments):
+    """Call a method of the jar that need not be public."""
+    methods = load_class(spark, class_name).getDeclaredMethods()
+    [method] = [method for method in methods if method.getName() == name]
+    method.setAccessible(True)
+    return method.invoke(None, java_array(spark, *arguments))
+
+
+def get_field(java_object, name):
+    field = java_object.getClass().getDeclaredField(name)
+    field.setAccessible(True)
+    return field.get(java_object)
+
+
+@pytest.mark.classic("it calls the JVM")
+def test_a_nameless_file_outlives_a_killed_task_and_cannot_be_written_after_the_hand_off(spark):
+    broadcast = spark.sparkContext._jsc.broadcast("of a hand-off")
+    [make_store] = load_class(spark, "handoff.BlockStore").getDeclaredConstructors()
+    make_store.setAccessible(True)
+    manager = get_field(make_store.newInstance(java_array(spark)), "manager")  # Py4J cannot inspect SparkEnv
+    arguments = "handoff.NamelessFiles", "findForThisThread", broadcast.id(), manager
+    first = call_static(spark, *arguments)
+    assert call_static(spark, *arguments).equals(first)
+    get_field(first, "writer").write(spark._jvm.java.nio.ByteBuffer.wrap(b"rows"))
+    get_field(first, "writer").close()  # as an interrupt does
+    writer = get_field(call_static(spark, *arguments), "writer")
+    assert writer.isOpen() and Path(get_field(first, "path")).read_bytes() == b"rows"
+    broadcast.destroy()
+    assert not wait_until_none(find_nameless_files) and not writer.isOpen()
+
+
+@pytest.mark.classic("it calls the JVM")
+def test_a_block_is_written_on_the_disk_where_it_stays(spark, tmp_path):
+    call_static(spark, "handoff.BlockStore", "createFileBeside", spark._jvm.java.io.File(str(tmp_path / "block")))
+    [file] = find_named_files(tmp_path)
+    assert (file.parent, stat.S_IMODE(file.stat().st_mode)) == (tmp_path, 0o600)
+
+
 @pytest.mark.classic("the error's text comes from the JVM")
 def test_a_spark_that_the_jar_does_not_fit_shuffles(spark, frame, table, monkeypatch):
     def call_what_is_missing(*_):
-        java_class(spark, "handoff.ColumnarPlan")  # so that this thread finds the jar's classes
-        scala = spark._jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass("sparkgbdt.Scala")
-        [call] = [method for method in scala.getDeclaredMethods() if method.getName() == "call"]
-        call.setAccessible(True)
-        arguments, empty = (spark.sparkContext._gateway.new_array(spark._jvm.java.lang.Object, size) for size in (3, 0))
-        arguments[0], arguments[1], arguments[2] = "text", "missing", empty
-        call.invoke(None, arguments)
+        call_static(spark, "Scala", "call", "text", "missing", java_array(spark))
 
     monkeypatch.setattr(hand_off, "_write_in_jvm", call_what_is_missing)
     model = regressor().fit(frame)

@@ -8,13 +8,11 @@ import java.io.InputStream;
 import java.io.OutputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
-import java.nio.channels.FileChannel;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.Files;
-import java.nio.file.Paths;
-import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.List;
+import java.util.UUID;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.network.buffer.ManagedBuffer;
@@ -23,6 +21,7 @@ import org.apache.spark.storage.BlockManager;
 import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.storage.BroadcastBlockId;
 import org.apache.spark.storage.StorageLevel;
+import org.apache.spark.storage.TempLocalBlockId;
 import scala.reflect.ClassTag$;
 import sparkgbdt.Scala;
 
@@ -56,12 +55,11 @@ final class BlockStore {
     String name;
     long offset = 0;
     try {
-      name = here.isDriver() && !isEncrypted ? NamelessFiles.findForThisThread(handOffId, manager) : null;
-      if (name != null) {
-        try (FileChannel file = FileChannel.open(Paths.get(name), StandardOpenOption.WRITE)) {
-          offset = file.size() + 63 & -64; // a task that was killed may have left part of a block
-          writeAll(parts, file.position(offset));
-        }
+      NamelessFile file = here.isDriver() && !isEncrypted ? NamelessFiles.findForThisThread(handOffId, manager) : null;
+      if (file != null) {
+        name = file.path;
+        offset = file.writer.size() + 63 & -64; // a task that failed may have left part of a block
+        writeAll(parts, file.writer.position(offset));
       } else {
         BlockId id = new BroadcastBlockId(handOffId, "rows_" + TaskContext.get().taskAttemptId() + "_" + number);
         writeToManager(id, parts, bytes);
@@ -78,7 +76,7 @@ final class BlockStore {
 
   /** Writes the file and then gives it to the block manager, whose own files everybody may read. */
   private void writeToManager(BlockId id, List<ByteBuffer> parts, long bytes) throws IOException {
-    File file = createPrivateFile(manager);
+    File file = createFileBeside(manager.diskBlockManager().getFile(id));
     try {
       try (OutputStream out = manager.serializerManager().wrapForEncryption(new FileOutputStream(file))) {
         writeAll(parts, Channels.newChannel(out));
@@ -99,8 +97,12 @@ final class BlockStore {
     }
   }
 
-  static File createPrivateFile(BlockManager manager) throws IOException {
-    File file = manager.diskBlockManager().createTempLocalBlock()._2();
+  /** Creates a temporary file in the folder of `target`. Moving it there from another disk would write it again. */
+  private static File createFileBeside(File target) throws IOException {
+    return createPrivateFile(new File(target.getParentFile(), new TempLocalBlockId(UUID.randomUUID()).name()));
+  }
+
+  static File createPrivateFile(File file) throws IOException {
     Files.createFile(file.toPath(), PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------")));
     return file;
   }
