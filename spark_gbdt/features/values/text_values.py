@@ -24,6 +24,7 @@ from spark_gbdt.features.values.time_zones import to_instants, to_wall_clock
 MARKS = {"point": ".", "comma": ","}
 DATE_ORDERS = ("year first", "day first", "month first")
 PLAIN_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NOT_A_NUMBER = r"[-+]?(?i:nan)(?:\(\w*\))?"  # the spellings that Arrow's parser takes, as C's does
 
 
 def trim_texts(texts: pa.Array) -> pa.Array:
@@ -43,6 +44,7 @@ def parse_numbers(name: str, column: pa.ChunkedArray, mark: str | None = None) -
             if not _has_large(numbers := column.cast(pa.float64())):
                 return numbers
     texts, indices = _find_distinct(name, column)
+    texts = pc.if_else(matches(texts, _NOT_A_NUMBER), pa.nulls(len(texts), pa.string()), texts)
     plain = undecorate(texts) if mark else texts
     pattern = f"[-+]?(?:{SHAPES[mark][0]}|(?i:inf|infinity))" if mark else PLAIN_NUMBER
     _refuse(name, texts, ~matches(plain, pattern), "numbers" + " with a decimal comma" * (mark == "comma"))

@@ -97,6 +97,8 @@ def test_python(case):
         return TableFeatures(table_of(case, values), ["c"]).encode(schema_of(case))[:, 0]
 
     np.testing.assert_array_equal(encode([value for value, _ in case["encoded"]]), features_of(case))
+    if case["type"] == "string":  # a batch of plain numbers takes a faster way, which must give the same
+        np.testing.assert_array_equal([encode([value])[0] for value, _ in case["encoded"]], features_of(case))
     for value, message in case.get("refused", []):
         with pytest.raises(DataError, match=f"'c' .*{re.escape(message)}"):
             encode([value])

@@ -46,7 +46,7 @@ final class Texts {
     if (common == common) return common;
     String plain = text, digits = text;
     if (hasComma || !PLAIN.matcher(text).matches()) {
-      if (!hasComma && NOT_A_NUMBER.matcher(text).matches()) return Double.NaN;
+      if (NOT_A_NUMBER.matcher(text).matches()) return Double.NaN;
       if (mark.isEmpty()) throw refuse(name, "numbers", text);
       plain = undecorate(text);
       if (INFINITY.matcher(plain).matches()) return (plain.startsWith("-") ? -1 : 1) * Double.POSITIVE_INFINITY;
