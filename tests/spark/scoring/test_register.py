@@ -33,6 +33,7 @@ def select(spark, expression, source="trips"):
         pytest.param("delay(hour, wind, carrier)", marks=pytest.mark.quick),
         "delay(struct(*))",
         "DELAY(named_struct('Carrier', carrier, 'wind', wind, 'hour', hour))",
+        "delay(if(id >= 0, struct(*), NULL))",
         "delay(hour, carrier => carrier, wind => wind)",
         "delay(CAST(hour AS STRING), wind + 0, concat(carrier, ''))",
     ],
@@ -43,7 +44,8 @@ def test_the_ways_to_pass_columns(spark, delay, table, call):
 
 def test_it_is_an_ordinary_function(spark, delay, frame, table):
     expected = delay.booster.predict(table)
-    assert spark.sql("SELECT delay(hour, wind, carrier) FROM trips").columns == ["delay(hour, wind, carrier)"]
+    for arguments in ("hour, wind, carrier", "struct(*)"):  # the struct is not copied for each column
+        assert spark.sql(f"SELECT delay({arguments}) FROM trips").columns == ["delay(hour, wind, carrier)"]
     assert select(spark, "count(*)", "trips WHERE delay(hour, wind, carrier) > 2") == [(expected > 2).sum()]
     groups = "trips GROUP BY delay(hour, wind, carrier) ORDER BY 1"
     assert select(spark, "delay(hour, wind, carrier)", groups) == np.unique(expected).tolist()

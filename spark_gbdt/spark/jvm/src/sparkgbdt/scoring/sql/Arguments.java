@@ -2,12 +2,14 @@ package sparkgbdt.scoring.sql;
 
 import java.util.Arrays;
 import java.util.List;
+import org.apache.spark.sql.catalyst.expressions.CreateNamedStruct;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.GetStructField;
 import org.apache.spark.sql.catalyst.expressions.NamedArgumentExpression;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 import scala.Option;
+import sparkgbdt.Scala;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.model.BadInput;
 
@@ -59,9 +61,15 @@ final class Arguments {
     for (String part : path) {
       int ordinal = isStruct(value) ? find(((StructType) value.dataType()).fieldNames(), part) : -1;
       if (ordinal < 0) return null;
-      value = new GetStructField(value, ordinal, Option.apply(part));
+      value = getField(value, ordinal, part);
     }
     return value;
+  }
+
+  /** Takes a member out of `struct(...)` itself, or the plan would hold that whole struct once for each column. */
+  private static Expression getField(Expression struct, int ordinal, String name) {
+    if (struct instanceof CreateNamedStruct) return Scala.listOf(struct, "valExprs", Expression.class).get(ordinal);
+    return new GetStructField(struct, ordinal, Option.apply(name));
   }
 
   /** Returns the position of a name, or -1. */
