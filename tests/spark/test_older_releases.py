@@ -52,7 +52,8 @@ def test_no_value_changes_on_its_way_through_pandas(spark):
         frame = spark.range(3, numPartitions=1).selectExpr(
             *(f"IF(id = 0, NULL, {value}) AS c{at}" for at, value in enumerate(VALUES))
         )
-        found = frame.select(call_through_pandas(describe, frame.schema.fields, types.StringType())).collect()
+        described = call_through_pandas(describe, frame.schema.fields, types.StringType(), functions.lit(True))
+        found = frame.select(described).collect()
         expected = next(describe([frame.toArrow().columns]))
     finally:
         spark.conf.unset("spark.sql.session.timeZone")

@@ -15,17 +15,19 @@ from spark_gbdt.spark.runtime.shipping import Shipped
 from spark_gbdt.spark.schema.columns import arrow_type, for_arrow
 
 
-def call_through_pandas(run: Run, fields: Sequence[types.StructField], result_type: types.DataType) -> Column:
+def call_through_pandas(
+    run: Run, fields: Sequence[types.StructField], result_type: types.DataType, guard: Column
+) -> Column:
     """Return the column that `run` computes from the fields.
 
     `run` gets one array for each field, and yields arrays of `result_type`. Vectors inside a struct must be dense.
+    `guard` is one more argument of the UDF, which `run` does not get.
     """
     task = Shipped(PandasTask(run, list(map(arrow_type, fields))))
-    arguments = [part for field in fields for part in _encode_column(for_arrow(field), field.dataType)]
-    is_single = len(arguments) == 1  # which Spark does not put in a tuple
+    arguments = [guard, *(part for field in fields for part in _encode_column(for_arrow(field), field.dataType))]
 
     def gbdt_score(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.Series]:
-        return task(zip(batches) if is_single else batches)
+        return task(batch[1:] for batch in batches)
 
     is_vector = isinstance(result_type, VectorUDT)
     score = functions.pandas_udf(gbdt_score, _to_pandas_udf_type(VectorUDT.sqlType() if is_vector else result_type))  # type: ignore[call-overload]

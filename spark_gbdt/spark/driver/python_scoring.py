@@ -15,7 +15,7 @@ from pyspark.sql.types import DataType, StructField
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.spark.compat.pandas_udf import call_through_pandas
 from spark_gbdt.spark.driver.cluster import is_local, runs_tasks_here, task_gpus
-from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput, StoredVector
+from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput, StoredVector, add_guard
 from spark_gbdt.spark.executor.score_results import predict_dense_shap, predict_leaves, predict_sparse_shap
 from spark_gbdt.spark.executor.score_task import Packing, ScoreTask, StoredBooster
 from spark_gbdt.spark.executor.task_devices import check_device
@@ -56,15 +56,13 @@ def add_python_scores(
         stored, packing, orders, offset.name if offset else None, source.rounds, device, takes_local_gpu, scores.compute
     )
     offsets = [] if offset is None else [offset]
-    guard_name, scores_name = (f"gbdt_{uuid.uuid4().hex}" for _ in range(2))
+    scores_name = f"gbdt_{uuid.uuid4().hex}"
+    # The guard also keeps an Arrow UDF apart from a columnar scan, over which it fails on Vectors since Spark 4.2.
+    frame, guard_name = add_guard(frame)
     if has_arrow_udf:
-        # Since Spark 4.2 an Arrow UDF directly over a columnar scan fails on Vectors, in its input or its result.
-        # Exploding one element keeps the two apart, and unlike a non-deterministic step it lets filters through.
-        # The UDF takes that element as an argument, or a filter on its result would move it back down to the scan.
-        frame = frame.withColumn(guard_name, functions.explode(functions.array(functions.lit(True))))
         result = _make_udf(task, scores.spark_type)(guard_name, *_pack(packing, features), *map(for_arrow, offsets))
     else:
-        result = call_through_pandas(task.run, features + offsets, scores.spark_type)
+        result = call_through_pandas(task.run, features + offsets, scores.spark_type, functions.col(guard_name))
     whole = functions.col(scores_name)
     built = [output.build(whole[output.field] if output.field else whole, name) for name, output in outputs.items()]
     return frame.withColumn(scores_name, result).select("*", *built).drop(guard_name, scores_name)

@@ -1,12 +1,13 @@
 """Describes what a `transform` reads and what it gives, for the JVM and for Python workers alike."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import Column, types
+from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.types import DataType, StructField
 
 from spark_gbdt.features.batch_features import TableFeatures
@@ -67,3 +68,14 @@ class ScoringInput:
         names = self.booster.input_columns
         empty = pa.table([pa.array([], arrow_type(feature)) for feature in self.features], names=names)
         TableFeatures(empty, names).encode(contents_of(self.booster).schema)
+
+
+def add_guard(frame: DataFrame) -> tuple[DataFrame, str]:
+    """Return the frame with one more column, and its name. A function that takes it sees only this frame's rows.
+
+    Spark moves a filter on a function's result down, below joins and among other filters. There the function would
+    get rows that the user has removed, and might refuse them. The column is one exploded element, so a filter that
+    needs it stays above. Unlike a non-deterministic step, it lets filters on the other columns through.
+    """
+    name = f"gbdt_{uuid.uuid4().hex}"
+    return frame.withColumn(name, functions.explode(functions.array(functions.lit(True)))), name

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from spark_gbdt.model.booster import contents_of
 from spark_gbdt.spark.driver.python_scoring import add_python_scores
-from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput
+from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput, add_guard
 from spark_gbdt.spark.runtime.jar import JarUnavailable
 from spark_gbdt.spark.schema.columns import path_of
 from spark_gbdt.spark.scoring.functions import check_session, open_function
@@ -45,7 +45,8 @@ def _add_jvm_scores(frame: DataFrame, source: ScoringInput, scores: Scores, outp
     offsets, margins = [source.offset] if source.offset else [], f"gbdt_{uuid.uuid4().hex}"
     offset_name = source.offset.name if source.offset else None
     signature = Signature(source.booster.input_columns, offset_name, orders, scores.thresholds, scores.main_output)
+    frame, guard = add_guard(frame)
     with open_function(frame.sparkSession, contents_of(source.booster), source.rounds, signature) as call:
-        frame = frame.withColumn(margins, call("margins", list(map(path_of, source.features + offsets))))
+        frame = frame.withColumn(margins, call("margins", [*map(path_of, source.features + offsets), guard]))
         built = [output.build(call(str(output.field), [margins]), name) for name, output in outputs.items()]
-        return frame.select("*", *built).drop(margins)
+        return frame.select("*", *built).drop(guard, margins)

@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions
 
@@ -108,6 +109,22 @@ def test_text_that_is_not_utf8(model, stored):
         model.transform(stored.withColumn("wind", functions.expr("CAST(X'FF' AS STRING)"))).select("prediction").first()
     shown = explain_error(raised.value)  # by the command
     assert shown == "Column 'wind' holds a string that is not valid UTF-8. Decode or clean it first."
+
+
+@pytest.mark.parametrize("way", ["jvm", "python"])
+def test_rows_that_were_removed_are_not_scored_for_a_filter_on_the_result(request, spark, tmp_path, way):
+    model = GBDTRegressionModel(train(pa.table({"x": np.arange(99.0)}), np.arange(99.0), max_iter=3, device="cpu"))
+    pq.write_table(pa.table({"id": [1, 2, 3], "x": ["1", "90", "oops"], "ok": [1, 1, None]}), tmp_path / "x.parquet")
+    rows, wanted = spark.read.parquet(str(tmp_path)), spark.range(1, 3)
+    if way == "python":
+        request.getfixturevalue("without_jar")
+    for kept in (
+        rows.withColumn("number", functions.expr("try_cast(x AS INT)")).where("number IS NOT NULL"),
+        rows.where("ok IS NOT NULL"),
+        rows.join(wanted, "id"),
+        rows.join(wanted, "id", "left_semi"),
+    ):
+        assert [row.id for row in model.transform(kept).where("prediction > 49").collect()] == [2]
 
 
 def test_a_frame_outlives_its_model_and_leaves_no_function(spark, stored, table):

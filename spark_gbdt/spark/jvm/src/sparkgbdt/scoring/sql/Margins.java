@@ -13,7 +13,7 @@ import sparkgbdt.scoring.model.Decoder;
 import sparkgbdt.scoring.model.Model;
 import sparkgbdt.scoring.model.Row;
 
-/** Computes the margins of a row that holds a model's columns, and then any offset. */
+/** Computes the margins of a row that holds a model's columns, and then any offset. It ignores what follows. */
 final class Margins implements Serializable {
   private static final long serialVersionUID = 1L;
 
