@@ -40,3 +40,23 @@ def assert_scores_as_booster(model, frame, table):
     for (param, values), found in zip(expected.items(), scored.select(columns).toArrow().columns, strict=True):
         bits = np.array(found.to_pylist()).view(np.int64)
         np.testing.assert_array_equal(bits, values.astype(np.float64).view(np.int64), param)
+
+
+def count_warm_up_rows(spark, scored):
+    """Runs the warm-up of a `transform` on the driver, where its errors show."""
+
+    def opened(members, name):
+        (member,) = (member for member in members if member.getName() == name)
+        member.setAccessible(True)
+        return member
+
+    plan = scored._jdf.queryExecution().analyzed()
+    while "gbdt_margins" not in plan.expressions().mkString():
+        plan = plan.child()
+    value = plan.expressions().last().child()
+    for name in ("function", "margins"):
+        value = opened(value.getClass().getDeclaredFields(), name).get(value)
+    warm_up = value.getClass().getClassLoader().loadClass("sparkgbdt.scoring.sql.WarmUp")
+    arguments = spark.sparkContext._gateway.new_array(spark._jvm.Object, 1)
+    arguments[0] = value
+    return opened(warm_up.getDeclaredMethods(), "run").invoke(None, arguments)

@@ -24,6 +24,7 @@ from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
+from tests.spark.scoring.support import count_warm_up_rows
 from tests.spark.support import configured
 
 CASES = json.loads(Path(__file__).with_name("conformance.json").read_text("utf-8"))
@@ -68,6 +69,10 @@ def frame_of(spark, case, values):
 
 def features_of(case):
     return np.array([np.nan if feature is None else float(feature) for _, feature in case["encoded"]], np.float32)
+
+
+def accepts_any(case):
+    return "refused" not in case or not np.isnan(features_of(case)).all()
 
 
 def revealing_model(schema, features):
@@ -116,3 +121,13 @@ def test_java(spark, case):
         for value, message in case.get("refused", []):
             with pytest.raises(Exception, match=f"DataError: .*'c' .*{re.escape(message)}"):
                 model.transform(frame_of(spark, case, [value])).select("prediction").collect()
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if accepts_any(case)], ids=lambda case: case["name"])
+@pytest.mark.spark
+@pytest.mark.classic("a client cannot walk the plan")
+def test_the_rows_of_the_warm_up_are_accepted(spark, case):
+    """An executor drops the warm-up's errors, so a refused row would only make its first tasks slow."""
+    model = GBDTRegressionModel(Booster(revealing_model(schema_of(case), features_of(case))))
+    frame = spark.range(0).select(functions.lit(None).cast(case["type"]).alias("c"))
+    assert count_warm_up_rows(spark, model.transform(frame)) > 0

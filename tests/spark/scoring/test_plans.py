@@ -12,7 +12,7 @@ from pyspark.sql import functions
 from spark_gbdt import GBDTClassificationModel, GBDTRegressionModel, train
 from spark_gbdt.cli.messages import explain_error
 from spark_gbdt.spark.scoring import functions as model_functions
-from tests.spark.scoring.support import assert_scores_as_booster
+from tests.spark.scoring.support import assert_scores_as_booster, count_warm_up_rows
 from tests.spark.support import configured, frame_of, train_small
 from tests.tables import sparse_values, vectors
 
@@ -125,6 +125,13 @@ def test_rows_that_were_removed_are_not_scored_for_a_filter_on_the_result(reques
         rows.join(wanted, "id", "left_semi"),
     ):
         assert [row.id for row in model.transform(kept).where("prediction > 49").collect()] == [2]
+
+
+@pytest.mark.classic("a client cannot walk the plan")
+def test_the_warm_up_takes_vectors_and_offsets(spark, frame, table):
+    model = GBDTRegressionModel(train_small(table, "delay", ["hour", "id"], offset="weight"))
+    scored = model.setFeaturesCol("both").transform(frame.selectExpr("array(hour, id) AS both", "weight"))
+    assert count_warm_up_rows(spark, scored) > 0
 
 
 def test_a_frame_outlives_its_model_and_leaves_no_function(spark, stored, table):

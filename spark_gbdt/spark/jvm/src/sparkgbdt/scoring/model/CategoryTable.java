@@ -1,5 +1,6 @@
 package sparkgbdt.scoring.model;
 
+import java.util.Random;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.array.ByteArrayMethods;
 import org.apache.spark.unsafe.hash.Murmur3_x86_32;
@@ -38,6 +39,13 @@ final class CategoryTable {
   /** Returns the number of known values, which is also the code of all unseen ones. */
   int size() {
     return unhashed + hashes.size();
+  }
+
+  /** Returns one of the values that are not hashed, or null if there is none. */
+  Object pick(Random random) {
+    if (unhashed == 0) return null;
+    int code = random.nextInt(unhashed);
+    return isText ? UTF8String.fromBytes(texts, starts[code], starts[code + 1] - starts[code]) : integers.get(code);
   }
 
   int lookUp(long value) {

@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.math.BigDecimal;
+import java.util.Random;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.unsafe.types.UTF8String;
 
@@ -52,6 +53,11 @@ public final class Feature {
 
   public float ofCategory(UTF8String value, String type) {
     return holds(true, type) ? table.lookUp(value) : 0;
+  }
+
+  /** Returns one of the categories as a Long or a UTF8String, or null if none is stored. */
+  public Object pickCategory(Random random) {
+    return table == null ? null : table.pick(random);
   }
 
   /** Returns the nearest double. Dividing one exact double by another rounds correctly, and is quicker than parsing. */

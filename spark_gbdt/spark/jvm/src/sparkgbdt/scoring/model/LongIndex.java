@@ -31,6 +31,10 @@ final class LongIndex {
     return values.length;
   }
 
+  long get(int position) {
+    return values[position];
+  }
+
   /** Returns the value's first position, or `size()` if it is absent. */
   int find(long value) {
     int position = positions[findSlot(value)];

@@ -57,7 +57,8 @@ public final class Row {
     return Math.abs(value) < Float.MIN_NORMAL ? 0 : (float) value;
   }
 
-  private void sumTrees() {
+  /** Walks the trees with the features as they are. */
+  public void sumTrees() {
     for (Statistic statistic : model.statistics) statistic.derive(this);
     model.splits.writeCategoryKeys(values, keys);
     System.arraycopy(model.baseMargins, 0, sums, 0, sums.length);

@@ -40,6 +40,13 @@ public final class Call extends Expression implements PortableNode, Serializable
     this.arguments = arguments;
   }
 
+  /** Returns the type of the row that holds these arguments. */
+  static StructType typesOf(List<Expression> arguments) {
+    StructField[] fields = new StructField[arguments.size()];
+    Arrays.setAll(fields, at -> DataTypes.createStructField("_" + at, arguments.get(at).dataType(), true));
+    return new StructType(fields);
+  }
+
   @Override
   public Object eval(InternalRow input) {
     Object[] values = Scala.toList(arguments, Expression.class).stream().map(child -> child.eval(input)).toArray();
@@ -50,9 +57,7 @@ public final class Call extends Expression implements PortableNode, Serializable
   @Override
   public ExprCode doGenCode(CodegenContext context, ExprCode result) {
     List<Expression> children = Scala.toList(arguments, Expression.class);
-    StructField[] fields = new StructField[children.size()];
-    Arrays.setAll(fields, at -> DataTypes.createStructField("_" + at, children.get(at).dataType(), true));
-    String schema = context.addReferenceObj("schema", new StructType(fields), StructType.class.getName());
+    String schema = context.addReferenceObj("schema", typesOf(children), StructType.class.getName());
     String rowClass = SpecificInternalRow.class.getName();
     AbstractFunction1<String, String> initialize = new AbstractFunction1<String, String>() {
       @Override
@@ -63,9 +68,9 @@ public final class Call extends Expression implements PortableNode, Serializable
     String row = context.addMutableState(rowClass, "arguments", initialize, true, true);
 
     List<String> writes = new ArrayList<>();
-    for (int at = 0; at < fields.length; at++) {
+    for (int at = 0; at < children.size(); at++) {
       ExprCode child = children.get(at).genCode(context);
-      DataType type = fields[at].dataType();
+      DataType type = children.get(at).dataType();
       String setter = CodeGenerator.isPrimitiveType(type) ? "set" + CodeGenerator.primitiveTypeName(type) : "update";
       writes.add(child.code() + "\nif (" + child.isNull() + ") " + row + ".setNullAt(" + at + ");"
           + "\nelse " + row + "." + setter + "(" + at + ", " + child.value() + ");\n");

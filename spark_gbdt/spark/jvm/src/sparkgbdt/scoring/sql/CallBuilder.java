@@ -57,7 +57,7 @@ final class CallBuilder extends AbstractFunction1<Object, Expression> {
       offset = new OffsetReader(signature.offset, columns.get(readers.length).dataType());
     }
     String identity = digest + result.kind + zone + (output.isEmpty() ? "" : Arrays.deepToString(orders));
-    RowFunction function = new RowFunction(shownName, identity, new Margins(model, readers, offset), result);
-    return new Call(function, Scala.toSeq(columns));
+    Margins margins = new Margins(model, Call.typesOf(columns), readers, offset);
+    return new Call(new RowFunction(shownName, identity, margins, result), Scala.toSeq(columns));
   }
 }

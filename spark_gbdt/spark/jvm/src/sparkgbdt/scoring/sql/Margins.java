@@ -1,12 +1,16 @@
 package sparkgbdt.scoring.sql;
 
+import java.io.IOException;
+import java.io.ObjectInputStream;
 import java.io.Serializable;
 import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.types.StructType;
 import sparkgbdt.scoring.input.ColumnReader;
+import sparkgbdt.scoring.input.MadeUpRows;
 import sparkgbdt.scoring.input.OffsetReader;
 import sparkgbdt.scoring.model.Column;
 import sparkgbdt.scoring.model.Decoder;
@@ -24,6 +28,7 @@ final class Margins implements Serializable {
   private static final Map<byte[], AtomicReference<Model>> DECODED = new WeakHashMap<>();
 
   private final Broadcast<byte[]> message;
+  private final StructType types; // of the arguments
   private final ColumnReader[] readers;
   private final OffsetReader offset; // or null
   private transient State state;
@@ -38,15 +43,16 @@ final class Margins implements Serializable {
     }
   }
 
-  Margins(Broadcast<byte[]> message, ColumnReader[] readers, OffsetReader offset) {
+  Margins(Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset) {
     this.message = message;
+    this.types = types;
     this.readers = readers;
     this.offset = offset;
   }
 
   double[] compute(InternalRow arguments) {
     State own = state;
-    if (own == null || own.owner != Thread.currentThread()) state = own = new State(decode());
+    if (own == null || own.owner != Thread.currentThread()) own = open();
     Row row = own.row;
     for (Column column : row.model.columns) {
       if (arguments.isNullAt(column.index)) row.setMissing(column);
@@ -55,7 +61,27 @@ final class Margins implements Serializable {
     return row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
   }
 
-  private Model decode() {
+  /** Returns one without state, as a new task has. */
+  Margins copy() {
+    return new Margins(message, types, readers, offset);
+  }
+
+  InternalRow[] makeUpRows(Model model, int count) {
+    return MadeUpRows.make(types, readers, model, count);
+  }
+
+  private State open() {
+    WarmUp.await();
+    return state = new State(decode());
+  }
+
+  /** An executor gets here as a task begins, before it compiles its code and opens its input. */
+  private void readObject(ObjectInputStream input) throws IOException, ClassNotFoundException {
+    input.defaultReadObject();
+    WarmUp.start(this);
+  }
+
+  Model decode() {
     byte[] bytes = message.value();
     AtomicReference<Model> decoded;
     synchronized (DECODED) {
