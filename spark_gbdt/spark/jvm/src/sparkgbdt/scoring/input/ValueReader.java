@@ -14,8 +14,8 @@ final class ValueReader extends ColumnReader {
   private static final long serialVersionUID = 1L;
   private static final Pattern WHOLE_END = Pattern.compile("\\.0([,\\])])"); // pandas writes (0, 1] as (0.0, 1.0] too
 
+  final ValueType valueType;
   private final DataType type;
-  private final ValueType valueType;
   private final boolean isCategory, isDate, isTimestamp, hasMicros;
   private final ZoneId zone; // in which the input is converted to the model's clock; null if it need not be
 

@@ -25,9 +25,14 @@ public final class Feature {
     borders = message.flag() ? new Borders(message) : null;
   }
 
+  /** Returns whether a number is simply rounded to a float, by way of a double. */
+  public boolean isPlain() {
+    return table == null && borders == null;
+  }
+
   /** Encodes a number that came as a float of this many bits. */
   public float ofFloat(double value, int bits, String type) {
-    return table == null && borders == null || value != value ? (float) value : ofCheckedFloat(value, bits, type);
+    return isPlain() || value != value ? (float) value : ofCheckedFloat(value, bits, type);
   }
 
   public float ofInteger(long value, String type) {

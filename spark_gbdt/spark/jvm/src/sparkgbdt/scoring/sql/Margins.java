@@ -12,7 +12,7 @@ import org.apache.spark.sql.types.StructType;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.MadeUpRows;
 import sparkgbdt.scoring.input.OffsetReader;
-import sparkgbdt.scoring.model.Column;
+import sparkgbdt.scoring.input.RowReader;
 import sparkgbdt.scoring.model.Decoder;
 import sparkgbdt.scoring.model.Model;
 import sparkgbdt.scoring.model.Row;
@@ -37,9 +37,11 @@ final class Margins implements Serializable {
   private static final class State {
     final Thread owner = Thread.currentThread();
     final Row row;
+    final RowReader reader;
 
-    State(Model model) {
+    State(Model model, ColumnReader[] readers) {
       row = new Row(model);
+      reader = new RowReader(readers, model);
     }
   }
 
@@ -53,12 +55,8 @@ final class Margins implements Serializable {
   double[] compute(InternalRow arguments) {
     State own = state;
     if (own == null || own.owner != Thread.currentThread()) own = open();
-    Row row = own.row;
-    for (Column column : row.model.columns) {
-      if (arguments.isNullAt(column.index)) row.setMissing(column);
-      else readers[column.index].read(arguments, column.index, column, row);
-    }
-    return row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
+    own.reader.read(arguments, own.row);
+    return own.row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
   }
 
   /** Returns one without state, as a new task has. */
@@ -72,7 +70,7 @@ final class Margins implements Serializable {
 
   private State open() {
     WarmUp.await();
-    return state = new State(decode());
+    return state = new State(decode(), readers);
   }
 
   /** An executor gets here as a task begins, before it compiles its code and opens its input. */
