@@ -59,10 +59,21 @@ def _add(spark: SparkSession) -> None:
     _share_class_loader(spark).addURL(jvm.java.io.File(str(path)).toURI().toURL())
     if getattr(jvm, "sparkgbdt.Build").digest() != _read_jar()[1]:
         raise JarUnavailable("the JVM has already loaded the jar of another version of spark-gbdt")
-    if release(spark) >= (4, 0):  # which keeps jars by session
-        spark._jsparkSession.addArtifact(path.as_uri())
-    else:
-        context._jsc.addJar(path.as_uri())
+    context._jsc.addJar(path.as_uri())
+    if release(spark) >= (4, 0):
+        _list_for_session(spark)
+
+
+def _list_for_session(spark: SparkSession) -> None:
+    """Put the application's jars on the session's own list, which is all that its tasks fetch once it has one.
+
+    `addArtifact` would not do. Other sessions see its copy of the jar too, and fail when Spark deletes that copy.
+    """
+    state = spark._jsparkSession.artifactManager().state()
+    if state is not None:  # or else all sessions share their jars
+        lists = spark.sparkContext._jsc.sc().addedJars()
+        lists.putIfAbsent(state.uuid(), getattr(spark._jvm, "scala.collection.concurrent.TrieMap")())
+        lists.apply(state.uuid()).addAll(lists.apply("default"))
 
 
 def _share_class_loader(spark: SparkSession) -> Any:

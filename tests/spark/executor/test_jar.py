@@ -1,4 +1,5 @@
 import threading
+import zipfile
 
 import pytest
 
@@ -24,6 +25,25 @@ def test_another_session_on_another_thread_finds_them_too(spark):
     thread.start()
     thread.join()
     assert found == [jar._read_jar()[1]]
+
+
+@no_jvm
+def test_no_task_fetches_a_copy_that_ends_with_another_session(spark):
+    load_jar(spark)
+    load_jar(spark.newSession())
+    listed = spark.sparkContext._jsc.sc().listJars().mkString(" ").split()
+    assert [url.split("/", 3)[3] for url in listed if "spark-gbdt" in url] == [
+        f"jars/spark-gbdt-{jar._read_jar()[1]}.jar"
+    ]
+
+
+@no_jvm
+def test_a_jar_that_the_user_adds_later_does_not_hide_it(spark, tmp_path):
+    session = spark.newSession()
+    load_jar(session)
+    zipfile.ZipFile(tmp_path / "users.jar", "w").close()
+    session.sql(f"ADD JAR {tmp_path}/users.jar")
+    assert session.sql("SELECT reflect('sparkgbdt.Build', 'digest') FROM range(1)").head()[0] == jar._read_jar()[1]
 
 
 def test_a_setting_turns_the_jar_off(spark):
