@@ -215,6 +215,10 @@ class _Training:
         """Train on the rows that Spark computes. `reason` says why the workers do not read files."""
         logger.info("Reading through Spark, because %s.", reason)
         timeout = self._cluster_settings.worker_timeout
+        if self._checkpoint_dir:  # so that a folder that nobody can write to is refused before any row is computed
+            with self._open_receiver() as receiver:
+                is_in_reach = will_report and receiver.reporter.address is not None
+            self._checkpoint_dir.choose_writer(is_in_reach, self._run_on_executors)
 
         def place() -> Placement:
             nonlocal plan, will_report
@@ -257,8 +261,8 @@ class _Training:
                 will_report = will_report and receiver.reporter.address is not None
                 dispatcher = CallbackDispatcher(self._callbacks, display, receiver)
                 if self._checkpoint_dir:
-                    access = self._checkpoint_dir.grant_access(receiver, will_report, self._run_on_executors)
-                    worker = replace(worker, checkpoints=access)
+                    self._checkpoint_dir.choose_writer(will_report, self._run_on_executors)
+                    worker = replace(worker, checkpoints=self._checkpoint_dir.grant_access(receiver))
 
                 def show() -> None:
                     self.log_warnings(receiver.warnings)

@@ -65,13 +65,8 @@ class CheckpointDir:
         """The folder if the workers write to it themselves, so that the executors can check it."""
         return self._folder if self._workers_write else None
 
-    def grant_access(
-        self, receiver: ReportReceiver, is_in_reach: bool, run_on_executors: Callable[[Task], object]
-    ) -> CheckpointAccess:
-        """Serve one attempt's checkpoints through `receiver`, or leave them to workers that cannot reach it.
-
-        Before the workers first take over, the executors check that they can write to the folder.
-        """
+    def choose_writer(self, is_in_reach: bool, run_on_executors: Callable[[Task], object]) -> None:
+        """Leave the checkpoints to the workers if they cannot reach the driver, and check that they can write them."""
         store = self._folder.store
         if not is_in_reach and not self._workers_write:
             if not isinstance(store, LocalStore):
@@ -82,6 +77,10 @@ class CheckpointDir:
                 )
             self._workers_write = True
             run_on_executors(partial(_call_in_task, self._folder.check_writable))
+
+    def grant_access(self, receiver: ReportReceiver) -> CheckpointAccess:
+        """Serve one attempt's checkpoints through `receiver`, unless `choose_writer` has left them to the workers."""
+        store = self._folder.store
         if not self._workers_write:
             receiver.answer = partial(serve_request, store)
         return CheckpointAccess(store.location, self._folder.run_id, not self._workers_write)
