@@ -24,8 +24,6 @@ def spell(fraction, codes=CODES):
 @pytest.mark.parametrize(("known", "other"), [("", ".0"), (".0", "")])
 @pytest.mark.sampled(2)
 def test_the_other_spelling_scores_and_continues_alike(known, other, encoding, device, tmp_path):
-    import lightgbm
-
     booster = train(spell(known), LABELS, category_encoding=encoding, **SMALL, device=device)
     expected, table = booster.predict(spell(known)), spell(other)
     assert len(set(expected.tolist())) >= 4
@@ -42,6 +40,7 @@ def test_the_other_spelling_scores_and_continues_alike(known, other, encoding, d
     booster.export(tmp_path / "model.onnx")
     session = onnx_session(tmp_path / "model.onnx")
     np.testing.assert_allclose(session.run(None, onnx_feed(session, table))[0][:, 0], expected, atol=1e-5)
+    lightgbm = pytest.importorskip("lightgbm")
     booster.export(path := tmp_path / "model.txt")
     np.testing.assert_allclose(lightgbm.Booster(model_file=path).predict(matrix_for(path, table)), expected, atol=1e-5)
 

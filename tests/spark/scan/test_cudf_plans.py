@@ -70,14 +70,11 @@ def test_gpu_workers_use_cudf(spark, lake, assembled, tmp_path):
     assembled.write.parquet(str(tmp_path / "vectors"))
     for frame, params, decoders, reason in (
         (mixed, {"numWorkers": 2}, ["cudf", "cudf"], "cuDF takes 3 of the 6"),
-        (mixed, {"directRead": "never"}, ["cudf"], "cuDF takes 5 of the 6"),
+        (mixed, {"directRead": "never"}, ["pyarrow"], "Spark has decoded the rows"),
         (assembled, {}, ["cudf"], "cuDF takes 1 of the 1"),
         (spark.read.parquet(str(tmp_path / "vectors")), {}, ["pyarrow"], "Vector"),
     ):
-        for _ in range(8):  # so few rows arrive before a new Python worker has imported cuDF
-            model = fit(frame, device="cuda", **params)
-            if "had been imported" not in model.summary.decoder_reasons[0]:
-                break
+        model = fit(frame, device="cuda", **params)
         assert reason in model.summary.decoder_reasons[0]
         assert model.summary.decoders == decoders
         assert model.booster.fingerprint() == fit(frame, device="cpu", directRead="never").booster.fingerprint()
