@@ -12,25 +12,27 @@ def read_section(page, heading):
 
 
 def read_column(heading, name, row=""):
-    """Return a column of the table under this heading of the benchmarks, for the rows that begin with `row`."""
-    lines = read_section("docs/reference/benchmarks.md", heading).splitlines()
-    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
-    return [float(cells[header.index(name)]) for cells in rows if re.match(row, cells[0])]
+    """Return a column of the first table under this heading of the benchmarks, for the rows that begin with `row`."""
+    table = re.search(r"(?m)(^\|.*\n)+", read_section("docs/reference/benchmarks.md", heading))[0]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    return [float(cells[header.index(name)]) for cells in rows if re.match(row, " ".join(cells).strip())]
 
 
 def test_the_headline_figures_are_those_of_the_benchmarks_to_two_digits():
     oblivious = read_column("On the GPU", "Ratio", r"\w+, oblivious")
     on_cpu = read_column("On the CPU", "Ratio")
+    on_lake = [
+        ("spark-gbdt", "First fit"),
+        ("xgboost.spark", r"First fit \d"),
+        ("spark-gbdt", "First `transform`"),
+        ("xgboost.spark", r"First `transform` [\d.]+ \d"),
+        ("spark-gbdt", "Second fit"),
+        ("spark-gbdt", "lake Spark alone"),
+    ]
     measured = [
-        *read_column("On the GPU", "Boosting", "higgs, 9.9M x 28"),
-        *read_column("On the GPU", "Other's boosting", "higgs, 9.9M x 28"),
-        *read_column("On the GPU", "Boosting", "higgs, leaf-wise"),
-        *read_column("On the GPU", "Other's boosting", "higgs, leaf-wise"),
-        *read_column("With a GPU", "spark-gbdt, cached kernels", "First fit"),
-        *read_column("With a GPU", "spark-gbdt, empty cache", "First fit"),
-        *read_column("With a GPU", "xgboost.spark", "First fit"),
-        *read_column("With a GPU", "spark-gbdt, cached kernels", "Second fit"),
-        *read_column("With a GPU", "xgboost.spark", "Second fit"),
+        *(read_column("With a GPU", library, step)[0] for library, step in on_lake),
+        *read_column("With a GPU", "Ratio", "Second fit, with direct read"),
+        *read_column("On the GPU", "Ratio", "higgs, 9.9M x 28"),
         *read_column("Rows and memory", "Seconds", "A billion x 13"),
         min(oblivious),
         max(oblivious),
