@@ -20,7 +20,8 @@ pytestmark = [pytest.mark.spark, pytest.mark.classic("it starts classic applicat
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     command = [sys.executable, "-m", "tests.spark.cluster.on_failing_executors", str(folder)]
-    subprocess.run(command, cwd=ROOT, check=True, timeout=1200)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}  # its tasks import from `tests`
+    subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=1200)
     return json.loads((folder / "result.json").read_text())
 
 
