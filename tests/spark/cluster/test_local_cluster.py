@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.spark, pytest.mark.classic("it starts a classic cluste
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    environment["PYTHONPATH"] = str(ROOT)  # the tasks of its second application import from `tests`
     command = [sys.executable, "-m", "tests.spark.cluster.on_local_cluster", str(folder)]
     subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=400)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
