@@ -20,14 +20,16 @@ def no_recent_fit(monkeypatch):
     monkeypatch.setattr(warm_up, "_last_fit_ends", {})
 
 
-@pytest.mark.classic("it needs a second session")
-@pytest.mark.since((4, 0), "all sessions share their Python processes")
-def test_the_worker_gets_the_process_that_was_warmed(spark, table, tmp_path):
+@pytest.mark.classic("a client cannot set its tasks' environment")
+def test_the_worker_gets_the_process_that_was_warmed(spark, frame, tmp_path, monkeypatch):
+    # Spark keeps its idle processes by environment, so none of an earlier test's is used.
+    monkeypatch.setitem(spark.sparkContext.environment, "WARM_UP_TEST", "1")
+
     def objective(labels, margins):
         (tmp_path / str("spark_gbdt.spark.executor.warm_task" in sys.modules)).touch()
         return margins - labels, np.ones_like(margins)
 
-    regressor(maxIter=1, customObjective=objective).fit(spark.newSession().createDataFrame(table))
+    regressor(maxIter=1, customObjective=objective).fit(frame)
     assert [file.name for file in tmp_path.iterdir()] == ["True"]
 
 
