@@ -23,6 +23,15 @@ train = { path = "rows.parquet" }
 score = { path = "rows.parquet" }
 output = { path = "scores" }
 """
+USES_THE_JAR = """
+from pyspark.sql import SparkSession
+from spark_gbdt import GBDTRegressor
+
+spark = SparkSession.builder.getOrCreate()
+params = dict(labelCol="delay", inputCols=["hour", "wind", "carrier"], maxIter=4, maxDepth=3, device="cpu")
+model = GBDTRegressor(directRead="never", **params).fit(spark.read.parquet("rows.parquet"))
+print(model.booster.fingerprint(), model.summary.shuffle_reason, model.explainScoring(spark))
+"""
 
 
 def pip(*arguments):
@@ -74,6 +83,9 @@ def check_jobs(python, clone, table, tmp_path):
         submit("score.py", options)
         scores = pq.read_table(tmp_path / "scores").sort_by("id")
         assert scores["prediction"].to_pylist() == expected.predict(table).tolist()
+        (tmp_path / "jar.py").write_text(USES_THE_JAR)
+        printed = run_with_read_only_home([*launcher, *options, "jar.py"], tmp_path, **variables)
+        assert f"{expected.fingerprint()} None transform scores in the JVM." in printed
 
     return check
 
