@@ -216,9 +216,7 @@ class _Training:
         logger.info("Reading through Spark, because %s.", reason)
         timeout = self._cluster_settings.worker_timeout
         if self._checkpoint_dir:  # so that a folder that nobody can write to is refused before any row is computed
-            with self._open_receiver() as receiver:
-                is_in_reach = will_report and receiver.reporter.address is not None
-            self._checkpoint_dir.choose_writer(is_in_reach, self._run_on_executors)
+            self._checkpoint_dir.choose_writer(will_report, self._run_on_executors)
 
         def place() -> Placement:
             nonlocal plan, will_report
