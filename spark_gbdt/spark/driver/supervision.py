@@ -15,7 +15,7 @@ from spark_gbdt.spark.driver.queries import ClassicQuery, ConnectQuery
 from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, is_connect
 
-_ENDING_SECONDS = 10  # Spark kills the Python process of a cancelled task within about 4
+ENDING_SECONDS = 10  # Spark kills the Python process of a cancelled task within about 4
 _STEP_SECONDS = 0.25
 _PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?")
 _TASK = re.compile(r"ResultTask\(\d+, (?P<rank>\d+)\)|Task (?P<alone>\d+) in stage \S+ failed (?P<times>\d+) times")
@@ -43,7 +43,7 @@ def collect(supervised: SupervisedStage) -> list[Row]:
         _watch(supervised, query)
         return query.rows.result()
     except BaseException as error:
-        query.end(_ENDING_SECONDS)
+        query.end(ENDING_SECONDS)
         if not isinstance(error, SPARK_ERRORS):
             raise
         # Errors of the user's steps arise before the shuffle, and pass through as Spark raised them.
@@ -61,7 +61,7 @@ def run_cancellably(frame: DataFrame, action: Callable[[], Any]) -> Any:
             pass
         return query.rows.result()
     except BaseException:
-        query.end(_ENDING_SECONDS)
+        query.end(ENDING_SECONDS)
         raise
 
 

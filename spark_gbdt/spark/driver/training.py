@@ -114,7 +114,7 @@ class _Training:
         self._is_out_of_reach, self._encryption = False, find_encryption(self._spark)
         check_device(settings.device, local, task_gpus(self._spark), self._runs_here)
         self._checkpoint_dir = CheckpointDir(self._spark, settings.checkpoint_dir) if settings.checkpoint_dir else None
-        self._cluster, self._executors, self._driver_ports = Cluster(local), 1, ANY_PORT
+        self._cluster, self._driver_ports = Cluster(local), ANY_PORT
         self._logged_warnings: set[tuple[int, str]] = set()
         self._callbacks = [Callbacks(fit.callbacks, fit.config.rounds, fit.index) for fit in fits]
         names, configs = [field.name for field in fields], [fit.config for fit in fits]
@@ -166,6 +166,10 @@ class _Training:
             return results
         return [result.with_summary(warnings=[*result.summary.warnings, warning]) for result in results]
 
+    @property
+    def _executors(self) -> int:
+        return max(self._cluster.executors, 1)
+
     def _plan_resources(self, patience: float) -> tuple[StageResources, bool]:
         """Return the stage's resources, and whether its workers are known to reach the driver.
 
@@ -176,7 +180,7 @@ class _Training:
         counts_gpus = self._runs_here and device != "cpu" and requested is None
         plan = plan_workers(cluster, requested, device, gpu_count() if counts_gpus else 0)
         logger.info("Training on %d worker(s).", plan.workers)
-        self._cluster, self._executors = cluster, max(cluster.executors, 1)
+        self._cluster = cluster
         self._driver_ports = choose_driver_ports(self._spark, cluster, plan, self._cluster_settings.ports)
         return plan, self._runs_here or self._preflight(cluster)
 

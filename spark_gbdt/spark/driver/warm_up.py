@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 from pyspark.sql import SparkSession
 
 from spark_gbdt.spark.driver.resources import StageResources
-from spark_gbdt.spark.driver.supervision import start_query
+from spark_gbdt.spark.driver.supervision import ENDING_SECONDS, start_query
 from spark_gbdt.spark.executor.warm_task import WarmUp
 
 _IDLE_SECONDS = 60  # after which Spark ends an executor's idle Python processes
-_PATIENCE_SECONDS, _ENDING_SECONDS = 30, 10
+_PATIENCE_SECONDS = 30
 
 _last_fit_ends: WeakKeyDictionary[SparkSession, float] = WeakKeyDictionary()
 
@@ -34,7 +34,7 @@ def warm_workers(spark: SparkSession, plan: StageResources, task: WarmUp) -> Ite
 
     def finish(seconds: float = _PATIENCE_SECONDS) -> None:
         if query and wait([query.rows], seconds).not_done:
-            query.end(_ENDING_SECONDS)
+            query.end(ENDING_SECONDS)
 
     try:
         yield finish
