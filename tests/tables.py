@@ -228,6 +228,7 @@ _REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_de
 _SPARSE = {"features": ["shop", "terms"], "categorical": ["shop", "terms[3]"], "label": "amount"}
 _SPARSE |= {"objective": "squared", "max_iter": 4}
 _mixed, _wide, _extreme, _sparse = mixed_table(), wide_table(), extreme_table(), sparse_table(1500, 300)
+_gaps = np.where(np.arange(3000)[:, None] % 8, _mixed["slots"].to_pylist(), np.nan)
 _LATE = MIXED | {"label": "late", "objective": "logistic", "max_iter": 5}
 _GRADE = MIXED | {"label": "grade", "objective": "softmax", "weight": "weight", "max_iter": 2}
 _WIDE = {"features": _wide.column_names[:-1], "label": "amount", "objective": "squared", "max_iter": 3}
@@ -375,6 +376,10 @@ FRESH_CASES = {
     "wide": (
         _wide,
         _WIDE | {"max_depth": 8},
+    ),
+    "missing only in validation rows": (
+        pa.table({"slots": list(_gaps), "amount": _mixed["amount"], "held": np.arange(3000) % 4 == 0}),
+        {"features": ["slots"], "label": "amount", "validation": "held", "objective": "squared", "max_iter": 4},
     ),
     "sparse": (_sparse, _SPARSE | {"min_instances_per_node": 3, "max_depth": 7}),
     "wide and sparse": (sparse_table(1000, 4500), _SPARSE | {"weight": "weight", "max_bins": 8, "max_depth": 5}),

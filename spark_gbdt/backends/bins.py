@@ -123,11 +123,13 @@ class BinLayout:
     edge_offsets: Array
     locations: Array  # by column, in `stored`: 256 x byte slot + 16 x bits + shift, or -1 for a sparse column
     zero_bins: Array  # uint8, by column: the bin of a row that has no sparse entry
+    missing_as_zero: np.ndarray  # on the host, by column: whether finished trees send a missing value the way of 0
 
     def moved(self, move: Callable[[Array], Array]) -> "BinLayout":
-        """Return a copy whose arrays have been moved by `move`, such as to a GPU. `facts` stays on the host."""
-        arrays = {name: move(array) for name, array in vars(self).items() if name not in ("facts", "stored")}
-        return BinLayout(self.facts, self.stored.moved(move), **arrays)
+        """Return a copy whose arrays have been moved by `move`, such as to a GPU. What no kernel reads stays."""
+        others = ("facts", "stored", "missing_as_zero")
+        arrays = {name: move(array) for name, array in vars(self).items() if name not in others}
+        return replace(self, stored=self.stored.moved(move), **arrays)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ import numpy as np
 
 from spark_gbdt.utils.arrays import ordered_bits, running_sums
 
+ZERO_KEY = 2**31
+
 
 class SketchBuckets(NamedTuple):
     """Disjoint, non-empty ranges of a feature's values, in ascending order. The arrays are int64 (buckets,)."""

@@ -21,11 +21,17 @@ _MIN_NARROW = 64  # with fewer narrow columns, a separate kernel for them is not
 
 
 def lay_out(
-    dataset: Dataset, cuts: dict[int, np.ndarray], value_counts: FeatureCounts, local_rows: int, traits: DeviceTraits
+    dataset: Dataset,
+    cuts: dict[int, np.ndarray],
+    value_counts: FeatureCounts,
+    missing_as_zero: np.ndarray,
+    local_rows: int,
+    traits: DeviceTraits,
 ) -> BinLayout:
     """Build the bin layout, on the host, from the numeric features' cuts and the categorical features' encodings.
 
-    `value_counts` has each feature's number of non-zero rows. `local_rows` is this worker's row count.
+    `value_counts` has each feature's number of non-zero rows, and `missing_as_zero` lists the features in which a
+    missing value goes the way of 0. `local_rows` is this worker's row count.
     """
     # A feature that cannot split takes no column, and is never sampled.
     splittable = [feature for feature, categorical in dataset.categories.items() if categorical.column_codes]
@@ -63,6 +69,7 @@ def lay_out(
         locations=_encode_locations(stored),
         # The bin of 0 is the number of edges up to 0. That holds for categories too, as no code is negative.
         zero_bins=np.add.reduceat(edges <= 0, edge_offsets, dtype=np.uint8),
+        missing_as_zero=np.isin(features, missing_as_zero),
     )
 
 

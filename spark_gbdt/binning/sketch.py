@@ -11,8 +11,9 @@ import numpy as np
 
 from spark_gbdt.backends.bins import KeyRanges
 from spark_gbdt.backends.devices import Backend
-from spark_gbdt.binning.cuts import SketchBuckets, choose_cuts, find_heavy_buckets
-from spark_gbdt.binning.sparse_cuts import WeightedBatches, divide_numeric_features, find_sparse_cuts
+from spark_gbdt.binning.cuts import ZERO_KEY, SketchBuckets, choose_cuts, find_heavy_buckets
+from spark_gbdt.binning.missing_as_zero import ValueShares
+from spark_gbdt.binning.sparse_cuts import WeightedBatches, divide_numeric_features, find_shares, find_sparse_cuts
 from spark_gbdt.collective.base import Collective, agree_on_scale, to_integer_weights
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.params.lightgbm_zero import outside_lightgbm_zero
@@ -36,6 +37,7 @@ class _FeatureSketch:
         self.feature = feature
         self.cuts: np.ndarray | None = None  # None until no bucket is too coarse
         self.weight = 0  # the total weight of the values that are not missing
+        self.zero_weight = self.mode_weight = 0  # the weights of 0, which never shares a bucket, and of the mode
         self._finished = np.empty((3, 0), np.int64)  # finished buckets; the rows are the fields of `SketchBuckets`
         self.lows, self.highs = np.array([0], np.int64), np.array([_LAST_KEY], np.int64)
         self.shifts = np.array([32 - _FIRST_ROUND_BITS], np.int64)
@@ -53,6 +55,8 @@ class _FeatureSketch:
         coarse = (buckets.lows < buckets.highs) & (buckets.weights > (0 if may_fit_one_bin_each else limit))
         if not coarse.any():
             self.cuts, self._finished = choose_cuts(buckets, heavy, self._max_bins), counted[:, :0].copy()
+            self.zero_weight = int(buckets.weights[buckets.lows == ZERO_KEY].sum())
+            self.mode_weight = int(buckets.weights[buckets.lows == buckets.highs].max(initial=0))
             return
         self._finished = counted.compress(~coarse, axis=1)
         self.lows, self.highs = buckets.lows[coarse], buckets.highs[coarse]
@@ -62,8 +66,8 @@ class _FeatureSketch:
 
 def find_cuts(
     dataset: Dataset, value_counts: FeatureCounts, max_bins: int, backend: Backend, collective: Collective
-) -> dict[int, np.ndarray]:
-    """Return the ascending float32 cuts of each numeric feature that can split.
+) -> tuple[dict[int, np.ndarray], dict[int, ValueShares]]:
+    """Return the ascending float32 cuts of each numeric feature that can split, and the shares of its values.
 
     `backend` must be able to read the dataset's matrices.
     """
@@ -76,6 +80,7 @@ def find_cuts(
     sketched, sparse = divide_numeric_features(dataset, value_counts)
     numeric = sketched.tolist()
     cuts = find_sparse_cuts(sparse, value_counts[sparse], batches, max_bins, collective)
+    shares = find_shares(dataset, sparse, value_counts[sparse], collective)
     batch_weights = [
         len(batch.labels) if row_weights is None else int(row_weights.sum())
         for batch, (_, row_weights) in zip(dataset.training, batches, strict=True)
@@ -90,9 +95,11 @@ def find_cuts(
             # A feature with one value has no cuts, but can still split that value from missing ones.
             if sketch.cuts is not None and (len(sketch.cuts) or 0 < sketch.weight < total[0]):
                 cuts[sketch.feature] = sketch.cuts
+            zeros, weight = sketch.zero_weight, int(total[0])
+            shares[sketch.feature] = ValueShares(zeros / weight, zeros == sketch.mode_weight, sketch.weight < weight)
     if dataset.is_for_lightgbm:
-        return {feature: outside_lightgbm_zero(feature_cuts) for feature, feature_cuts in cuts.items()}
-    return cuts
+        cuts = {feature: outside_lightgbm_zero(feature_cuts) for feature, feature_cuts in cuts.items()}
+    return cuts, shares
 
 
 def _count_round(

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from spark_gbdt.binning.cuts import find_midpoints, to_keys
+from spark_gbdt.binning.cuts import ZERO_KEY, find_midpoints, to_keys
+from spark_gbdt.binning.missing_as_zero import ValueShares
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import count_rows_where
 from spark_gbdt.dataset.load import Dataset
@@ -20,7 +21,6 @@ _SHARED_BINS = 2**19  # the budget that the sparse features share
 _MIN_BINS_PER_FEATURE = 6  # what each gets besides its share
 _VALUES_AT_ONCE = 1 << 22
 _MAX_PASSES = 16
-_ZERO_KEY = 2**31
 
 # For each batch: a function that loads its matrix, and its rows' integer weights (None if unweighted).
 WeightedBatches = Sequence[tuple[Callable[[], Array], Array | None]]
@@ -44,6 +44,17 @@ def divide_numeric_features(dataset: Dataset, value_counts: FeatureCounts) -> tu
     is_numeric = ~np.isin(value_counts.features, list(dataset.schema.categories))
     is_sparse = (value_counts.counts < SPARSE_SHARE * sum(dataset.rows)) & (dataset.width > WIDE_FEATURES)
     return value_counts.features[is_numeric & ~is_sparse], value_counts.features[is_numeric & is_sparse]
+
+
+def find_shares(
+    dataset: Dataset, features: np.ndarray, counts: np.ndarray, collective: Collective
+) -> dict[int, ValueShares]:
+    """Return the shares of the values of these mostly-zero features, which are not 0 in `counts` rows."""
+    if not len(features):
+        return {}
+    missing = count_rows_where(lambda values: values != values, dataset.training, dataset.width, collective)
+    found = zip(features.tolist(), (counts / sum(dataset.rows)).tolist(), missing[features].tolist(), strict=True)
+    return {feature: ValueShares(1 - filled, True, rows > 0) for feature, filled, rows in found}
 
 
 def find_sparse_cuts(
@@ -84,7 +95,7 @@ def _count_local_values(features: np.ndarray, batches: WeightedBatches) -> np.nd
 
     Every feature has a row for the value 0, with a weight of 0.
     """
-    parts = [np.column_stack([(features << 32) | _ZERO_KEY, np.zeros_like(features)])]
+    parts = [np.column_stack([(features << 32) | ZERO_KEY, np.zeros_like(features)])]
     for load_matrix, row_weights in batches:
         for rows, entry_features, values in _iterate_entries(load_matrix(), features):
             counted = is_not_zero(values) & (values == values)
@@ -130,7 +141,7 @@ def _find_cuts(buckets: np.ndarray, limits: FeatureCounts) -> np.ndarray:
     bins_per_weight = (bin_limits - 2) / np.maximum(np.add.reduceat(weights, firsts), 1)
     quantiles = np.floor((cumulative - cumulative[firsts][groups] + weights / 2) * bins_per_weight[groups])
     quantiles = np.minimum(quantiles, bin_limits[groups] - 3)
-    is_zero = keys == _ZERO_KEY
+    is_zero = keys == ZERO_KEY
     is_start = (np.diff(quantiles, prepend=0) > 0) | (sizes <= bin_limits)[groups] | is_zero | np.roll(is_zero, 1)
     starts = np.flatnonzero(is_start & ~is_first)
     # Two bins cannot keep 0 apart from both signs.

@@ -66,7 +66,7 @@ def export(
         write_atomically(path, encode_onnx(contents, fingerprint))
         return
     writer = xgboost_json if format == "xgboost" else lightgbm_text
-    is_for_sparse = format == "xgboost" and (contents.sparse_input is not None if sparse is None else sparse)
+    is_for_sparse = format == "xgboost" and (contents.had_sparse_rows if sparse is None else sparse)
     # A sparse matrix would drop a code of 0, and XGBoost would take it for null.
     books = make_code_books(contents, "codes" not in steps, first_code=int(is_for_sparse))
     link = writer.find_missing_link(contents)
@@ -74,7 +74,7 @@ def export(
     trees = make_plain_trees(contents, books)
     if is_for_sparse:
         never_zero = [feature for feature, book in books.items() if book.is_needed]
-        trees = route_missing_as_zero(trees, contents, never_zero, may_lose_missing=bool(sparse))
+        trees = route_missing_as_zero(trees, contents.schema, never_zero, may_lose_missing=bool(sparse))
     given = list(contents.schema.feature_names)
     names = [writer.FORBIDDEN_IN_NAMES.sub("_", name) or "_" for name in given]
     for feature in books if format == "xgboost" else ():

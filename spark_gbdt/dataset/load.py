@@ -28,7 +28,7 @@ from spark_gbdt.dataset.digits.agreement import agree_on_borders
 from spark_gbdt.dataset.digits.reader import NumberReader
 from spark_gbdt.dataset.label_medians import add_empty_exact_targets, add_exact_targets, agree_on_medians
 from spark_gbdt.dataset.raw_rows import RawRows
-from spark_gbdt.dataset.sparse_input import describe_sparse_input
+from spark_gbdt.dataset.sparse_input import has_compressed_rows
 from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text.column_types import find_undecided_strings, with_initial_types, with_session_zone
 from spark_gbdt.dataset.text.decision import agree_on_text_columns
@@ -40,7 +40,6 @@ from spark_gbdt.features import targets
 from spark_gbdt.features.batch_features import CategoryCounts
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.schema import FeatureSchema
-from spark_gbdt.features.sparse_input import SparseInput
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.utils.limits import MAX_ROWS, check_limit
@@ -68,7 +67,7 @@ class Dataset:
     is_for_lightgbm: bool  # whether cuts must avoid the tiny values that LightGBM reads as 0
     warnings: tuple[str, ...] = ()  # for the fit's summary
     statistics: tuple[Statistic, ...] = ()  # target statistics; their features follow the schema's in every matrix
-    sparse_input: SparseInput | None = None  # if the rows came in a sparse form, however they are stored here
+    had_sparse_rows: bool = False  # whether the rows came in a sparse form, however they are stored here
     label_medians: tuple[float, ...] = ()  # of each label minus the offsets; present if the rows have exact labels
     label_centers: tuple[float, ...] = ()  # what has been subtracted from each label, if anything
 
@@ -165,7 +164,7 @@ def read_dataset(
     found = Dataset(*parts, rows, validation_rows, schema, classes, categories, is_sparse, empty_batch, is_for_lightgbm)
     found = replace(found, warnings=tuple(warnings), label_medians=medians)
     has_absent = any(summary["absent"] for summary in summaries)
-    return replace(found, sparse_input=describe_sparse_input(has_absent, schema, found.training, collective))
+    return replace(found, had_sparse_rows=has_absent or has_compressed_rows(schema, found.training, collective))
 
 
 def _agree_on_schema(

@@ -9,7 +9,6 @@ import numpy as np
 
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.features.schema import FeatureSchema
-from spark_gbdt.features.sparse_input import SparseInput
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
 from spark_gbdt.features.targets import Classes
 
@@ -30,7 +29,7 @@ class ModelContents:
     offset: str | None = None  # the name of the offset column that the model was trained with
     history: dict[str, list[float]] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)  # of the last fit, as JSON
-    sparse_input: SparseInput | None = None  # if the last fit's rows were sparse. No prediction depends on it
+    had_sparse_rows: bool = False  # whether the last fit's rows were sparse. No prediction depends on it
     origins: tuple[float, ...] = ()  # by output: a float64 term of the margin. A model with origins predicts float64
 
     @property

@@ -25,7 +25,6 @@ from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.category_table import CategoryTable, HashedValues
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
-from spark_gbdt.features.sparse_input import SparseInput
 from spark_gbdt.features.target_statistics import Statistic
 from spark_gbdt.io.atomic import describe_recovery, find_complete_copies
 
@@ -82,8 +81,8 @@ def encode(contents: ModelContents, planned_rounds: int | None = None) -> bytes:
         **({"borders": ranked} if ranked else {}),
         "arrays": [{"name": name, "shape": array.shape} for name, array in named],
     }
-    if contents.sparse_input:
-        header["sparse_missing"] = contents.sparse_input.missing_bounds
+    if contents.had_sparse_rows:
+        header["sparse_rows"] = True
     if planned_rounds is not None:
         header["planned_rounds"] = planned_rounds
     text = json.dumps(header, separators=(",", ":")).encode()
@@ -198,7 +197,7 @@ def _read_contents(version: int, header: dict[str, Any], arrays: _Arrays) -> Mod
         header["offset"],
         header["history"],
         header["metadata"],
-        sparse_input=SparseInput(tuple(header["sparse_missing"])) if "sparse_missing" in header else None,
+        had_sparse_rows=header.get("sparse_rows", False),
         origins=tuple(header.get("origins", ())),
     )
 

@@ -45,9 +45,7 @@ def check_contents(contents: ModelContents) -> None:
     _check_category_lists(contents)
     _check_borders(contents)
     check_packable(contents)
-    bounds = contents.sparse_input.missing_bounds if contents.sparse_input else ()
-    _require(_is_list_of(int, bounds) and len(bounds) % 2 == 0, "ranges of features have two ends")
-    _require(all(low < high for low, high in pairwise([-1, *bounds, feature_count + 1])), "ranges of features ascend")
+    _require(type(contents.had_sparse_rows) is bool, "the training rows were sparse or not")
 
 
 def _check_reading(column: InputColumn) -> None:

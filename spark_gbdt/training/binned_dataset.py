@@ -11,6 +11,7 @@ from spark_gbdt.backends.bins import BinLayout, BinnedRows
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.binning.binner import MemoryBudget, bin_dense_batches, bin_sparse_batches
 from spark_gbdt.binning.layout import lay_out
+from spark_gbdt.binning.missing_as_zero import choose_features, fill_missing
 from spark_gbdt.binning.sketch import find_cuts
 from spark_gbdt.binning.sparse_cuts import count_values
 from spark_gbdt.collective.base import Collective
@@ -115,8 +116,10 @@ def bin_dataset(
                     add_initial_margins(dataset.training, append(dataset.training), initial, reader)
         with phases.timing("sketch"):
             value_counts = count_values(dataset, collective)
-            cuts = find_cuts(dataset, value_counts, settings.max_bins, reader, collective) | constraints.cuts
-            layout = lay_out(dataset, cuts, value_counts, local_rows, backend.traits)
+            cuts, shares = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
+            as_zero = choose_features(dataset, shares, settings.exportable_to == "xgboost")
+            dataset.validation[:] = fill_missing(dataset.validation, as_zero)
+            layout = lay_out(dataset, cuts | constraints.cuts, value_counts, as_zero, local_rows, backend.traits)
         with phases.timing("bin"):
             device_layout = layout.moved(backend.to_device)
             rows = local_rows + sum(batch.rows for batch in dataset.validation)

@@ -6,7 +6,6 @@ import numpy as np
 
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.dataset.sparse_input import merge_sparse_input
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble, concatenate_trees
 from spark_gbdt.ensemble.rewriting import recode, trim_unused_statistics
@@ -119,7 +118,7 @@ class BoostingLoop:
             objective.parameters,
             self._plan.roles.offset,
             history,
-            sparse_input=merge_sparse_input(dataset.sparse_input, initial),
+            had_sparse_rows=dataset.had_sparse_rows,
             origins=objective.origins,
         )
         tables = {feature: column.stored().table for feature, column in dataset.categories.items()}

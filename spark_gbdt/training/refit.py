@@ -8,7 +8,6 @@ from spark_gbdt.backends.devices import Backend
 from spark_gbdt.binning.binner import make_unbinned_block
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.load import Dataset
-from spark_gbdt.dataset.sparse_input import merge_sparse_input
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import check_bounded
 from spark_gbdt.objectives.base_score import BaseScoreFitter
@@ -94,7 +93,7 @@ def refit(
                 schedule.report(done, evaluator.history)
                 if schedule.has_stopped(done):
                     break
-    model = replace(model, sparse_input=merge_sparse_input(dataset.sparse_input, model))
+    model = replace(model, had_sparse_rows=dataset.had_sparse_rows)
     forest = replace(forest.first(done), base_margins=base, values=np.concatenate(refitted))
     model = replace(model, forest=forest, parameters=objective.parameters, history=evaluator.history)
     return replace(model, schema=dataset.schema, offset=plan.roles.offset), TrainingState(done)

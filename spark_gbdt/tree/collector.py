@@ -94,6 +94,7 @@ def unbin_trees(nodes: np.ndarray, tree_sizes: list[int], layout: BinLayout, bas
     by_category = is_split & layout.is_categorical[columns].astype(bool)
     # Bins up to b hold the values below edge b.
     thresholds = layout.edges[first_edges + np.maximum(nodes["last_left_bin"], 0)]
+    missing_goes_left = np.where(layout.missing_as_zero[columns], thresholds > 0, (left_bins[:, 0] & 1) > 0)
 
     # A categorical split lists the categories that do not go the same way as missing values, which are bin 0.
     goes_left = np.unpackbits(left_bins[by_category].view(np.uint8), axis=1, bitorder="little")
@@ -108,7 +109,7 @@ def unbin_trees(nodes: np.ndarray, tree_sizes: list[int], layout: BinLayout, bas
         tree_sizes=np.array(tree_sizes, np.int32),
         features=np.where(is_split, layout.features[columns], -1),
         thresholds=np.where(is_split & ~by_category, thresholds, 0),
-        missing_goes_left=(is_split & (left_bins[:, 0] & 1).astype(bool)).astype(np.uint8),
+        missing_goes_left=(is_split & missing_goes_left).astype(np.uint8),
         left_children=np.where(is_split, nodes["left"], 0),
         category_counts=category_counts,
         categories=layout.edges[first_edges[by_category][listing_splits] + listed_bins - 1].astype(np.int32),

@@ -37,9 +37,8 @@ def cuts_of(values, weights=None, max_bins=255, device="cpu"):
             backend,
             SingleProcess(),
         )
-        cuts = find_cuts(dataset, count_values(dataset, SingleProcess()), max_bins, backend, SingleProcess()).get(
-            0, np.empty(0)
-        )
+        by_feature, _ = find_cuts(dataset, count_values(dataset, SingleProcess()), max_bins, backend, SingleProcess())
+    cuts = by_feature.get(0, np.empty(0))
     assert len(cuts) < max_bins and np.all(cuts[1:] > cuts[:-1])
     return cuts
 

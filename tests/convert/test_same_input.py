@@ -14,7 +14,6 @@ from spark_gbdt.backends.devices import open_backend
 from spark_gbdt.collective.base import SingleProcess
 from spark_gbdt.dataset.raw_rows import rows_of_table
 from spark_gbdt.features.roles import Roles
-from spark_gbdt.features.sparse_input import SparseInput
 from tests.convert.exported import category_file, matrix_for, onnx_session
 from tests.fitting import fit_source
 from tests.tables import vectors
@@ -49,7 +48,7 @@ def test_the_sparse_training_rows_give_the_models_predictions(seed, format, devi
     booster, unseen = Booster.from_bytes(booster.to_bytes()), sparse_rows(seed + 100)[0]
     unseen[:40, 4] = np.arange(-5, 35)
     for rows in (csr_matrix(matrix), csr_matrix(unseen), unseen):
-        assert_same(booster, tmp_path / "model.json", format, rows, data=matrix)
+        assert_same(booster, tmp_path / "model.json", format, rows, data=matrix, sparse=True)
     load = treelite.frontend.load_xgboost_model if format == "xgboost" else treelite.frontend.load_lightgbm_model
     model = load(tmp_path / "model.json")
     rows = csr_matrix(matrix) if format == "xgboost" else matrix.astype(np.float64)
@@ -93,7 +92,7 @@ def test_no_category_beside_a_sparse_vector_has_the_code_0(tmp_path):
     np.testing.assert_allclose(LOADERS["xgboost"](path)(rows), booster.predict(table), atol=1e-5)
 
 
-@pytest.mark.parametrize(("zeros", "expected"), [(2, None), (3, SparseInput((1, 2)))])
+@pytest.mark.parametrize(("zeros", "expected"), [(2, False), (3, True)])
 def test_assembled_rows_count_as_sparse_if_spark_would_store_one_so(zeros, expected, device):
     """A direct read gives such rows as arrays."""
     matrix = np.ones((20, 5))
@@ -102,15 +101,7 @@ def test_assembled_rows_count_as_sparse_if_spark_would_store_one_so(zeros, expec
     table = pa.table({"features": list(matrix), "label": np.arange(20.0)})
     with open_backend(device, 1) as backend:
         booster = fit_source([rows_of_table(table, roles)], roles, backend, SingleProcess(), max_iter=1)
-    assert booster._contents.sparse_input == expected
-
-
-def test_missing_features_are_kept_as_ranges():
-    record = SparseInput.of(np.array([0, 3, 4, 5, 9]))
-    assert record.missing_bounds == (0, 1, 3, 6, 9, 10)
-    assert (
-        record.list_missing().tolist() == np.flatnonzero(record.had_missing(np.arange(12))).tolist() == [0, 3, 4, 5, 9]
-    )
+    assert booster._contents.had_sparse_rows == expected
 
 
 @pytest.mark.parametrize(
@@ -190,10 +181,40 @@ def test_a_pandas_category_column_is_refused(values, tmp_path):
     np.testing.assert_allclose(model.inplace_predict(coded), booster.predict(frame), atol=1e-5)
 
 
-def test_an_export_that_is_for_sparse_rows_by_default_says_so(tmp_path, caplog):
-    matrix, labels = sparse_rows(0)
-    booster = train(csr_matrix(matrix), labels, **FIT)
-    booster.export(tmp_path / "model.json", sparse=True)
+def with_missing_values(matrix):
+    """As a dense matrix, and as a sparse one that stores the NaNs."""
+    matrix = np.where(np.random.default_rng(0).random(matrix.shape) < 0.3, np.float32("nan"), matrix)
+    return matrix, csr_matrix(matrix)
+
+
+@pytest.mark.parametrize("table", ["mostly empty", "mostly filled", "numbers and indicators"])
+def test_sparse_tables_export_with_nothing_set_and_agree_on_missing_values(table, tmp_path, caplog):
+    matrix, label = sparse_rows(0, {"mostly empty": 0.08, "mostly filled": 0.7}.get(table, 1))
+    if table == "numbers and indicators":
+        matrix, label = np.hstack([matrix, np.eye(12, dtype="f4")[np.arange(400) % 12]]), label + np.arange(400) % 2
+    first = train(csr_matrix(matrix), label, **FIT)
+    for booster in (first, train(csr_matrix(matrix[::2]), -label[::2], **FIT, initial_model=first)):
+        for rows in with_missing_values(matrix):
+            assert_same(booster, tmp_path / "model.json", "xgboost", rows)
     assert not caplog.text
-    booster.export(tmp_path / "model.json")
-    assert caplog.text.count("reads NaN as 0") == 1
+
+
+def test_a_filled_feature_among_sparse_rows_needs_a_choice_or_a_fit_for_xgboost(tmp_path):
+    (matrix, label), path = sparse_rows(0, filled=1), tmp_path / "model.json"
+    matrix[::2, 0] = 0
+    with pytest.raises(SettingError, match=r"missing values in 'f[1-4]' from 0.*exportable_to='xgboost'"):
+        train(csr_matrix(matrix), label, **FIT).export(path)
+    booster = train(csr_matrix(matrix), label, **FIT, exportable_to="xgboost")
+    for rows in with_missing_values(matrix):
+        assert_same(booster, path, "xgboost", rows)
+
+
+def test_integer_categories_among_sparse_rows_need_a_choice_or_codes(tmp_path):
+    (matrix, label), path = sparse_rows(0), tmp_path / "model.json"
+    booster = train(csr_matrix(matrix), label, categorical=[4], **FIT)
+    with pytest.raises(SettingError, match=r"missing values in 'f4' from 0.*manual_steps=\['codes'\]"):
+        booster.export(path)
+    booster.export(path, manual_steps="codes")
+    rows, _ = with_missing_values(matrix)
+    coded = matrix_for(path, pa.table({f"f{at}": pa.array(row, from_pandas=True) for at, row in enumerate(rows.T)}))
+    np.testing.assert_allclose(LOADERS["xgboost"](path)(csr_matrix(coded)), booster.predict(rows), atol=1e-5)

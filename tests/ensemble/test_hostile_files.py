@@ -46,7 +46,7 @@ def test_the_seeds_are_of_the_kinds_that_they_claim(models):
     )
     assert any(len(statistic.keys) for statistic in models["combinations"]._contents.statistics)
     assert any(statistic.recodes for statistic in models["recoded"]._contents.statistics)
-    for name, key in [("borders", "borders"), ("origins", "origins"), ("sparse", "sparse_missing")]:
+    for name, key in [("borders", "borders"), ("origins", "origins"), ("sparse", "sparse_rows")]:
         assert parts_of(body_of(models[name]))[0][key]
     columns = [*models["borders"]._contents.schema.columns, *models["text"]._contents.schema.columns]
     assert {key for column in columns for key in column.reading} >= {"clock", "text", "empty"}
