@@ -24,6 +24,7 @@ from spark_gbdt.spark.runtime.session import SPARK_ERRORS, is_connect
 from spark_gbdt.spark.schema.columns import VECTOR_TYPES, arrow_type
 
 _CONNECT_FORMAT = "sparkgbdt.handoff.ConnectSource"
+_DIGITS_IN_DOUBLE = 15
 _TEXT = (types.StringType, types.CharType, types.VarcharType)
 _TIMES = (types.DateType, types.TimestampType, types.TimestampNTZType)
 _WRITABLE = (types.NumericType, types.BooleanType, types.NullType, *_TEXT, *_TIMES, *VECTOR_TYPES)
@@ -80,14 +81,34 @@ def hand_off(frame: DataFrame, names: Sequence[str], roles: Roles, place: Place)
 
 
 def describe_blocks(schema: types.StructType, names: Sequence[str], roles: Roles) -> pa.Schema:
-    """Return the Arrow schema of the blocks. Strings that serve only as features are dictionaries."""
+    """Return the Arrow schema of the blocks.
+
+    Strings that serve only as features are dictionaries. Short decimals that serve only as numeric features are
+    doubles, which the workers would make of them anyway, and which take half the space.
+    """
     fields, targets = [], set(roles.targets)
+    exact = targets.union(roles.categorical)
     for name, field in zip(names, schema, strict=True):
         if not _is_writable(field.dataType):  # an array of labels, which the workers will refuse
             raise JarUnavailable(f"the jar does not write the type {field.dataType.simpleString()}")
-        is_dictionary = isinstance(field.dataType, _TEXT) and name not in targets
-        fields.append((name, pa.dictionary(pa.int32(), pa.string()) if is_dictionary else arrow_type(field)))
+        if isinstance(field.dataType, _TEXT) and name not in targets:
+            fields.append((name, pa.dictionary(pa.int32(), pa.string())))
+        else:
+            fields.append(
+                (name, pa.float64() if _fits_double(field.dataType) and name not in exact else arrow_type(field))
+            )
     return pa.schema(fields)
+
+
+def _fits_double(dtype: types.DataType) -> bool:
+    return isinstance(dtype, types.DecimalType) and 0 <= dtype.scale <= dtype.precision <= _DIGITS_IN_DOUBLE
+
+
+def _name_form(given: types.DataType, stored: pa.DataType) -> str:
+    """Return the letter by which `HandOff` knows how to store a column."""
+    if pa.types.is_dictionary(stored):
+        return "d"
+    return "q" if isinstance(given, types.DecimalType) and stored == pa.float64() else "p"
 
 
 def _is_writable(dtype: types.DataType) -> bool:
@@ -97,19 +118,19 @@ def _is_writable(dtype: types.DataType) -> bool:
 def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: ExitStack) -> DataFrame:
     """Run the job that writes the blocks, and return the frame that lists each worker's."""
     serialized = base64.b64encode(schema.serialize()).decode()
-    is_dictionary = "".join(str(int(pa.types.is_dictionary(dtype))) for dtype in schema.types)
+    forms = "".join(map(_name_form, (field.dataType for field in frame.schema), schema.types))
     write = _write_over_connect if is_connect(frame.sparkSession) else _write_in_jvm
     try:
-        return write(frame, serialized, is_dictionary, place, cleanup)
+        return write(frame, serialized, forms, place, cleanup)
     except SPARK_ERRORS as error:
         if misfit := re.search("|".join(_MISFITS), str(error)):
             raise JarUnavailable(f"the package's jar does not work with this Spark: {misfit[0]}") from None
         raise
 
 
-def _write_in_jvm(frame: DataFrame, schema: str, is_dictionary: str, place: Place, cleanup: ExitStack) -> DataFrame:
+def _write_in_jvm(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> DataFrame:
     spark = frame.sparkSession
-    blocks = java_class(spark, "handoff.HandOff")(frame._jdf, schema, is_dictionary)
+    blocks = java_class(spark, "handoff.HandOff")(frame._jdf, schema, forms)
 
     @cleanup.callback
     def delete() -> None:
@@ -121,9 +142,7 @@ def _write_in_jvm(frame: DataFrame, schema: str, is_dictionary: str, place: Plac
     return DataFrame(blocks.divide(placement.workers, placement.workers_each), spark)
 
 
-def _write_over_connect(
-    frame: DataFrame, schema: str, is_dictionary: str, place: Place, cleanup: ExitStack
-) -> DataFrame:
+def _write_over_connect(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> DataFrame:
     """The server deletes these blocks by itself, when the workers' stage ends."""
     spark, placement, view = frame.sparkSession, place(), f"spark_gbdt_{uuid.uuid4().hex}"
     load_jar(spark)
@@ -136,7 +155,7 @@ def _write_over_connect(
     writer = frame.write.format(_CONNECT_FORMAT).options(
         view=view,
         arrowSchema=schema,
-        isDictionary=is_dictionary,
+        forms=forms,
         workers=placement.workers,
         workersEach=placement.workers_each,
         startSeconds=math.ceil(placement.start_seconds),

@@ -16,6 +16,7 @@ from pyspark.sql import Observation, functions, types
 
 from spark_gbdt import DataError, GBDTRegressor, WorkerError
 from spark_gbdt.collective.background import in_background
+from spark_gbdt.features.roles import Roles
 from spark_gbdt.spark.driver import hand_off, training
 from spark_gbdt.spark.runtime.jar import java_class
 from tests.spark.cluster.faulty import faulty_worker, kill
@@ -43,6 +44,7 @@ VALUES = {
     "float": "cast(id / -7 as float)",
     "double": "sqrt(id)",
     "small_decimal": "cast((id - 900) / 8 as decimal(9, 3))",
+    "fine_decimal": "cast(cast(xxhash64(id) % 1000000000000000 as decimal(15, 0)) * 1e-15BD as decimal(15, 15))",
     "long_decimal": "cast(hash(id) * 99.1234 as decimal(18, 4))",
     "huge_decimal": "cast(cast(xxhash64(id) as decimal(20, 0)) * 12345678901.5 as decimal(38, 1))",
     "date": "date_from_unix_date(cast(id * 9 - 9000 as int))",
@@ -74,7 +76,10 @@ def assert_sparks_rows(frame, by_worker):
     for name in found.column_names:
         is_feature_text = expected[name].type == pa.string() and name != "label"
         assert pa.types.is_dictionary(found[name].type) == is_feature_text
-        assert found[name].to_pylist() == expected[name].to_pylist(), name
+        values = expected[name].to_pylist()
+        if pa.types.is_decimal(expected[name].type) and expected[name].type.precision <= 15:
+            values = [None if value is None else float(value) for value in values]
+        assert found[name].to_pylist() == values, name
 
 
 @pytest.mark.quick
@@ -109,6 +114,13 @@ def test_dense_sparse_and_null_vectors(spark, tmp_path, is_stored):
         frame = spark.read.parquet(str(tmp_path / "rows"))
     rows = join_batches(received(frame)).sort_by("id")["features"].to_pylist()
     assert [row and VectorUDT().deserialize(tuple(row.values())) for row in rows] == vectors * 3
+
+
+def test_decimals_stay_exact_unless_they_are_numeric_features(spark):
+    names = ["amount", "code", "label", "long"]
+    frame = spark.range(1).selectExpr(*(f"cast(1 as decimal({15 + (name == 'long')}, 2)) as {name}" for name in names))
+    schema = hand_off.describe_blocks(frame.schema, names, Roles("label", tuple(names), categorical=("code",)))
+    assert schema.types == [pa.float64(), pa.decimal128(15, 2), pa.decimal128(15, 2), pa.decimal128(16, 2)]
 
 
 def test_bounded_strings_are_dictionaries_too(spark):
@@ -250,7 +262,8 @@ def test_a_nameless_file_outlives_a_killed_task_and_cannot_be_written_after_the_
     [make_store] = load_class(spark, "handoff.BlockStore").getDeclaredConstructors()
     make_store.setAccessible(True)
     manager = get_field(make_store.newInstance(java_array(spark)), "manager")  # Py4J cannot inspect SparkEnv
-    arguments = "handoff.NamelessFiles", "findForThisThread", broadcast.id(), manager
+    thread = spark._jvm.java.lang.Thread.currentThread()
+    arguments = "handoff.NamelessFiles", "findFor", thread, broadcast.id(), manager
     first = call_static(spark, *arguments)
     assert call_static(spark, *arguments).equals(first)
     get_field(first, "writer").write(spark._jvm.java.nio.ByteBuffer.wrap(b"rows"))

@@ -12,9 +12,10 @@ import java.nio.channels.WritableByteChannel;
 import java.nio.file.Files;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.List;
+import java.util.Queue;
 import java.util.UUID;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import org.apache.spark.SparkEnv;
-import org.apache.spark.TaskContext;
 import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManager;
@@ -36,9 +37,9 @@ import sparkgbdt.Scala;
  * go to {@link NamelessFiles}, unless they are encrypted.
  */
 final class BlockStore {
-  // Parts are gathered here, since system calls are slow in sandboxes. The JDK would copy them off the heap anyway.
-  private static final ThreadLocal<ByteBuffer> OUTGOING =
-      ThreadLocal.withInitial(() -> ByteBuffer.allocateDirect(1 << 20));
+  private static final int OUTGOING_BYTES = 1 << 20;
+  // Parts are gathered in these, since system calls are slow in sandboxes. The JDK would copy them off the heap anyway.
+  private static final Queue<ByteBuffer> IDLE_BUFFERS = new ConcurrentLinkedQueue<>();
 
   private final BlockManager manager = SparkEnv.get().blockManager();
   private final boolean isEncrypted = manager.serializerManager().encryptionEnabled();
@@ -48,20 +49,20 @@ final class BlockStore {
     void read(InputStream block) throws IOException;
   }
 
-  /** Stores a block of the running task. `number` counts that task's blocks. */
-  Block write(long handOffId, int number, List<ByteBuffer> parts, int rows) throws IOException {
+  /** Stores a block of the task that runs on the thread `owner`. `field` is unique within the hand-off. */
+  Block write(long handOffId, Thread owner, String field, List<ByteBuffer> parts, int rows) throws IOException {
     long bytes = parts.stream().mapToLong(ByteBuffer::remaining).sum();
     BlockManagerId here = manager.blockManagerId();
     String name;
     long offset = 0;
     try {
-      NamelessFile file = here.isDriver() && !isEncrypted ? NamelessFiles.findForThisThread(handOffId, manager) : null;
+      NamelessFile file = here.isDriver() && !isEncrypted ? NamelessFiles.findFor(owner, handOffId, manager) : null;
       if (file != null) {
         name = file.path;
         offset = file.writer.size() + 63 & -64; // a task that failed may have left part of a block
         writeAll(parts, file.writer.position(offset));
       } else {
-        BlockId id = new BroadcastBlockId(handOffId, "rows_" + TaskContext.get().taskAttemptId() + "_" + number);
+        BlockId id = new BroadcastBlockId(handOffId, field);
         writeToManager(id, parts, bytes);
         name = id.name();
       }
@@ -108,8 +109,8 @@ final class BlockStore {
   }
 
   private static void writeAll(List<ByteBuffer> parts, WritableByteChannel channel) throws IOException {
-    ByteBuffer outgoing = OUTGOING.get();
-    outgoing.clear();
+    ByteBuffer outgoing = IDLE_BUFFERS.poll();
+    if (outgoing == null) outgoing = ByteBuffer.allocateDirect(OUTGOING_BYTES);
     for (ByteBuffer part : parts) {
       for (int at = part.position(); at < part.limit(); ) {
         int count = Math.min(outgoing.remaining(), part.limit() - at);
@@ -119,6 +120,7 @@ final class BlockStore {
       }
     }
     flush(outgoing, channel);
+    IDLE_BUFFERS.add(outgoing);
   }
 
   private static void flush(ByteBuffer outgoing, WritableByteChannel channel) throws IOException {

@@ -1,8 +1,6 @@
 package sparkgbdt.handoff;
 
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.BitSet;
 import java.util.Iterator;
 import java.util.List;
 import org.apache.spark.SparkEnv;
@@ -13,7 +11,6 @@ import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
-import org.apache.spark.util.TaskFailureListener;
 import sparkgbdt.handoff.arrow.Batch;
 import sparkgbdt.handoff.arrow.Tile;
 
@@ -22,26 +19,23 @@ final class BlockWriter {
   private static final int VECTOR_ROWS = 1024;
   private static final long MIN_BLOCK_BYTES = 1 << 20;
   private static final long MAX_BLOCK_BYTES = 32 << 20;
-  private static final int BLOCKS_IN_HEAP = 16; // for each core; growing strings briefly take three times their size
+  private static final int BLOCKS_IN_HEAP = 32; // for each core; a task holds two, and growing strings briefly triple
 
   private final StructType schema;
+  private final String forms;
   private final Broadcast<byte[]> arrowSchema;
-  private final Batch batch;
   private final int blockBytes = chooseBlockBytes();
-  private final BlockStore store = new BlockStore();
-  private final List<Block> written = new ArrayList<>();
+  private final BlockQueue queue;
+  private Batch batch;
+  private Batch previous; // which another thread stores while `batch` fills; null until the first block is full
   private UnsafeProjection projection; // made for the first row of another kind
 
-  BlockWriter(StructType schema, BitSet dictionaries, Broadcast<byte[]> arrowSchema) {
+  BlockWriter(StructType schema, String forms, Broadcast<byte[]> arrowSchema) {
     this.schema = schema;
+    this.forms = forms;
     this.arrowSchema = arrowSchema;
-    batch = new Batch(schema, dictionaries, blockBytes);
-    deleteOnFailure(store, written);
-  }
-
-  /** A killed task may write a block after the hand-off has ended. This is static so as not to hold the batch. */
-  private static void deleteOnFailure(BlockStore store, List<Block> written) {
-    TaskContext.get().addTaskFailureListener((TaskFailureListener) (task, error) -> written.forEach(store::delete));
+    queue = new BlockQueue(arrowSchema.id());
+    batch = new Batch(schema, forms, blockBytes);
   }
 
   Iterator<String> writeRows(Iterator<InternalRow> rows) throws IOException {
@@ -79,20 +73,25 @@ final class BlockWriter {
     return finish();
   }
 
-  private void writeIfFull() throws IOException {
+  private void writeIfFull() {
     if (batch.countBytes() >= blockBytes) write();
   }
 
-  private Iterator<String> finish() throws IOException {
-    if (batch.countRows() > 0) write();
-    batch.release();
-    return written.stream().map(Block::toString).iterator();
+  private void write() {
+    Batch full = batch;
+    queue.start(full.toStream(arrowSchema.value()), full.countRows());
+    batch = previous == null ? new Batch(schema, forms, blockBytes) : previous;
+    batch.clear();
+    previous = full;
+    TaskContext.get().killTaskIfInterrupted();
   }
 
-  private void write() throws IOException {
-    written.add(store.write(arrowSchema.id(), written.size(), batch.toStream(arrowSchema.value()), batch.countRows()));
-    batch.clear();
+  private Iterator<String> finish() throws IOException {
+    List<Block> written = queue.finish(batch.toStream(arrowSchema.value()), batch.countRows());
     TaskContext.get().killTaskIfInterrupted();
+    batch.release();
+    if (previous != null) previous.release();
+    return written.stream().map(Block::toString).iterator();
   }
 
   /** Large blocks cost the worker fewer calls, but all of an executor's tasks must fit theirs in the heap. */

@@ -28,7 +28,7 @@ public final class ConnectSource implements CreatableRelationProvider {
   @Override
   public BaseRelation createRelation(
       SQLContext session, SaveMode mode, Map<String, String> options, Dataset<Row> frame) {
-    HandOff handOff = new HandOff(frame, options.apply("arrowSchema"), options.apply("isDictionary"));
+    HandOff handOff = new HandOff(frame, options.apply("arrowSchema"), options.apply("forms"));
     try {
       handOff.write();
       handOff

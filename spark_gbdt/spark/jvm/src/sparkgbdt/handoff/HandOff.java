@@ -3,7 +3,6 @@ package sparkgbdt.handoff;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
-import java.util.BitSet;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
@@ -42,7 +41,7 @@ public final class HandOff implements AutoCloseable {
   private final Dataset<Row> frame;
   private final SparkContext context;
   private final Broadcast<byte[]> arrowSchema; // its id names the blocks, which last as long as it does
-  private final BitSet dictionaries = new BitSet();
+  private final String forms;
   private final List<JavaRDD<String>> results = new ArrayList<>();
   private List<Block> blocks;
   private boolean isClosed;
@@ -52,16 +51,14 @@ public final class HandOff implements AutoCloseable {
    * Prepares the hand-off of a frame's rows.
    *
    * @param arrowSchema the Arrow schema of the blocks, serialized and in Base64
-   * @param isDictionary for each column, 1 if that schema has a dictionary there, and otherwise 0
+   * @param forms a letter for each column: d for strings as a dictionary, q for decimals as doubles, and otherwise p
    */
-  public HandOff(Dataset<Row> frame, String arrowSchema, String isDictionary) {
+  public HandOff(Dataset<Row> frame, String arrowSchema, String forms) {
+    this.forms = forms;
     this.frame = frame;
     context = frame.sparkSession().sparkContext();
     byte[] message = Base64.getDecoder().decode(arrowSchema);
     this.arrowSchema = context.broadcast(message, ClassTag$.MODULE$.apply(byte[].class));
-    for (int index = 0; index < isDictionary.length(); index++) {
-      dictionaries.set(index, isDictionary.charAt(index) == '1');
-    }
   }
 
   /**
@@ -94,7 +91,7 @@ public final class HandOff implements AutoCloseable {
 
   /** Runs the job, and runs it again for the partitions whose executor was lost after they had been written. */
   private List<Block> writeBlocks(QueryExecution query) {
-    Supplier<JavaRDD<String>> writers = planWriters(query, frame.schema(), dictionaries, arrowSchema);
+    Supplier<JavaRDD<String>> writers = planWriters(query, frame.schema(), forms, arrowSchema);
     Map<Integer, List<Block>> byPartition = new HashMap<>();
     JavaRDD<String> writer = writers.get();
     int[] all = IntStream.range(0, writer.getNumPartitions()).toArray();
@@ -115,16 +112,16 @@ public final class HandOff implements AutoCloseable {
 
   /** This is static so that the tasks' functions hold nothing but its arguments. */
   private static Supplier<JavaRDD<String>> planWriters(
-      QueryExecution query, StructType schema, BitSet dictionaries, Broadcast<byte[]> arrowSchema) {
+      QueryExecution query, StructType schema, String forms, Broadcast<byte[]> arrowSchema) {
     ColumnarPlan columnar = ColumnarPlan.find(query.executedPlan());
     if (columnar == null) {
       JavaRDD<InternalRow> rows = query.toRdd().toJavaRDD();
-      return () -> rows.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeRows(part));
+      return () -> rows.mapPartitions(part -> new BlockWriter(schema, forms, arrowSchema).writeRows(part));
     }
     JavaRDD<ColumnarBatch> batches = columnar.source.executeColumnar().toJavaRDD();
     int[] ordinals = columnar.ordinals;
     return () ->
-        batches.mapPartitions(part -> new BlockWriter(schema, dictionaries, arrowSchema).writeVectors(part, ordinals));
+        batches.mapPartitions(part -> new BlockWriter(schema, forms, arrowSchema).writeVectors(part, ordinals));
   }
 
   private static int[] findLost(int[] partitions, Map<Integer, List<Block>> byPartition) {

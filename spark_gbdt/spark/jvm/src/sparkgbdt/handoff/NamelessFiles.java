@@ -14,7 +14,7 @@ import org.slf4j.LoggerFactory;
 /**
  * The files of one hand-off in local mode, which stay open until it ends.
  *
- * <p>Each thread appends to a file of its own, since writes to one file would wait for each other.
+ * <p>The tasks of each thread append to a file of their own, since writes to one file would wait for each other.
  */
 final class NamelessFiles {
   private static final int POLL_MILLISECONDS = 50;
@@ -25,10 +25,9 @@ final class NamelessFiles {
 
   private NamelessFiles() {}
 
-  /** Returns the file to which this thread appends its blocks, or null if the system has no such files. */
-  static NamelessFile findForThisThread(long handOffId, BlockManager manager) throws IOException {
+  /** Returns the file to which this thread's tasks append their blocks, or null if the system has no such files. */
+  static NamelessFile findFor(Thread thread, long handOffId, BlockManager manager) throws IOException {
     String key = manager.blockManagerId() + " " + handOffId; // the JVM may run one application after another
-    Thread thread = Thread.currentThread();
     synchronized (BY_HAND_OFF) {
       NamelessFiles files = BY_HAND_OFF.get(key);
       if (files != null && files.byThread.containsKey(thread)) {

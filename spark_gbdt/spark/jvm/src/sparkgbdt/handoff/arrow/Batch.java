@@ -2,25 +2,30 @@ package sparkgbdt.handoff.arrow;
 
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
-import java.util.BitSet;
 import java.util.List;
 import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DecimalType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
+import sparkgbdt.handoff.buffers.Slab;
 
 /** Collects rows column by column, and gives them as an Arrow stream of one record batch. */
 public final class Batch {
   private final Column[] columns;
   private final Slab slab;
 
-  /** The string columns whose numbers are in `dictionaries` are dictionary-encoded. It will hold `blockBytes`. */
-  public Batch(StructType schema, BitSet dictionaries, int blockBytes) {
+  /** `forms` has a letter for each column, as in `HandOff`. The batch will hold `blockBytes`. */
+  public Batch(StructType schema, String forms, int blockBytes) {
     slab = new Slab(blockBytes);
     columns = new Column[schema.fields().length];
     for (int index = 0; index < columns.length; index++) {
-      DataType type = schema.fields()[index].dataType();
-      columns[index] = dictionaries.get(index) ? new DictionaryColumn(slab) : Column.of(type, slab);
+      columns[index] = makeColumn(schema.fields()[index].dataType(), forms.charAt(index));
     }
+  }
+
+  private Column makeColumn(DataType type, char form) {
+    if (form == 'd') return new DictionaryColumn(slab);
+    return form == 'q' ? new QuotientColumn((DecimalType) type, slab) : Column.of(type, slab);
   }
 
   /** Adds a tile's rows, and empties it. */

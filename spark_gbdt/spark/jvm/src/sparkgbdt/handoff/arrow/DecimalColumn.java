@@ -5,17 +5,17 @@ import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.DecimalType;
 import org.apache.spark.unsafe.Platform;
+import sparkgbdt.handoff.buffers.Slab;
 
 /** Decimals, as unscaled integers of 128 bits. */
-final class DecimalColumn extends Column {
+final class DecimalColumn extends FixedWidthColumn {
   private static final int LONG_DIGITS = 18; // Spark keeps up to this many in a long
 
   private final int precision;
   private final int scale;
-  private final Pages values;
 
   DecimalColumn(DecimalType type, Slab slab) {
-    values = new Pages(slab);
+    super(16, slab);
     precision = type.precision();
     scale = type.scale();
   }
@@ -30,11 +30,6 @@ final class DecimalColumn extends Column {
       BigInteger unscaled = value.toJavaBigDecimal().unscaledValue();
       store(unscaled.longValue(), unscaled.shiftRight(64).longValue());
     }
-  }
-
-  @Override
-  void storeNull() {
-    store(0, 0);
   }
 
   @Override
@@ -61,20 +56,5 @@ final class DecimalColumn extends Column {
     long to = values.extend(16);
     Platform.putLong(values.data, to, low);
     Platform.putLong(values.data, to + 8, high);
-  }
-
-  @Override
-  void describeValues(Message message) {
-    message.addBuffer(values.view());
-  }
-
-  @Override
-  void clearValues() {
-    values.clear();
-  }
-
-  @Override
-  long countBytes() {
-    return values.countBytes();
   }
 }

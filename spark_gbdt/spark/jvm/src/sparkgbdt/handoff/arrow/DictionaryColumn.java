@@ -4,9 +4,10 @@ import java.util.Arrays;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.handoff.buffers.Slab;
 
 /** Strings, as 32-bit indices into the distinct strings of their block. Those are found in an open hash table. */
-final class DictionaryColumn extends Column {
+final class DictionaryColumn extends FixedWidthColumn {
   private static final long MIX = 0x9E3779B97F4A7C15L;
   private static final int KEY_BYTES = 16; // a string's first two words and its size identify it up to here
   private static final long[] MASKS = new long[2 * KEY_BYTES + 2]; // by size, the string's bits in those words
@@ -19,13 +20,12 @@ final class DictionaryColumn extends Column {
   }
 
   final StringColumn dictionary = new StringColumn();
-  private final Pages indices;
   private int[] slots = new int[256]; // an index plus 1, or 0 if the slot is free
   private long[] keys = new long[3 * 64]; // by index: the first word, the second, and the hash with the size
   private long[] copy = new long[2]; // of a string that does not come from a tile
 
   DictionaryColumn(Slab slab) {
-    indices = new Pages(slab);
+    super(4, slab);
   }
 
   @Override
@@ -34,13 +34,8 @@ final class DictionaryColumn extends Column {
     int size = value.numBytes();
     if (size > 8L * copy.length) copy = new long[size / 8 + 1];
     value.writeToMemory(copy, Platform.LONG_ARRAY_OFFSET);
-    long to = indices.extend(4);
-    Platform.putInt(indices.data, to, find(copy, 0, size));
-  }
-
-  @Override
-  void storeNull() {
-    indices.addZero(4);
+    long to = values.extend(4);
+    Platform.putInt(values.data, to, find(copy, 0, size));
   }
 
   @Override
@@ -50,7 +45,7 @@ final class DictionaryColumn extends Column {
       int at = tile.starts[row] + (int) (places[row] >>> 35);
       tile.ints[row] = tile.isNull(row, ordinal) ? 0 : find(tile.words, at, (int) places[row]);
     }
-    indices.add(tile.ints, Platform.INT_ARRAY_OFFSET, 4L * tile.count);
+    values.add(tile.ints, Platform.INT_ARRAY_OFFSET, 4L * tile.count);
     countRows(tile, ordinal);
   }
 
@@ -112,13 +107,8 @@ final class DictionaryColumn extends Column {
   }
 
   @Override
-  void describeValues(Message message) {
-    message.addBuffer(indices.view());
-  }
-
-  @Override
   void clearValues() {
-    indices.clear();
+    values.clear();
     dictionary.clear();
     Arrays.fill(slots, 0);
   }
@@ -126,6 +116,6 @@ final class DictionaryColumn extends Column {
   /** Counts the hash table too, since the size of a block is what bounds a task's memory. */
   @Override
   long countBytes() {
-    return indices.countBytes() + dictionary.countBytes() + 40L * dictionary.length;
+    return values.countBytes() + dictionary.countBytes() + 40L * dictionary.length;
   }
 }

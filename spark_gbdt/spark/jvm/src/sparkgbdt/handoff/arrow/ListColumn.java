@@ -1,6 +1,7 @@
 package sparkgbdt.handoff.arrow;
 
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
+import sparkgbdt.handoff.buffers.Bytes;
 
 /** Arrays, as their elements and the offsets at which they end. */
 final class ListColumn extends Column {

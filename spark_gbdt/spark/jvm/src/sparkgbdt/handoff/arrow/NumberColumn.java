@@ -6,9 +6,10 @@ import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.execution.vectorized.WritableColumnVector;
 import org.apache.spark.sql.vectorized.ColumnVector;
 import org.apache.spark.unsafe.Platform;
+import sparkgbdt.handoff.buffers.Slab;
 
 /** Integers, floats, dates and timestamps, whose bits are the same in Spark and in Arrow. */
-final class NumberColumn extends Column {
+final class NumberColumn extends FixedWidthColumn {
   enum Kind {
     BYTE(1, Platform.BYTE_ARRAY_OFFSET),
     SHORT(2, Platform.SHORT_ARRAY_OFFSET),
@@ -27,16 +28,15 @@ final class NumberColumn extends Column {
   }
 
   private final Kind kind;
-  private final Pages values;
 
   NumberColumn(Kind kind, Slab slab) {
-    values = new Pages(slab);
+    super(kind.width, slab);
     this.kind = kind;
   }
 
   @Override
   void storeValue(SpecializedGetters source, int ordinal) {
-    long to = values.extend(kind.width);
+    long to = values.extend(width);
     if (kind == Kind.DOUBLE) Platform.putDouble(values.data, to, source.getDouble(ordinal));
     else if (kind == Kind.FLOAT) Platform.putFloat(values.data, to, source.getFloat(ordinal));
     else if (kind == Kind.INT) Platform.putInt(values.data, to, source.getInt(ordinal));
@@ -46,17 +46,12 @@ final class NumberColumn extends Column {
   }
 
   @Override
-  void storeNull() {
-    values.addZero(kind.width);
-  }
-
-  @Override
   void addRows(Tile tile, int ordinal) {
-    if (kind.width < 4) {
+    if (width < 4) {
       super.addRows(tile, ordinal);
       return;
     }
-    if (kind.width == 8) values.add(tile.readLongs(ordinal), Platform.LONG_ARRAY_OFFSET, 8L * tile.count);
+    if (width == 8) values.add(tile.readLongs(ordinal), Platform.LONG_ARRAY_OFFSET, 8L * tile.count);
     else values.add(tile.readInts(ordinal), Platform.INT_ARRAY_OFFSET, 4L * tile.count);
     countRows(tile, ordinal);
   }
@@ -70,7 +65,7 @@ final class NumberColumn extends Column {
     UnsafeArrayData packed = (UnsafeArrayData) array;
     int count = packed.numElements();
     long start = packed.getBaseOffset() + UnsafeArrayData.calculateHeaderPortionInBytes(count);
-    values.add(packed.getBaseObject(), start, (long) kind.width * count);
+    values.add(packed.getBaseObject(), start, (long) width * count);
     for (int index = 0; index < count; index++) {
       if (packed.isNullAt(index)) nulls.set(length + index);
     }
@@ -84,7 +79,7 @@ final class NumberColumn extends Column {
       super.addVector(vector, first, count);
       return;
     }
-    values.add(copyValues(vector, first, count), kind.arrayAddress, (long) kind.width * count);
+    values.add(copyValues(vector, first, count), kind.arrayAddress, (long) width * count);
     if (vector.hasNull()) {
       for (int index = 0; index < count; index++) {
         if (vector.isNullAt(first + index)) nulls.set(length + index);
@@ -99,20 +94,5 @@ final class NumberColumn extends Column {
     if (kind == Kind.INT) return vector.getInts(first, count);
     if (kind == Kind.LONG) return vector.getLongs(first, count);
     return kind == Kind.SHORT ? vector.getShorts(first, count) : vector.getBytes(first, count);
-  }
-
-  @Override
-  void describeValues(Message message) {
-    message.addBuffer(values.view());
-  }
-
-  @Override
-  void clearValues() {
-    values.clear();
-  }
-
-  @Override
-  long countBytes() {
-    return values.countBytes();
   }
 }

@@ -4,6 +4,7 @@ import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.array.ByteArrayMethods;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.handoff.buffers.Bytes;
 
 /** Strings, as their bytes and the offsets at which they end. A collation changes nothing. */
 final class StringColumn extends Column {

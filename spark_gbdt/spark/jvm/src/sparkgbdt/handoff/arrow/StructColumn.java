@@ -4,6 +4,7 @@ import java.util.Arrays;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
 import org.apache.spark.sql.types.StructType;
+import sparkgbdt.handoff.buffers.Slab;
 
 /** Structs, such as Vectors, as one column for each field. */
 final class StructColumn extends Column {

@@ -1,4 +1,4 @@
-package sparkgbdt.handoff.arrow;
+package sparkgbdt.handoff.buffers;
 
 import java.lang.ref.SoftReference;
 import java.nio.ByteBuffer;
@@ -11,7 +11,7 @@ import java.util.concurrent.ConcurrentLinkedDeque;
  * <p>It is one large array, which the garbage collector does not copy as it would many small ones. Later tasks reuse
  * it, unless the JVM has needed the memory meanwhile.
  */
-final class Slab {
+public final class Slab {
   static final int PAGE_BYTES = 32 << 10;
 
   private static final Deque<SoftReference<byte[]>> IDLE = new ConcurrentLinkedDeque<>();
@@ -20,7 +20,7 @@ final class Slab {
   private byte[] memory; // null until a page is needed, which in a small task is never
   private int used;
 
-  Slab(int blockBytes) {
+  public Slab(int blockBytes) {
     size = blockBytes - PAGE_BYTES; // so that the array's header does not take a further region of the heap
   }
 
@@ -41,12 +41,12 @@ final class Slab {
   }
 
   /** Takes back all pages. */
-  void clear() {
+  public void clear() {
     used = 0;
   }
 
   /** Gives the memory to later tasks. No page may be in use. */
-  void release() {
+  public void release() {
     if (memory != null) IDLE.addFirst(new SoftReference<>(memory));
     memory = null;
   }

@@ -1,4 +1,4 @@
-package sparkgbdt.handoff.arrow;
+package sparkgbdt.handoff.buffers;
 
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -11,27 +11,27 @@ import org.apache.spark.unsafe.Platform;
  *
  * <p>The first page is the buffer's own, and starts small, since a table may have thousands of columns.
  */
-final class Pages {
+public final class Pages {
   private final Slab slab;
   private final List<ByteBuffer> full = new ArrayList<>();
   private byte[] first = new byte[64];
-  byte[] data = first; // the array that holds the last page
+  public byte[] data = first; // the array that holds the last page
   private int start;
   private int next;
   private int end = first.length;
 
-  Pages(Slab slab) {
+  public Pages(Slab slab) {
     this.slab = slab;
   }
 
   /** Appends one value and returns its address for `Platform`. Read `data` afterwards, since it may change. */
-  long extend(int width) {
+  public long extend(int width) {
     if (next == end) grow();
     next += width;
     return Platform.BYTE_ARRAY_OFFSET + (long) next - width;
   }
 
-  void add(Object base, long address, long bytes) {
+  public void add(Object base, long address, long bytes) {
     for (long done = 0; done < bytes; ) {
       if (next == end) grow();
       int count = (int) Math.min(bytes - done, end - next);
@@ -42,7 +42,7 @@ final class Pages {
   }
 
   /** Appends a value of zeros. A page may hold another fit's values, which must not show in the place of a null. */
-  void addZero(int width) {
+  public void addZero(int width) {
     extend(width);
     Arrays.fill(data, next - width, next, (byte) 0);
   }
@@ -60,17 +60,17 @@ final class Pages {
     end = page.limit();
   }
 
-  long countBytes() {
+  public long countBytes() {
     return (long) full.size() * Slab.PAGE_BYTES + next - start;
   }
 
-  List<ByteBuffer> view() {
+  public List<ByteBuffer> view() {
     List<ByteBuffer> parts = new ArrayList<>(full);
     parts.add(ByteBuffer.wrap(data, start, next - start));
     return parts;
   }
 
-  void clear() {
+  public void clear() {
     full.clear();
     data = first;
     next = start = 0;
