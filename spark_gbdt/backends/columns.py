@@ -69,8 +69,8 @@ class ColumnKernels(Protocol):
     def allocate(self, shape: tuple[int, ...], dtype: type) -> Array:
         """Return an array of zeros on the device."""
 
-    def copy_in(self, target: Array, source: np.ndarray) -> None:
-        """Copy the bytes of a contiguous array to the start of one on the device. `source` is then free to change."""
+    def copy_in(self, target: Array, *sources: np.ndarray) -> None:
+        """Copy the bytes of contiguous arrays, end to end, to the start of one on the device. They may then change."""
 
     def upload(self, array: np.ndarray) -> Array:
         """Return a copy of an array on the device."""

@@ -21,7 +21,7 @@ from spark_gbdt.features.batch_features import TableFeatures
 from spark_gbdt.features.device import upload
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.roles import Roles
-from spark_gbdt.features.values import inputs
+from spark_gbdt.features.values import columns, inputs
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.utils.arrays import to_host
 from spark_gbdt.utils.memory import SpillFolder
@@ -88,6 +88,13 @@ def test_every_type_in_one_sliced_chunk(device, nulls):
 def test_many_batches_and_chunks(device, small_batches, changes):
     table = TABLE.append_column("held", pa.array(np.arange(len(TABLE)) % 5 == 0))
     assert compare(table.to_batches(37), replace(ROLES, **changes), device)["rows"].total() > 700
+
+
+def test_long_chunks_are_copied_without_being_joined(device, monkeypatch):
+    monkeypatch.setattr(columns, "_LONG_CHUNK_ROWS", 1)
+    if device == "cuda":
+        monkeypatch.setattr("spark_gbdt.backends.cuda.columns._PIECE_BYTES", 1000)
+    compare(TABLE[3:400].to_batches(91), ROLES, device)
 
 
 def test_only_rare_types_are_encoded_on_the_host(device, monkeypatch):

@@ -98,8 +98,9 @@ class HostColumns:
     def allocate(self, shape, dtype):
         return np.zeros(shape, dtype)
 
-    def copy_in(self, target, source):
-        target.view(np.uint8)[: source.nbytes] = source.view(np.uint8)
+    def copy_in(self, target, *sources):
+        data = np.concatenate([source.view(np.uint8) for source in sources])
+        target.view(np.uint8)[: len(data)] = data
 
     def upload(self, array):
         return array.copy()

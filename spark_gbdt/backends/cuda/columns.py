@@ -53,17 +53,21 @@ class CudaColumns:
         return cupy.zeros(shape, dtype)
 
     @_on_any_thread
-    def copy_in(self, target: Array, source: np.ndarray) -> None:
-        data = source.reshape(-1).view(np.uint8)
-        assert len(data) <= target.nbytes
+    def copy_in(self, target: Array, *sources: np.ndarray) -> None:
+        total = sum(source.nbytes for source in sources)
+        assert total <= target.nbytes
         pinned, sent = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), cupy.cuda.Event(disable_timing=True)
-        staged = np.frombuffer(pinned, np.uint8, _PIECE_BYTES)
-        for first in range(0, len(data), _PIECE_BYTES):
-            piece = data[first : first + _PIECE_BYTES]
-            staged[: len(piece)] = piece
-            (target.data + first).copy_from_host_async(pinned.ptr, len(piece), self.stream)
-            sent.record(self.stream)
-            sent.synchronize()
+        staged, first, filled = np.frombuffer(pinned, np.uint8, _PIECE_BYTES), 0, 0
+        for source in sources:
+            data = source.reshape(-1).view(np.uint8)
+            while count := min(len(data), _PIECE_BYTES - filled):
+                staged[filled : filled + count] = data[:count]
+                data, filled = data[count:], filled + count
+                if filled == _PIECE_BYTES or first + filled == total:
+                    (target.data + first).copy_from_host_async(pinned.ptr, filled, self.stream)
+                    sent.record(self.stream)
+                    sent.synchronize()
+                    first, filled = first + filled, 0
 
     @_on_any_thread
     def upload(self, array: np.ndarray) -> Array:

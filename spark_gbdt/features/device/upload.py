@@ -104,18 +104,23 @@ class Upload:
     def _copy_rows(self, name: str, first: int, count: int) -> None:
         layout, column, rows = self._layouts[name], self._numbers[name], self._table[name].slice(first, count)
         flat = columns.flatten_slots(name, rows, layout.width) if columns.has_slots(rows.type) else rows
-        # Joining chunks also moves their bits to the start of a byte.
-        is_plain = flat.num_chunks == 1 and not flat.null_count and layout.type.bytes
-        array = flat.chunk(0) if is_plain else pa.concat_arrays(flat.chunks)
-        (value_start, valid_start), (value_bytes, valid_bytes) = map(layout.count_bytes, (first, len(rows)))
-        valid, values = array.buffers()
-        source = np.frombuffer(values, np.uint8, value_bytes, array.offset * layout.type.bytes)
-        self._kernels.copy_in(column.values[value_start:], source)
+        (value_start, valid_start), (_, valid_bytes) = map(layout.count_bytes, (first, len(rows)))
+        if size := layout.type.bytes:
+            chunks = filter(len, flat.chunks) if columns.has_long_chunks(flat) else [flat.combine_chunks()]
+            values = [
+                np.frombuffer(part.buffers()[1], np.uint8, size * len(part), size * part.offset) for part in chunks
+            ]
+        else:
+            values = [_join_bits(flat)]
+        self._kernels.copy_in(column.values[value_start:], *values)
         if column.valid is not None:
-            bits = (
-                np.frombuffer(valid, np.uint8, valid_bytes) if array.null_count else np.full(valid_bytes, 255, np.uint8)
-            )
+            bits = _join_bits(flat.is_valid()) if flat.null_count else np.full(valid_bytes, 255, np.uint8)
             self._kernels.copy_in(column.valid[valid_start:], bits)
+
+
+def _join_bits(flags: pa.ChunkedArray) -> np.ndarray:
+    """Return the bits of a boolean column as bytes. Joining chunks also moves the first bit to the start of a byte."""
+    return np.frombuffer(pa.concat_arrays(flags.chunks).buffers()[1], np.uint8, -(-len(flags) // 8))
 
 
 def _lay_out(name: str, values: pa.ChunkedArray, is_categorical: bool) -> _Layout | None:
