@@ -32,7 +32,6 @@ from spark_gbdt.dataset.sparse_input import has_compressed_rows
 from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text.column_types import find_undecided_strings, with_initial_types, with_session_zone
 from spark_gbdt.dataset.text.decision import agree_on_text_columns
-from spark_gbdt.dataset.text_targets import choose_label_type
 from spark_gbdt.dataset.upload import upload_rows
 from spark_gbdt.dataset.validate import CheckedRows, validate_batches
 from spark_gbdt.errors import DataError
@@ -41,6 +40,7 @@ from spark_gbdt.features.batch_features import CategoryCounts
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
+from spark_gbdt.features.text_targets import choose_label_type
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.utils.limits import MAX_ROWS, check_limit
 from spark_gbdt.utils.sparse import SPARSE_SHARE, SparseMatrix

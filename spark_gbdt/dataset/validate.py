@@ -8,12 +8,12 @@ import numpy as np
 
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_table
 from spark_gbdt.dataset.spill import SpillStore
-from spark_gbdt.dataset.text_targets import parse_target, summarize_label
 from spark_gbdt.features import targets
 from spark_gbdt.features.batch_features import MatrixFeatures
 from spark_gbdt.features.device.cudf_features import CudfFeatures
 from spark_gbdt.features.device.upload import UploadedColumns
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.features.text_targets import parse_target, summarize_label
 from spark_gbdt.features.values.columns import is_text
 from spark_gbdt.utils.arrays import Array, is_on_device, to_host
 from spark_gbdt.utils.limits import check_feature_count

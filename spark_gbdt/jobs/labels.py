@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions, types
 
-from spark_gbdt.dataset.text_targets import are_plain_numbers, has_fractions, is_amount
 from spark_gbdt.errors import DataError
+from spark_gbdt.features.text_targets import are_plain_numbers, has_fractions, is_amount
 from spark_gbdt.features.values.numbers_and_dates import MARKERS
 from spark_gbdt.jobs.accents import fold
 from spark_gbdt.jobs.inputs.job_input import JobInput

@@ -18,13 +18,13 @@ from spark_gbdt.backends.records import BINS
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.text.label_evidence import Evidence, gather_evidence
 from spark_gbdt.dataset.text.profile import DATE_SHAPES, FEW_WORDS, TextProfile, has_candidates
-from spark_gbdt.dataset.text_targets import FEW_VALUES
 from spark_gbdt.dataset.validate import CheckedRows
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.batch_features import CategoryCounts
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.targets import Classes
+from spark_gbdt.features.text_targets import FEW_VALUES
 from spark_gbdt.features.values.numbers_and_dates import SHAPES, SHAPES_BY_MARK, THOUSANDS
 from spark_gbdt.features.values.text_values import MARKS, parse_numbers
 

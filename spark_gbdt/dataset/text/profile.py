@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_gbdt.dataset.text_targets import FEW_VALUES
+from spark_gbdt.features.text_targets import FEW_VALUES
 from spark_gbdt.features.values.numbers_and_dates import (
     SHAPES,
     TELEPHONE,
