@@ -1,5 +1,8 @@
-"""What is known of a fit before any row is read, from which a back end chooses the kernels to compile early."""
+"""What is known of a fit before any row is read, and the threads on which a back end prepares for it."""
 
+import logging
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from spark_gbdt.params.objectives import Task
@@ -15,3 +18,17 @@ class ExpectedWork:
     has_categories: bool  # whether a feature is a string, a dictionary or declared categorical
     has_weights: bool
     has_validation: bool
+
+
+def start_early(name: str, work: Callable[[], object]) -> threading.Thread:
+    """Run `work` on a new thread of that name. A failure is only logged, since the fit meets it again and raises it."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception:
+            logging.getLogger("spark_gbdt").debug("The thread %r failed.", name, exc_info=True)
+
+    thread = threading.Thread(target=run, name=name)
+    thread.start()
+    return thread

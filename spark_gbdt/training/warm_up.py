@@ -1,18 +1,15 @@
 """Compiles the kernels of a fit in the background, so that they are ready when its rows are."""
 
-import logging
 import threading
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from spark_gbdt.backends.devices import Backend, open_backend
-from spark_gbdt.backends.expected_work import ExpectedWork
+from spark_gbdt.backends.expected_work import ExpectedWork, start_early
 from spark_gbdt.dataset.raw_rows import RawRows
 from spark_gbdt.features.encoders.categorical import CategoricalEncoder
 from spark_gbdt.training.resolve import FitConfig
-
-_log = logging.getLogger("spark_gbdt")
 
 
 def start_warm_up(
@@ -26,15 +23,10 @@ def start_warm_up(
     work = expect_work(config, schema)
 
     def warm_up() -> None:
-        try:
-            with open_backend(device, threads, gpu) as backend:
-                backend.warm_up(work)
-        except Exception:
-            _log.debug("The device could not be warmed up.", exc_info=True)
+        with open_backend(device, threads, gpu) as backend:
+            backend.warm_up(work)
 
-    thread = threading.Thread(target=warm_up, name="warm-up")
-    thread.start()
-    return thread
+    return start_early("warm-up", warm_up)
 
 
 def warm_up_while_reading(source: Iterable[RawRows], config: FitConfig, backend: Backend) -> Iterator[RawRows]:

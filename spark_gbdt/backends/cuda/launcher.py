@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import cupy
 
 from spark_gbdt.backends.cuda.source import FILES, OPTIONS, kernel_files, program
+from spark_gbdt.backends.expected_work import start_early
 
 THREADS = 256
 
@@ -38,13 +38,12 @@ def run_in_background(device: int, name: str, work: Callable[[], object]) -> Non
     """Start `work` on a thread, unless work of this name has been started for the device before."""
 
     def run() -> None:
-        with suppress(Exception), cupy.cuda.Device(device):  # the fit does the work again, and raises the error
+        with cupy.cuda.Device(device):
             work()
 
     with _starting:
         if (device, name) not in _background:
-            _background[device, name] = threading.Thread(target=run, name=f"warm-up of {name}")
-            _background[device, name].start()
+            _background[device, name] = start_early(f"warm-up of {name}", run)
 
 
 def compile_in_background(device: int, files: Iterable[str]) -> None:
