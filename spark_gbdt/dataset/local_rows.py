@@ -14,6 +14,7 @@ from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.slot_matching import assemble_columns, find_slot_orders, find_used_features
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.features.batch_features import MatrixFeatures, column_of
+from spark_gbdt.features.leaks.derived_classes import refuse_class_sources
 from spark_gbdt.features.leaks.derived_labels import find_sources
 from spark_gbdt.features.leaks.matrix_labels import clear_columns, find_label_columns
 from spark_gbdt.features.leaks.target_copies import find_copies, find_recodings
@@ -73,6 +74,8 @@ def open_table_rows(
             if role == "label" and role in arrays and not is_listed:
                 others = [name for name in features if name not in copies]
                 copies |= _find_label_sources(table, others, declared, values)
+                if len(others) > 1 and not (copies or any(_target_column_names(target))):  # its source is unknown
+                    refuse_class_sources(table, set(others), values)
             reader = table.append_column(names[role], values).to_reader()
     if copies.issuperset(features):  # with no other column, the user must mean these as features
         copies = set()

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from sklearn.datasets import load_iris
 
 from spark_gbdt import DataError, train
 from spark_gbdt.features.values import inputs
@@ -111,8 +112,53 @@ def test_a_label_that_was_computed_from_a_column(kind, caplog):
 
 def test_columns_that_only_look_like_the_source_stay():
     table = pa.table({"x": X, "day": np.arange(200), "level": np.arange(200) % 3})
-    for label in (abs(Y).cumsum(), X > 0, np.arange(200) % 3 > 0, np.arange(200) // 20, np.ones(200)):
+    for label in (abs(Y).cumsum(), np.arange(200) >= 80, np.arange(200) // 20, np.ones(200)):
         assert train(table, label, **SMALL).feature_names == ["x", "day", "level"]
+
+
+STATUS = np.array(["open", "paid", "lost"])[np.arange(200) % 3]
+CLASSES = {
+    "threshold": (Y, Y > 0),
+    "rare": (Y, (Y < -1.5).astype(float)),
+    "bands": (Y, np.array(["low", "middle", "high"])[np.digitize(Y, [-0.5, 0.5])]),
+    "integers": ((20 * Y).astype(int), 20 * Y >= 15),
+    "any amount": ((Z > 0.5) * (500 + PRICE), Z > 0.5),
+    "nulls": (pa.array(Y, mask=Z > 1), (Y > 0) & (Z <= 1)),
+    "text": (Y.astype(str), Y > 0),
+    "half floats": (Y.astype(np.float16), (Y > 0).astype(np.float16)),
+    "category": (STATUS, STATUS == "paid"),
+    "dictionary": (pa.array(STATUS).dictionary_encode(), STATUS != "lost"),
+    "code": (np.arange(200) % 5, np.arange(200) % 5 == 2),
+}
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_classes_that_were_computed_from_a_column_are_refused(kind):
+    stored, label = CLASSES[kind]
+    table = pa.table({"x": X, "y": stored})
+    with pytest.raises(DataError, match=r"'y' alone decides the label.*drop the column.*`features`"):
+        train(table, label, **SMALL)
+    assert train(table, label, features=["x", "y"], **SMALL).feature_names == ["x", "y"]
+    assert train(table.select(["y"]), label, **SMALL).feature_names == ["y"]
+
+
+def test_a_feature_may_decide_a_label_whose_own_column_is_known():
+    table = pa.table({"x": X, "y": Y, "label": Y > 0})
+    frame = table.to_pandas()
+    named = frame.pop("label")
+    for data, label in [(table, "label"), (table, Y > 0), (frame, named)]:
+        assert train(data, label, **SMALL).feature_names == ["x", "y"]
+    assert train(frame, frame.y > 0, **SMALL).feature_names == ["x"]
+
+
+def test_classes_that_really_lie_apart_are_taken():
+    iris, order = load_iris(), RANDOM.permutation(150)
+    table = pa.table(dict(zip("abcd", iris.data[order].T, strict=True)))
+    for label in (iris.target[order], iris.target[order] == 0):
+        assert train(table, label, **SMALL).feature_names == list("abcd")
+    for label in ((Y > 0) ^ (np.arange(200) == 150), np.sort(Y)[-3] < Y):
+        assert train(pa.table({"x": X, "y": Y}), label, **SMALL).feature_names == ["x", "y"]
+    assert train(pa.table({"x": X, "y": Y + 9 * (Z > 0)}), Z > 0, **SMALL).feature_names == ["x", "y"]
 
 
 @pytest.mark.parametrize("label", [Y, np.exp(Y)])

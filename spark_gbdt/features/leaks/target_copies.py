@@ -53,7 +53,7 @@ def find_recodings(table: pa.Table, names: Sequence[str], label: pa.ChunkedArray
 
     The label must be booleans, text or class indexes, and have too many rows for that to be chance.
     """
-    label = columns.decode(label)
+    label = make_hashable(label)
     found: set[str] = set()
     if label.null_count or not (columns.is_text(label.type) or columns.is_number(label.type)):
         return found
@@ -71,6 +71,12 @@ def find_recodings(table: pa.Table, names: Sequence[str], label: pa.ChunkedArray
             if all(np.array_equal(pc.index_in(part, part.unique()), indexes[: len(part)]) for part in parts):
                 found.add(name)
     return found
+
+
+def make_hashable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the column's values in a type whose distinct values Arrow can find, which excludes the narrowest ones."""
+    column = columns.decode(column)
+    return column.cast(pa.float64()) if pa.types.is_float16(column.type) or pa.types.is_decimal(column.type) else column
 
 
 def take_rows(column: pa.ChunkedArray, rows: Sequence[int]) -> pa.ChunkedArray:
