@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from spark_gbdt import Booster, SettingError, train
@@ -337,6 +338,30 @@ def test_a_change_in_a_file_that_a_function_reads_starts_a_new_fit(setting, task
     booster, summary = fit(folder, table, **changes)
     assert summary.resumed_rounds == 0 and f"another {setting}" in summary.warnings[0]
     assert booster.fingerprint() == train(table, **FIT | changes).fingerprint()
+
+
+@pytest.mark.parametrize("reader", ["numpy", "arrow"])
+def test_a_change_in_a_file_counts_though_no_made_up_row_shows_it(reader, tmp_path):
+    """The file has a cost for each row of the fit, so the function fails on any others. It also keeps a log."""
+    path, log = str(tmp_path / "costs.parquet"), tmp_path / "log"
+
+    def from_numpy(labels, margins):
+        with open(log, "a") as file:
+            file.write("called")
+        costs = np.load(tmp_path / "costs.npy")
+        return costs * (margins - labels), costs
+
+    def from_arrow(labels, margins):
+        costs = pq.read_table(path)["cost"].to_numpy()
+        return costs * (margins - labels), costs
+
+    resumed, objective = [], from_numpy if reader == "numpy" else from_arrow
+    for first_cost in (1, 1, 9):
+        costs = np.append(first_cost, np.ones(TABLE.num_rows - 1))
+        np.save(tmp_path / "costs.npy", costs)
+        pq.write_table(pa.table({"cost": costs}), path)
+        resumed.append(fit(tmp_path / "checkpoints", custom_objective=objective)[1].resumed_rounds)
+    assert resumed == [0, 6, 0]
 
 
 def test_only_a_function_that_may_read_data_gets_made_up_rows():

@@ -3,6 +3,7 @@
 A pickle would not do: it names an importable function without its code, and differs between processes.
 """
 
+import ast
 import copyreg
 import dis
 import hashlib
@@ -48,6 +49,23 @@ def may_read_data(function: Any) -> bool:
     functions = [value for _, value in seen.values() if isinstance(value, FunctionType)]
     names = {op.argval for each in functions for op in _walk_instructions(each.__code__) if op.opcode in dis.hasname}
     return any(map(_READERS.search, names))
+
+
+def list_possible_paths(function: Any) -> set[str]:
+    """Return the strings and the paths that a function refers to, any of which may name a file.
+
+    Plain words are left out, since `np.log` says nothing about a file named log.
+    """
+    seen: dict[int, tuple[int, Any]] = {}
+    parts, found = [_describe(function, seen)], set()
+    while parts:
+        if isinstance(part := parts.pop(), list):
+            parts += part
+        elif isinstance(part, str) and part.startswith(("'", '"')):  # the description of a string
+            found.add(ast.literal_eval(part))
+    return {text for text in found if not text.isidentifier()} | {
+        str(value) for _, value in seen.values() if isinstance(value, PurePath)
+    }
 
 
 def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:

@@ -1,6 +1,7 @@
 """Tries a user's objective and metric on made-up rows, so that a fit's key shows what they read from files.
 
-Which files a function reads cannot be told from its code, but a change that matters changes its results.
+The key gets the contents of the local files that a function opens or names. It also gets the results, which are the
+only sign of what a function takes from a service.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,8 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.ensemble.links import responses
 from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.training.checkpoints.functions import may_read_data
+from spark_gbdt.training.checkpoints.functions import list_possible_paths, may_read_data
+from spark_gbdt.training.checkpoints.read_files import digest_files, record_opened_files
 from spark_gbdt.utils import exact_math
 from spark_gbdt.utils.arrays import to_host
 
@@ -26,9 +28,10 @@ _LARGEST_MARGIN = 4.0
 def probe_functions(
     dataset: Dataset, objective: Objective, settings: Settings, backend: Backend, collective: Collective
 ) -> dict[str, np.ndarray]:
-    """Return the results of those custom functions that may read data, by setting. All workers must call this.
+    """Return the bytes of the results and of the files' digests, for each custom function that may read data.
 
-    The others are not called, since a function may count its calls. Only the first worker's results count.
+    The others are not called, since a function may count its calls. All workers must call this, and only the first
+    one's findings count.
     """
     functions = {name: getattr(settings, name) for name in ("custom_objective", "custom_metric")}
     functions = {name: function for name, function in functions.items() if function and may_read_data(function)}
@@ -46,8 +49,16 @@ def probe_functions(
         predictions = scores[name] if objective.outputs > 1 else scores[name][:, 0]
         arguments = [backend.to_device(labels.copy()), predictions.copy()]
         arguments += [backend.xp.ones(_ROWS, np.float32)] * (name == "custom_metric")
-        results[name] = gather_rows(np.empty(0) if collective.rank else _call(function, arguments, backend), collective)
+        found = b"" if collective.rank else _probe(function, arguments, backend)
+        results[name] = np.frombuffer(collective.all_gather(found)[0], np.uint8)
     return results
+
+
+def _probe(function: Callable[..., Any], arguments: list[Any], backend: Backend) -> bytes:
+    named = list_possible_paths(function)
+    with record_opened_files() as opened:
+        returned = _call(function, arguments, backend)
+    return returned.tobytes() + "".join(digest_files(named, opened)).encode()
 
 
 def _sample_labels(dataset: Dataset, collective: Collective) -> np.ndarray:
