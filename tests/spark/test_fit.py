@@ -165,13 +165,15 @@ def test_ml_metadata_declares_categories_and_classes(frame):
     assert declared.booster.fingerprint() == expected.fingerprint()
 
 
-def test_a_model_travels_in_chunks(frame, table, monkeypatch):
+@pytest.mark.parametrize("is_reached", [True, False])
+def test_a_model_travels_in_chunks(frame, table, monkeypatch, is_reached):
     class SmallChunks(Worker):
         def __call__(self, batches):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr("spark_gbdt.spark.channel.outcome.CHUNK_BYTES", 100)
+                self.reporter = self.reporter if is_reached else type(self.reporter)()
                 rows = list(super().__call__(batches))
-            assert len(rows) > 5
+            assert len(rows) == 2 if is_reached else len(rows) > 5
             return iter(rows)
 
     monkeypatch.setattr(training, "Worker", SmallChunks)

@@ -1,12 +1,13 @@
 """What the workers send back to the driver, as rows: the models and their summaries, or why they failed.
 
 A failure is a row too, unless it is the loss of a peer. Spark retries a task that raises, and buries its message.
+A model goes over the worker's own connection where there is one, since Spark copies and compresses a row many times.
 """
 
 import json
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ import pyarrow as pa
 
 from spark_gbdt.ensemble import file_format
 from spark_gbdt.errors import DataError, GBDTError, OutOfGpuMemoryError, OutOfMemoryError, UnsupportedScan, WorkerError
+from spark_gbdt.spark.channel.messages import CONNECT_SECONDS
+from spark_gbdt.spark.channel.worker_link import DriverLink
 from spark_gbdt.training.progress.summary import FitSummary
 from spark_gbdt.training.result import FitResult, TrainingState
 from spark_gbdt.utils.out_of_memory import make_memory_error
@@ -43,12 +46,30 @@ def chunks(data: bytes) -> Iterator[bytes]:
     return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
 
 
-def encode_results(results: Sequence[FitResult]) -> Iterator[pa.RecordBatch]:
-    """Yield, for each fit, a row with its training state and summary, and then its model file in chunks."""
+def encode_results(results: Sequence[FitResult], link: DriverLink) -> Iterator[pa.RecordBatch]:
+    """Yield, for each fit, a row with its training state and summary, and then its model.
+
+    That is the name under which the driver has received the file, or else the file in chunks.
+    """
+    is_connected = True
     for fit, result in enumerate(results):
         yield _make_row("summary", json.dumps([asdict(result.training_state), asdict(result.summary)]).encode())
-        for chunk in chunks(file_format.encode(result.contents)):
-            yield _make_row(f"model {fit}", chunk)
+        file = file_format.encode(result.contents)
+        name = file[-file_format.CHECKSUM_BYTES :].hex()  # so that the chunks of different attempts never mix
+        if is_connected := is_connected and _send_file(name, file, link):
+            yield _make_row(f"sent {fit}", name.encode())
+        else:
+            yield from (_make_row(f"model {fit}", chunk) for chunk in chunks(file))
+
+
+def _send_file(name: str, file: bytes, link: DriverLink) -> bool:
+    """Send a model file to the driver, and return whether all of it has arrived."""
+    try:
+        for number, chunk in enumerate(chunks(file)):
+            link.request({"kind": "model", "name": name, "chunk": number}, chunk).result(CONNECT_SECONDS)
+    except OSError:  # which includes a timeout
+        return False
+    return True
 
 
 def encode_failure(error: Exception, rank: int, fit: int = 0) -> pa.RecordBatch:
@@ -74,16 +95,22 @@ def raise_failure(rows: Sequence[tuple[Any, ...]], prefix_of: Callable[[int], st
         raise error_type(first.message if error_type is UnsupportedScan else prefix_of(first.fit) + first.message)
 
 
-def read_outcome(rows: Sequence[tuple[Any, ...]], prefix_of: Callable[[int], str]) -> list[FitResult]:
-    """Decode the fits' results from the rows, or raise their failure. `prefix_of` names a fit in the message."""
+def read_outcome(
+    rows: Sequence[tuple[Any, ...]], received: Mapping[str, Mapping[int, bytes]], prefix_of: Callable[[int], str]
+) -> list[FitResult]:
+    """Decode the fits' results from the rows and from the chunks of the `received` models, or raise their failure.
+
+    `prefix_of` names a fit in the message.
+    """
     raise_failure(rows, prefix_of)
     summaries = [json.loads(payload) for row_type, payload in rows if row_type == "summary"]
     if not summaries:  # Spark runs no task on a frame that it knows to be empty
         raise DataError("The training data has no rows.")
     results = []
     for fit, (state, summary) in enumerate(summaries):
-        file = b"".join(payload for row_type, payload in rows if row_type == f"model {fit}")
-        contents = file_format.decode(file, "The fitted model")
+        sent = [received[payload.decode()] for row_type, payload in rows if row_type == f"sent {fit}"]
+        parts = sent[0].values() if sent else (payload for row_type, payload in rows if row_type == f"model {fit}")
+        contents = file_format.decode(b"".join(parts), "The fitted model")
         results.append(FitResult(contents, TrainingState(**state), FitSummary(**summary)))
     return results
 

@@ -49,6 +49,7 @@ class ReportReceiver:
     checked_tasks: set[int] = field(default_factory=set)  # the tasks of the preflight check that have reported
     rounds: ReceivedRounds = field(default_factory=ReceivedRounds)
     warnings: list[tuple[int, str]] = field(default_factory=list)  # each with the number of its fit
+    models: dict[str, dict[int, bytes]] = field(default_factory=dict)  # by name, each file's chunks in order
     answer: Answerer | None = None  # serves requests, each on a separate thread
 
 
@@ -128,6 +129,9 @@ class _Server:
                 self._receiver.rounds.record(message)
             case "warning":
                 self._receiver.warnings.append((message["fit"], message["text"]))
+            case "model":
+                self._receiver.models.setdefault(message["name"], {})[message["chunk"]] = data
+                stream.send({"kind": "answer", "number": message["number"]})
             case "flush":
                 stream.send({"kind": "answer", "number": message["number"]})
             case "request":

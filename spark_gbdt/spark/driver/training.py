@@ -273,7 +273,7 @@ class _Training:
                 with attach_secrets(self._spark, worker, reporter=receiver.reporter, **keys) as task:
                     stage, timeout = plan.stage(shards, task), self._cluster_settings.worker_timeout
                     rows = collect(SupervisedStage(stage, receiver, timeout, will_report, worker.is_shuffled, show))
-                results = outcome.read_outcome(rows, lambda fit: self._fits[fit].prefix)
+                results = outcome.read_outcome(rows, receiver.models, lambda fit: self._fits[fit].prefix)
                 dispatcher.finish(results)
         except WorkerLost as loss:
             if receiver.rounds.latest is None:

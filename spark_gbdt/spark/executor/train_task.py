@@ -79,7 +79,7 @@ class Worker:
                 yield failure
             else:
                 if rendezvous.rank == 0:
-                    yield from encode_results(results)
+                    yield from encode_results(results, link)
 
     def _train(
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous, link: DriverLink

@@ -4,17 +4,25 @@ import os
 import socket
 import threading
 import time
+from concurrent.futures import Future
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from spark_gbdt import Booster, train
 from spark_gbdt.collective.sockets import ANY_PORT, Certificate, listen
+from spark_gbdt.model.booster import contents_of
+from spark_gbdt.spark.channel import outcome
 from spark_gbdt.spark.channel.receiver import open_receiver
 from spark_gbdt.spark.channel.worker_link import RoundSender
+from spark_gbdt.training.progress.summary import FitSummary
+from spark_gbdt.training.result import FitResult, TrainingState
 from tests.collective.wiretap import Wiretap
 
 LOOPBACK = "127.0.0.1"
 HISTORY = {"loss": [-1e-300 / done for done in range(1, 501)]}
+STATE, SUMMARY = TrainingState(100), FitSummary(["cpu"], [1], [99], "single", {}, None)
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "tls"])
@@ -92,6 +100,30 @@ def test_a_stream_that_breaks_is_opened_again_and_loses_no_round(receiver):
         wait_until(lambda: receiver.rounds.latest == (0, 300))
     may_answer.set()
     assert [receiver.rounds.metrics[0, done]["loss"] for done in range(1, 301)] == HISTORY["loss"][:300]
+
+
+@pytest.mark.parametrize("state", ["open", "absent", "cut", "silent"])
+def test_models_take_the_stream_and_otherwise_rows(receiver, monkeypatch, state):
+    boosters = [train(np.arange(99.0)[:, None], label=np.arange(99) ** power, device="cpu") for power in (1, 2, 1)]
+    results = [FitResult(contents_of(booster), STATE, SUMMARY) for booster in boosters]
+    monkeypatch.setattr(outcome, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(outcome, "CONNECT_SECONDS", 0.2 if state == "silent" else 60)
+    with (
+        Wiretap(receiver.reporter.address) as tap,
+        replace(receiver.reporter, address=None if state == "absent" else tap.address).connect(60) as link,
+    ):
+        request = link.request
+
+        def fail_in_second_chunk(message, data=b""):
+            if message.get("chunk") == 1 and state == "cut":
+                tap.cut()
+            return Future() if message.get("chunk") == 1 and state == "silent" else request(message, data)
+
+        monkeypatch.setattr(link, "request", fail_in_second_chunk)
+        rows = [tuple(batch.to_pylist()[0].values()) for batch in outcome.encode_results(results, link)]
+    assert {kind.split()[0] for kind, _ in rows} == {"summary", "sent" if state == "open" else "model"}
+    found = outcome.read_outcome(rows, receiver.models, str)
+    assert [Booster(result.contents).to_bytes() for result in found] == [booster.to_bytes() for booster in boosters]
 
 
 def test_stray_connections_hold_up_nobody(receiver):
