@@ -1,6 +1,7 @@
 """The hand-off gives every row to one worker, with the values of Spark's own Arrow writer, and leaves no file."""
 
 import os
+import resource
 import stat
 import threading
 import time
@@ -320,6 +321,18 @@ def test_an_error_of_the_users_steps_is_sparks_and_leaves_no_file(spark):
     with pytest.raises(Exception, match=r"My own\.") as raised:
         GBDTRegressor(inputCols=["id"], **SMALL).fit(rows)
     assert not type(raised.value).__module__.startswith("spark_gbdt")
+    assert not wait_until_none(find_nameless_files)
+
+
+@pytest.mark.classic("it limits the JVM's files")
+def test_a_block_that_another_thread_cannot_store_fails_its_task(spark):
+    jvm, limit = spark._jvm.java.lang.ProcessHandle.current().pid(), resource.RLIMIT_FSIZE
+    before = resource.prlimit(jvm, limit, (10 << 20, resource.prlimit(jvm, limit)[1]))
+    try:
+        with pytest.raises(Exception, match=r"(?s)cannot write its rows to the scratch folders.*Threads\.lambda"):
+            received(spark.range(5_000_000, numPartitions=1))
+    finally:
+        resource.prlimit(jvm, limit, before)
     assert not wait_until_none(find_nameless_files)
 
 
