@@ -89,6 +89,15 @@ def test_threads(case, threads, monkeypatch):
 
 
 @each_case
+@pytest.mark.sampled(11)
+def test_many_segments_of_rows(case, monkeypatch):
+    monkeypatch.setattr("spark_gbdt.backends.cpu.tree.row_lists._SEGMENT_ROWS", 97)
+    monkeypatch.setattr("spark_gbdt.backends.cpu.tree.row_lists._MIN_ROWS_PER_LIST", 1)
+    table, arguments = PARITY_CASES[case]
+    assert_same(train(table, **arguments, device="cpu", num_threads=2), case)
+
+
+@each_case
 @pytest.mark.sampled(7)
 def test_small_runs_and_blocks_of_rows(case, device, monkeypatch):
     monkeypatch.setattr(inputs, "_BATCH_BYTES", 40_000)

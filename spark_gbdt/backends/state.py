@@ -19,8 +19,8 @@ class RowState:
     # projection.
     gradients: Array
     leaves: Array  # int32: each row's leaf, if leaf values are fitted after growth
-    order: Array  # (2, rows in the range) int32: row numbers grouped by node, for even and for odd depths
-    ranges: Array  # (nodes, 2) int32: where each node's rows begin and end in `order`
+    order: Array  # (2, rows in the range) int32: row numbers by node. The root's are in the first half
+    ranges: Array  # (nodes, 2) int32: where a node's rows begin and end in `order`, while its histogram is built
     work: Array  # (nodes,) int64 scratch: the cumulative work of a level's sibling pairs
     layer: int = 0  # the histogram layer that these rows are summed into
     key_range: tuple[int, int] = (0, KEY_RANGE)

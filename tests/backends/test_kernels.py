@@ -20,6 +20,16 @@ def spy_after(monkeypatch, device, method, look):
     monkeypatch.setattr(growing, method, lambda self, *arguments: (original(self, *arguments), look(*arguments))[0])
 
 
+def rows_of(node, nodes, bins):
+    """The rows that the splits above a node send to it."""
+    if not node:
+        return np.arange(bins.shape[1])
+    parent = nodes[nodes[node]["parent"]]
+    rows = rows_of(nodes[node]["parent"], nodes, bins)
+    goes_left = np.unpackbits(parent["left_bins"].view(np.uint8), bitorder="little")[bins[parent["column"], rows]]
+    return rows[goes_left == (node == parent["left"])]
+
+
 def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
     checked = []
 
@@ -37,13 +47,9 @@ def test_built_and_subtracted_histograms_equal_direct_sums(device, monkeypatch):
             pairs = pairs.view(np.int32)
         else:
             pairs = np.maximum(np.rint(pairs * [tree["gradient_scale"], tree["hessian_scale"]]), [-np.inf, 1])
-        bins, order, ranges = (
-            to_host(block.bins.by_column)[to_host(workspace.layout.locations) >> 8],
-            to_host(block.order[level.depth % 2]),
-            to_host(block.ranges),
-        )
+        bins = to_host(block.bins.by_column)[to_host(workspace.layout.locations) >> 8]
         for node in range(tree["level_first"], tree["level_first"] + tree["level_size"]):
-            rows = order[slice(*ranges[node])]
+            rows = rows_of(node, nodes, bins)
             indexes = (bins[:, rows] + to_host(layout.bin_offsets)[:, None]).ravel()
             direct = [
                 np.bincount(indexes, np.tile(amounts, len(layout.columns)), layout.total_bins)

@@ -89,8 +89,13 @@ def _size_bucket(gradient: float32, hessian: float32, hessian_factor: float) -> 
 @parallel
 def count_sizes(task: int, tasks: int, gradients: ndarray, hessian_factor: float, counts: ndarray) -> None:
     begin, end = share(task, tasks, len(gradients))
-    for row in range(begin, end):
-        counts[task, _size_bucket(gradients[row, 0], gradients[row, 1], hessian_factor)] += 1
+    buckets, task_counts = scratch((_TILE,), uint32), counts[task]
+    for first in range(begin, end, _TILE):
+        pairs = flat(gradients[first : min(first + _TILE, end)], float32)
+        for row in range(len(pairs) // 2):  # a loop of its own, so that the roots are taken with vector instructions
+            buckets[row] = _size_bucket(pairs[2 * row], pairs[2 * row + 1], hessian_factor)
+        for row in range(len(pairs) // 2):
+            task_counts[buckets[row]] += 1
 
 
 @parallel

@@ -50,6 +50,7 @@ def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
         yield from (oblivious.score_level, oblivious.choose_level_split, oblivious.apply_level_split)
     else:
         yield from (splits.search, *[categorical.search] * work.has_categories, splits.choose)
-    yield from (nodes.split_nodes, partition.plan_partition, partition.partition, update_margins.walk)
+    yield from (nodes.split_nodes, partition.tabulate_splits, partition.partition)
+    yield from (partition.plan_collecting, partition.collect, update_margins.apply_lists, update_margins.walk)
     if settings.grow_policy == "leafwise":
         yield from (nodes.prune, nodes.drop_pruned)

@@ -129,6 +129,21 @@ def add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: An
 
 
 @intrinsic
+def copy_16_bytes(typing_context: Any, source: Any, first: Any, target: Any, position: Any) -> Any:
+    """Copy 16 bytes from `source.flat[first]` on to `target.flat[position]` on, with one 128-bit operation."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer_type = ir.VectorType(_INT64, 2).as_pointer()
+        read = _element(context, builder, signature, arguments)
+        written = _element(context, builder, types.void(target, position), arguments[2:])
+        value = builder.load(builder.bitcast(read, pointer_type), align=1)
+        builder.store(value, builder.bitcast(written, pointer_type), align=1)
+        return context.get_dummy_value()
+
+    return types.void(source, first, target, position), generate
+
+
+@intrinsic
 def count_not_above(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     """Return how many of the 16 float32 values from `index` on are at or below `value`."""
 

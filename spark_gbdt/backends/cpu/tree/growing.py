@@ -14,16 +14,20 @@ from spark_gbdt.backends.cpu.tree import (
     splits,
     update_margins,
 )
+from spark_gbdt.backends.cpu.tree.row_lists import RowLists
 from spark_gbdt.backends.cpu.tree.sparse_histograms import add_zeros, build_sparse
+from spark_gbdt.backends.records import BINS
 from spark_gbdt.backends.state import GradientScaleStats, Level, NodeBatch, RowState, TreeWorkspace
 
 _SPARE_COST = 4  # a histogram task must be this many times as long as other tasks, to repay its spare histogram
 
 
 class _Scratch:
-    """The private sums of each task of `histograms.build`, which are too large for a stack."""
+    """Each block's lists of rows, and the private sums of each task of `histograms.build`, which outsize a stack."""
 
-    def __init__(self) -> None:
+    def __init__(self, lists: dict[int, RowLists]) -> None:
+        self.lists = lists  # by the `id` of a block
+        self.has_last_level = False  # whether the rows of the finished tree's last level have been listed
         self.spare = self.joints = np.empty((0, 0, 0, 2), np.int64)
 
     def reserve(self, tasks: int, layers: int, group_bins: int) -> None:
@@ -38,13 +42,14 @@ class CpuGrowing:
 
     def __init__(self, threads: KernelThreadPool) -> None:
         self._run, self._count_tasks = threads.run, threads.count_tasks
-        self._count_small_tasks = threads.count_small_tasks
+        self._count_small_tasks, self._threads = threads.count_small_tasks, threads
 
     def allocate_scratch(self, workspace: TreeWorkspace, streams: int, depth: int, spare_bytes: int) -> _Scratch:
-        return _Scratch()
+        return _Scratch({id(block): RowLists(block, depth, self._threads) for block in workspace.blocks})
 
     def start_tree(self, workspace: TreeWorkspace, scale_stats: GradientScaleStats, output: int) -> None:
         workspace.tree.view(np.uint8)[: workspace.split_params.nbytes] = workspace.split_params.view(np.uint8)
+        workspace.scratch.has_last_level = False
         nodes.start_tree(scale_stats.totals[output], scale_stats.largest[output], *workspace.tables)
         for block in workspace.blocks:
             if block.owns_gradients:
@@ -62,7 +67,7 @@ class CpuGrowing:
         cleared_layers = set()
         for block in workspace.blocks:
             gradients, clears = block.gradients[batch.level.output].view(np.int32), block.layer not in cleared_layers
-            rows = (gradients, block.order[batch.level.depth % 2], block.ranges)
+            rows = (gradients, workspace.scratch.lists[id(block)].collect(workspace, batch), block.ranges)
             target = (*workspace.tables, batch.first_histogram, block.layer, workspace.counts_rows, clears)
             self._build_dense(workspace, batch, block, (*rows, *target))
             if len(selection.sparse_columns):
@@ -80,9 +85,9 @@ class CpuGrowing:
         tasks = self._count_small_tasks(work * selection.byte_slots // _SPARE_COST)
         scratch.reserve(tasks, 1 + workspace.counts_rows, int(min(histograms.GROUP_BINS, selection.dense_offsets[-1])))
         spares = (scratch.spare, np.empty((tasks, 3), np.int64))
-        words = block.bins.for_histograms(selection).view(np.int64)
+        bins = block.bins.for_histograms(selection)
         columns = (selection.dense_offsets, selection.slot_bits if selection.is_packed else None)
-        self._run(histograms.build, tasks, words, block.work, *arguments, *columns, pool, *spares, scratch.joints)
+        self._run(histograms.build, tasks, bins, block.work, *arguments, *columns, pool, *spares, scratch.joints)
         if tasks > 1:
             steps = (tasks - 1) * scratch.spare[0].size
             self._run(histograms.add_spares, self._count_tasks(steps), *spares, block.layer, pool)
@@ -122,7 +127,10 @@ class CpuGrowing:
         nodes.prune(*workspace.tables, np.zeros(count, np.bool_), np.zeros(count, np.int64))
 
     def drop_pruned(self, workspace: TreeWorkspace) -> None:
-        nodes.drop_pruned(*workspace.tables, np.zeros(_count_nodes(workspace), np.int32))
+        has_lists, moved_to = self._complete_lists(workspace), np.zeros(_count_nodes(workspace), np.int32)
+        nodes.drop_pruned(*workspace.tables, moved_to)
+        for lists in workspace.scratch.lists.values() if has_lists else ():
+            lists.keep(moved_to.nonzero()[0])
 
     def split_nodes(self, workspace: TreeWorkspace, first_histogram: int) -> None:
         nodes.split_nodes(*workspace.tables, first_histogram)
@@ -134,22 +142,34 @@ class CpuGrowing:
         return copy
 
     def partition_rows(self, workspace: TreeWorkspace, level: Level) -> None:
-        layout = workspace.layout
-        for block in workspace.blocks:
-            tasks = self._count_small_tasks(2 * partition.plan_partition(*workspace.tables, block.ranges, block.work))
-            lookup = block.bins.lookup(layout) if len(layout.stored.sparse_columns) else None
-            bins = (block.bins.for_splits, layout.locations, lookup)
-            orders = (block.order[1 - level.depth % 2], block.order[level.depth % 2])
-            self._run(partition.partition, tasks, *workspace.tables, *bins, block.ranges, block.work, *orders)
+        self._partition(workspace)
+
+    def _partition(self, workspace: TreeWorkspace) -> None:
+        goes_left = np.empty((workspace.tree["level_size"][0] // 2, BINS), np.uint8)
+        if partition.tabulate_splits(*workspace.tables, workspace.layout.locations, goes_left):
+            for lists in workspace.scratch.lists.values():
+                lists.partition(workspace, goes_left)
+
+    def _complete_lists(self, workspace: TreeWorkspace) -> bool:
+        """List the rows of a finished tree's last level, unless some row would be in no list. Return whether it did."""
+        if workspace.lists_root or _count_nodes(workspace) == 1:
+            return False
+        if not workspace.scratch.has_last_level:
+            self._partition(workspace)
+            workspace.scratch.has_last_level = True
+        return True
 
     def add_tree(self, workspace: TreeWorkspace, block: RowState, output: int) -> None:
-        self._walk(workspace, block, block.margins[output], block.leaves[:0])
+        self._apply(workspace, block, block.margins[output], block.leaves[:0])
 
     def find_leaves(self, workspace: TreeWorkspace, block: RowState) -> None:
-        self._walk(workspace, block, block.margins[0, :0], block.leaves)
+        self._apply(workspace, block, block.margins[0, :0], block.leaves)
 
-    def _walk(self, workspace: TreeWorkspace, block: RowState, margins: ndarray, row_leaves: ndarray) -> None:
+    def _apply(self, workspace: TreeWorkspace, block: RowState, margins: ndarray, row_leaves: ndarray) -> None:
         """Find each row's leaf, and add its value to `margins` or write it to `row_leaves`. The other is empty."""
+        if id(block) in workspace.scratch.lists and self._complete_lists(workspace):
+            workspace.scratch.lists[id(block)].apply(workspace, margins, row_leaves)
+            return
         layout, bins = workspace.layout, block.bins.for_splits
         columns = workspace.nodes["column"][: _count_nodes(workspace)]
         lookup = block.bins.lookup(layout) if layout.stored.is_packed or len(layout.stored.sparse_columns) else None

@@ -6,18 +6,16 @@ column group and row, and each task takes an equal range of it.
 """
 
 import numpy as np
-from numpy import int32, int64, ndarray, uint64
+from numpy import int32, int64, ndarray
 
-from spark_gbdt.backends.cpu.runtime.intrinsics import add_pair, bits_of, flat, prefetch, scratch, share, stay_scalar
-from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
+from spark_gbdt.backends.cpu.runtime.intrinsics import add_pair, bits_of, flat, scratch, share, stay_scalar
+from spark_gbdt.backends.cpu.runtime.jit import helper
 from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
+from spark_gbdt.backends.cpu.tree.dense_sums import add_rows
 from spark_gbdt.backends.records import BINS, COLUMNS_PER_SLOT
 
 GROUP_BINS = 32 * BINS  # the maximum number of bins in one group of byte slots
 _HALF_BINS = 16  # the number of values that half a byte can take
-_TILE = 2048
-_PADDED_TILE = _TILE + 8  # the padding keeps a tile's rows from sharing cache sets
-_PREFETCH_ROWS = 96
 _CLEARING_COST = 128  # clearing a histogram costs about as much as adding this many rows to it
 
 
@@ -78,56 +76,6 @@ def plan(trees: ndarray, nodes: ndarray, first_histogram: int, ranges: ndarray, 
 
 
 @helper
-def _gather(words: ndarray, gradients: ndarray, rows: ndarray, count: int, tile: ndarray, pairs: ndarray) -> None:
-    """Copy the bins and gradients of the first `count` of `rows` to `tile` and `pairs`.
-
-    A word holds eight bytes of bins. `tile` is (words, rows), so that each word's values are contiguous.
-    """
-    width = words.shape[1]
-    for index in range(count):
-        if index + _PREFETCH_ROWS < len(rows):
-            ahead = int64(rows[index + _PREFETCH_ROWS])
-            prefetch(words, ahead * width)
-            prefetch(gradients, ahead * 2)
-        row = uint64(rows[index])
-        pairs[index, 0], pairs[index, 1] = gradients[row, 0], gradients[row, 1]
-        for word in range(2):
-            tile[word, index] = words[row, word]
-        if width == 4:
-            for word in range(2, 4):
-                tile[word, index] = words[row, word]
-
-
-@inlined
-def _add_columns(tile: ndarray, first: int, pairs: ndarray, count: int, by_column: tuple[ndarray, ...]) -> None:
-    """Add a tile to the histograms `by_column` of neighbouring columns, from `first` on, whose bins share a word."""
-    words, shift = tile[first >> 3], 8 * (first & 7)
-    for row in range(count):
-        word, gradient, hessian = words[row] >> shift, pairs[row, 0], pairs[row, 1]
-        for sums in by_column:
-            add_pair(sums, 2 * (word & 255), gradient, hessian)
-            word >>= 8
-
-
-@helper
-def _add_tile(tile: ndarray, pairs: ndarray, count: int, offsets: ndarray, columns: int, out: ndarray) -> None:
-    """Add a gathered tile to the histogram `out`, eight columns at a time so that their bins fit the L1 cache."""
-    for first in range(0, columns & ~7, 8):
-        low = (out[offsets[first]], out[offsets[first + 1]], out[offsets[first + 2]], out[offsets[first + 3]])
-        high = (out[offsets[first + 4]], out[offsets[first + 5]], out[offsets[first + 6]], out[offsets[first + 7]])
-        _add_columns(tile, first, pairs, count, low + high)
-    if columns & 4:
-        first = columns & ~7
-        four = (out[offsets[first]], out[offsets[first + 1]], out[offsets[first + 2]], out[offsets[first + 3]])
-        _add_columns(tile, first, pairs, count, four)
-    if columns & 2:
-        first = columns & ~3
-        _add_columns(tile, first, pairs, count, (out[offsets[first]], out[offsets[first + 1]]))
-    if columns & 1:
-        _add_columns(tile, columns - 1, pairs, count, (out[offsets[columns - 1]],))
-
-
-@helper
 def _add_sums(source: ndarray, target: ndarray) -> None:
     """Add the start of `source` to all of `target`."""
     added, counters = flat(source, int64), flat(target, int64)
@@ -169,7 +117,7 @@ def _unpack(joint: ndarray, slot_bits: ndarray, bounds: ndarray, out: ndarray) -
 def build(
     task: int,
     tasks: int,
-    words: ndarray,
+    grouped_bins: ndarray,
     work: ndarray,
     gradients: ndarray,
     order: ndarray,
@@ -193,9 +141,8 @@ def build(
     where that belongs: the pool index, the first bin and the number of bins. Columns that share a byte are summed as
     one, by that byte's value, in the task's part of `joints`. `slot_bits` is None if there are no such columns.
     """
-    groups, width, layers = len(words), 8 * words.shape[2], 1 + counts_rows
-    tile, pairs = scratch((4, _PADDED_TILE), int64), scratch((_TILE, 2), int64)
-    joint, offsets = joints[task], scratch((32,), int64)
+    groups, width, layers = len(grouped_bins), grouped_bins.shape[2], 1 + counts_rows
+    joint, offsets = joints[task], scratch((33,), int64)
     spare_targets[task, 2] = 0
     position, stop = share(task, tasks, work[batch_items(trees)] * groups)
     item = 0
@@ -220,7 +167,7 @@ def build(
                 first_bin,
                 bins,
             )
-        for index in range(byte_slots):
+        for index in range(byte_slots + 1):
             stay_scalar()
             offsets[index] = index * BINS if is_packed else bounds[COLUMNS_PER_SLOT * index] - first_bin
         node = built_node(trees, nodes, first_histogram, item)
@@ -234,14 +181,9 @@ def build(
                 clear(out[layer, out_bin : out_bin + bins])
             if is_packed:
                 clear(joint[layer, : byte_slots * BINS])
-        for first in range(begin, end, _TILE):
-            count = min(_TILE, end - first)
-            _gather(words[group], gradients, order[first:end], count, tile, pairs)
-            for layer in range(layers):
-                for index in range(count * layer):
-                    pairs[index, 0], pairs[index, 1] = 1, 0
-                sums = joint[layer] if is_packed else out[layer, out_bin:]
-                _add_tile(tile, pairs, count, offsets, byte_slots, sums)
+        sums, sums_bin = (joint, int32(0)) if is_packed else (out, out_bin)
+        rows = (grouped_bins, group, gradients, order, (begin, end))
+        add_rows(*rows, offsets[: byte_slots + 1], sums[:layers], sums_bin)
         if slot_bits is not None:
             for layer in range(layers * is_packed):
                 _unpack(joint[layer], slot_bits[first_byte:][:byte_slots], bounds, out[layer, out_bin:])

@@ -1,22 +1,24 @@
-"""Partitions each node's list of rows between its children. The CUDA twin is partition.cu.
+"""Keeps the list of each node's rows. The CUDA twin is partition.cu, which arranges the lists differently.
 
-Row numbers move from one half of `RowState.order` to the other, and `ranges`, (nodes, 2), records where each child's
-rows lie. Tasks take equal ranges of all the parents' rows, a tile at a time.
+The root's list, `RowState.order[0]`, is cut into segments, and each is a task. A segment is partitioned in place and
+keeps its rows in order, so a task needs no other, and its bins and margins stay in its cache. `bounds`, of shape
+(nodes, segments, 2), records where each node's rows begin and end. Histograms need a node's rows in one piece, so those
+of the nodes that are built are copied to `order[1]`, where `RowState.ranges` finds them.
 """
 
 from typing import Any
 
-import numpy as np
-from numpy import int32, ndarray, uint64
+from numpy import int32, int64, ndarray, uint8, uint32, uint64
 
-from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, flat, scratch, share, stay_scalar
+from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, flat, prefetch, share, stay_scalar
 from spark_gbdt.backends.cpu.runtime.jit import inlined
 from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
+from spark_gbdt.backends.cpu.tree.histograms import batch_items, built_node
 from spark_gbdt.backends.cpu.tree.sparse_histograms import sparse_bin
 from spark_gbdt.backends.records import BINS
 
-_PARTITION_TILE = 4096
 FULL_BYTE = 8 << 4  # the `BinLayout.locations` value of a column that fills byte slot 0
+_PREFETCH_ROWS = 96
 
 
 @inlined
@@ -33,75 +35,118 @@ def dense_column(grouped_bins: ndarray, location: int) -> tuple[int, int, int]:
 
 
 @kernel
-def plan_partition(trees: ndarray, nodes: ndarray, ranges: ndarray, work: ndarray) -> int:
-    """Give each pair of children empty ranges at the two ends of their parent's, and return the total of rows.
+def tabulate_splits(trees: ndarray, nodes: ndarray, locations: ndarray, goes_left: ndarray) -> int:
+    """Write which values go left, for the parent of each of the level's pairs, and return the number of pairs.
 
-    `work` gets the cumulative row counts of the parents.
+    For a dense column, a value is that of its whole byte.
     """
     pairs = trees[0].level_size // 2
-    work[0] = 0
     for pair in range(pairs):
-        left = trees[0].level_first + 2 * pair
-        begin, end = ranges[nodes[left].parent, 0], ranges[nodes[left].parent, 1]
-        ranges[left, 0] = ranges[left, 1] = begin
-        ranges[left + 1, 0] = ranges[left + 1, 1] = end
-        work[pair + 1] = work[pair] + end - begin
-    return work[pairs]
+        parent = nodes[nodes[trees[0].level_first + 2 * pair].parent]
+        location = locations[parent.column] if locations[parent.column] >= 0 else FULL_BYTE
+        for byte in range(BINS):
+            stay_scalar()
+            value = (byte >> (location & 15)) & ((1 << ((location >> 4) & 15)) - 1)
+            goes_left[pair, byte] = (parent.left_bins[value >> 5] >> (value & 31)) & 1
+    return pairs
+
+
+@inlined
+def _separate(bins: ndarray, width: uint64, sides: ndarray, rows: ndarray, rights: ndarray, is_thin: bool) -> Any:
+    """Move the `rows` that go left to its front and copy the others to `rights`. Return how many go left.
+
+    With `is_thin`, the rows are too far apart for the processor to prefetch their bins by itself.
+    """
+    left_count, prefetching = uint64(0), uint64(max(len(rows) - _PREFETCH_ROWS, 0) if is_thin else 0)
+    for index in range(prefetching):
+        prefetch(bins, uint32(rows[index + uint64(_PREFETCH_ROWS)]) * width)
+        row = uint32(rows[index])
+        rows[left_count] = rights[index - left_count] = row
+        left_count += sides[bins[row * width]]
+    for index in range(prefetching, uint64(len(rows))):
+        row = uint32(rows[index])
+        rows[left_count] = rights[index - left_count] = row
+        left_count += sides[bins[row * width]]
+    return int64(left_count)
 
 
 @parallel
 def partition(
-    task: int,
-    tasks: int,
+    segment: int,
+    segments: int,
     trees: ndarray,
     nodes: ndarray,
     grouped_bins: ndarray,
     locations: ndarray,
     lookup: tuple[ndarray, ...] | None,
+    goes_left: ndarray,
     ranges: ndarray,
-    work: ndarray,
-    source: ndarray,
-    target: ndarray,
+    bounds: ndarray,
+    order: ndarray,
 ) -> None:
-    """Copy each parent's rows from `source` into its children's ranges in `target`.
+    """Move each parent's rows that go left to the front of its list, for the level's pairs.
 
-    Tiles land in any order, which does not affect integer sums. `lookup` is None if no column is sparse.
+    The rows that go right wait in `order[1]`. `lookup` is None if no column is sparse.
     """
-    lefts, rights = scratch((_PARTITION_TILE,), int32), scratch((_PARTITION_TILE,), int32)
-    goes_left, width = scratch((BINS,), np.uint8), grouped_bins.shape[2]
-    position, stop = share(task, tasks, work[trees[0].level_size // 2])
-    pair = 0
-    while position < stop:
-        while work[pair + 1] <= position:
-            pair += 1
+    width = uint64(grouped_bins.shape[2])
+    first, end = share(segment, segments, ranges[0, 1])
+    rights = order[1, first:]
+    for pair in range(trees[0].level_size // 2):
         left = trees[0].level_first + 2 * pair
-        parent = nodes[nodes[left].parent]
-        column, first = parent.column, ranges[nodes[left].parent, 0] + position - work[pair]
-        is_dense = locations[column] >= 0
-        start, shift, mask = dense_column(grouped_bins, locations[column] if is_dense else FULL_BYTE)
-        bins = flat(grouped_bins, np.uint8)[start:]
-        rows = source[first : first + min(_PARTITION_TILE, min(work[pair + 1], stop) - position)]
-        position += len(rows)
-        for byte in range(BINS):
-            stay_scalar()
-            value = (byte >> shift) & mask
-            goes_left[byte] = (parent.left_bins[value >> 5] >> (value & 31)) & 1
-
-        left_count = uint64(0)
-        for index in range(len(rows) if is_dense else 0):
-            row = rows[index]
-            lefts[left_count] = rights[uint64(index) - left_count] = row
-            left_count += uint64(goes_left[bins[uint64(row * width)]])
-        if lookup is not None:
-            for index in range(0 if is_dense else len(rows)):
+        parent = nodes[left].parent
+        begin, stop = (bounds[parent, segment, 0], bounds[parent, segment, 1]) if parent else (first, end)
+        column, sides, rows = nodes[parent].column, goes_left[pair], order[0, begin:stop]
+        if lookup is not None and locations[column] < 0:
+            left_count = 0
+            for index in range(len(rows)):
                 row = rows[index]
-                lefts[left_count] = rights[uint64(index) - left_count] = row
-                left_count += uint64(goes_left[sparse_bin(lookup, row, column)])
-        to_left = int32(left_count)
-        to_right = int32(len(rows) - to_left)
-        left_target = target[atomic_add(ranges, 2 * left + 1, to_left) :]
-        right_target = target[atomic_add(ranges, 2 * left + 2, -to_right) - to_right :]
-        for index in range(to_left):
-            left_target[index] = lefts[index]
-        for index in range(to_right):
-            right_target[index] = rights[index]
+                rows[uint64(left_count)] = rights[uint64(index - left_count)] = row
+                left_count += sides[sparse_bin(lookup, row, column)]
+        else:
+            bins = flat(grouped_bins, uint8)[slot_start(grouped_bins, locations[column] >> 8) :]
+            left_count = _separate(bins, width, sides, rows, rights, 4 * len(rows) < end - first)
+        middle = begin + left_count
+        _copy(rights, order[0, middle:stop])
+        bounds[left, segment, 0], bounds[left, segment, 1] = begin, middle
+        bounds[left + 1, segment, 0], bounds[left + 1, segment, 1] = middle, stop
+
+
+@inlined
+def _copy(source: ndarray, target: ndarray) -> None:
+    """Fill `target` from the start of `source`."""
+    for index in range(len(target)):
+        target[index] = source[index]
+
+
+@kernel
+def plan_collecting(trees: ndarray, nodes: ndarray, first_histogram: int, bounds: ndarray, ranges: ndarray) -> int:
+    """Give each built node of the batch an empty range, with room for its rows after it. Return the total of rows."""
+    total = 0
+    for item in range(batch_items(trees)):
+        node = built_node(trees, nodes, first_histogram, item)
+        ranges[node, 0] = ranges[node, 1] = total
+        for segment in range(bounds.shape[1]):
+            stay_scalar()
+            total += bounds[node, segment, 1] - bounds[node, segment, 0]
+    return total
+
+
+@parallel
+def collect(
+    task: int,
+    tasks: int,
+    trees: ndarray,
+    nodes: ndarray,
+    first_histogram: int,
+    bounds: ndarray,
+    ranges: ndarray,
+    order: ndarray,
+) -> None:
+    """Copy the rows of the batch's built nodes to their ranges. They land in any order, which does not affect sums."""
+    first, end = share(task, tasks, bounds.shape[1])
+    for item in range(batch_items(trees)):
+        node = built_node(trees, nodes, first_histogram, item)
+        for segment in range(first, end):
+            count = bounds[node, segment, 1] - bounds[node, segment, 0]
+            target = order[1, atomic_add(ranges, 2 * node + 1, int32(count)) :]
+            _copy(order[0, bounds[node, segment, 0] :], target[:count])

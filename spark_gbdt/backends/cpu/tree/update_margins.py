@@ -1,7 +1,7 @@
 """Applies a newly grown tree to binned rows. The CUDA twin is update_margins.cu.
 
-It reads bins of shape (groups, rows, group width), and updates a margin or a leaf index for each row. Tasks take equal
-ranges of rows.
+Both kernels update a margin or a leaf index for each row. Rows on all of which the tree has grown are already listed by
+leaf. Other rows walk the tree, by their bins of shape (groups, rows, group width), in equal ranges for each task.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray, uint32, uint64
 
-from spark_gbdt.backends.cpu.runtime.intrinsics import flat, scratch, share, stay_scalar
+from spark_gbdt.backends.cpu.runtime.intrinsics import flat, prefetch, scratch, share, stay_scalar
 from spark_gbdt.backends.cpu.runtime.jit import inlined
 from spark_gbdt.backends.cpu.runtime.kernel import parallel
 from spark_gbdt.backends.cpu.tree.partition import FULL_BYTE, slot_start
@@ -69,3 +69,29 @@ def walk(
             tile_margins[row] += nodes[reached[row]].value
         for row in range(len(tile_leaves)):
             tile_leaves[row] = reached[row]
+
+
+@parallel
+def apply_lists(
+    segment: int,
+    segments: int,
+    trees: ndarray,
+    nodes: ndarray,
+    bounds: ndarray,
+    order: ndarray,
+    margins: ndarray,
+    leaves: ndarray,
+) -> None:
+    """Do as `walk` for one segment of the lists that `partition` has made. The root must have a split."""
+    first, end = share(segment, segments, len(margins))
+    for row in range(first, end, 16):
+        prefetch(margins, row)
+    for index in range(trees[0].level_first + trees[0].level_size):
+        if nodes[index].left == index:
+            rows, value = order[bounds[index, segment, 0] : bounds[index, segment, 1]], nodes[index].value
+            for position in range(len(rows) if len(margins) else 0):
+                stay_scalar()
+                margins[uint32(rows[position])] += value
+            for position in range(len(rows) if len(leaves) else 0):
+                stay_scalar()
+                leaves[uint32(rows[position])] = index
