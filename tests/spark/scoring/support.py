@@ -2,11 +2,17 @@
 
 import numpy as np
 from pyspark.ml.functions import vector_to_array
+from pyspark.sql import functions
 
 from spark_gbdt import GBDTClassificationModel, GBDTRankingModel, GBDTRegressionModel
 from spark_gbdt.params.objectives import OBJECTIVES
 
 MODELS = {"classification": GBDTClassificationModel, "regression": GBDTRegressionModel, "ranking": GBDTRankingModel}
+
+
+def plan_of(frame, capsys):
+    frame.explain()
+    return capsys.readouterr().out
 
 
 def model_of(booster):
@@ -42,8 +48,19 @@ def assert_scores_as_booster(model, frame, table):
         np.testing.assert_array_equal(bits, values.astype(np.float64).view(np.int64), param)
 
 
+def assert_scores_single_rows_as_booster(model, frame, table, capsys):
+    """A condition keeps Spark from scoring batches."""
+    param, values = max(expected_outputs(model, table).items(), key=lambda output: output[1].ndim)
+    scored = model.transform(frame, {model.getParam(param): param})
+    column = functions.col(param) if values.ndim == 1 else functions.unwrap_udt(param)["values"]
+    scored = scored.select(functions.when(functions.spark_partition_id() >= 0, column))
+    assert "gbdt_margins(" in plan_of(scored, capsys)
+    found = scored.toArrow().column(0)
+    np.testing.assert_array_equal(np.array(found.to_pylist()).view(np.int64), values.astype(np.float64).view(np.int64))
+
+
 def count_warm_up_rows(spark, scored):
-    """Runs the warm-up of a `transform` on the driver, where its errors show."""
+    """Runs both warm-ups of a `transform` on the driver, where their errors show."""
 
     def opened(members, name):
         (member,) = (member for member in members if member.getName() == name)
@@ -58,5 +75,7 @@ def count_warm_up_rows(spark, scored):
         value = opened(value.getClass().getDeclaredFields(), name).get(value)
     warm_up = value.getClass().getClassLoader().loadClass("sparkgbdt.scoring.sql.WarmUp")
     arguments = spark.sparkContext._gateway.new_array(spark._jvm.Object, 1)
-    arguments[0] = value
-    return opened(warm_up.getDeclaredMethods(), "run").invoke(None, arguments)
+    counts = []
+    for arguments[0] in (value, value.forBatches()):
+        counts.append(opened(warm_up.getDeclaredMethods(), "run").invoke(None, arguments))
+    return min(counts)

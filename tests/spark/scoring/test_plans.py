@@ -12,7 +12,7 @@ from pyspark.sql import functions
 from spark_gbdt import GBDTClassificationModel, GBDTRegressionModel, train
 from spark_gbdt.cli.messages import explain_error
 from spark_gbdt.spark.scoring import functions as model_functions
-from tests.spark.scoring.support import assert_scores_as_booster, count_warm_up_rows
+from tests.spark.scoring.support import assert_scores_as_booster, count_warm_up_rows, plan_of
 from tests.spark.support import configured, frame_of, train_small
 from tests.tables import sparse_values, vectors
 
@@ -31,11 +31,6 @@ def stored(spark, frame, tmp_path_factory):
     return spark.read.parquet(path)
 
 
-def plan_of(frame, capsys):
-    frame.explain()
-    return capsys.readouterr().out
-
-
 def list_functions(spark):
     return {name for (name,) in spark.sql("SHOW USER FUNCTIONS").collect() if "gbdt_" in name}
 
@@ -43,7 +38,8 @@ def list_functions(spark):
 def test_the_trees_are_walked_once_for_the_outputs_that_are_used(model, stored, capsys):
     scored = model.copy().setShapCol("shap").transform(stored)
     plan = plan_of(scored.select("probability", "prediction"), capsys)
-    assert [plan.count(f"gbdt_{step}(") for step in ("margins", "probability", "prediction", "raw")] == [1, 1, 1, 0]
+    assert [plan.count(f"gbdt_{step}(") for step in ("margins", "probability", "prediction", "raw")] == [0, 1, 1, 0]
+    assert plan.count("GbdtScore") == 1
     assert "Python" not in plan and "Python" in plan_of(scored.select("shap"), capsys)
     assert "gbdt_margins" not in plan_of(scored.select("shap"), capsys)
 

@@ -13,7 +13,7 @@ from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
 from tests.samples.stored import FOLDERS, expected_of, rows_of
-from tests.spark.scoring.support import assert_scores_as_booster, model_of
+from tests.spark.scoring.support import assert_scores_as_booster, assert_scores_single_rows_as_booster, model_of
 
 pytestmark = pytest.mark.spark
 
@@ -64,7 +64,7 @@ def random_tree(random, schema, leaves, is_deep):
 
 def random_model(random, objective, outputs, fields):
     schema, rounds, width = random_schema(random), random.integers(1, 30), random.choice([1, outputs])
-    largest, is_deep = random.choice([2, 8, 70]), random.random() < 0.5
+    largest, is_deep = random.choice([2, 8, 70, 256]), random.random() < 0.5
     trees = [
         random_tree(random, schema, random.integers(1, largest + 1), is_deep) for _ in range(rounds * outputs // width)
     ]
@@ -110,9 +110,10 @@ def rows(spark):
 
 
 @pytest.mark.parametrize("seed", range(3 * len(KINDS)))
-def test_a_random_model(rows, seed):
+def test_a_random_model(rows, seed, capsys):
     model = random_model(np.random.default_rng(seed), *KINDS[seed % len(KINDS)])
     assert_scores_as_booster(model, *rows)
+    assert_scores_single_rows_as_booster(model, *rows, capsys)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -1,13 +1,17 @@
 package sparkgbdt;
 
+import java.lang.reflect.Constructor;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Function;
 import org.apache.spark.unsafe.Platform;
+import scala.Function1;
 import scala.collection.immutable.$colon$colon;
 import scala.collection.immutable.Nil$;
+import scala.runtime.AbstractFunction1;
 
 /** Makes the calls whose signatures differ between Spark's releases, mostly since Scala 2.13 has another `Seq`. */
 public final class Scala {
@@ -30,6 +34,18 @@ public final class Scala {
     }
   }
 
+  /** Calls the constructor that takes this many arguments. */
+  public static <T> T create(Class<T> type, Object... arguments) {
+    try {
+      for (Constructor<?> constructor : type.getConstructors()) {
+        if (constructor.getParameterCount() == arguments.length) return type.cast(constructor.newInstance(arguments));
+      }
+      throw new NoSuchMethodException(arguments.length + " parameters");
+    } catch (ReflectiveOperationException | IllegalArgumentException error) {
+      throw new NoSuchMethodError(type.getName() + ".<init>: " + error);
+    }
+  }
+
   /** Returns the overload with the fewest parameters that takes `count` arguments. */
   private static Method findMethod(Object target, String name, int count) throws NoSuchMethodException {
     return Arrays.stream(target.getClass().getMethods())
@@ -48,6 +64,15 @@ public final class Scala {
     scala.collection.Iterator<?> iterator = ((scala.collection.Iterable<?>) sequence).iterator();
     while (iterator.hasNext()) items.add(type.cast(iterator.next()));
     return items;
+  }
+
+  public static <T, R> Function1<T, R> function(Function<T, R> function) {
+    return new AbstractFunction1<T, R>() {
+      @Override
+      public R apply(T argument) {
+        return function.apply(argument);
+      }
+    };
   }
 
   /** Returns a Scala list, which is a `Seq` of either kind. */

@@ -7,7 +7,7 @@ import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.types.UserDefinedType;
-import sparkgbdt.scoring.model.BadInput;
+import sparkgbdt.scoring.BadInput;
 import sparkgbdt.scoring.model.Column;
 import sparkgbdt.scoring.model.Row;
 

@@ -1,7 +1,7 @@
 package sparkgbdt.scoring.input;
 
 import java.io.Serializable;
-import sparkgbdt.scoring.model.Decoder;
+import sparkgbdt.scoring.Decoder;
 
 /** What a model knows of one input column. See `InputColumn` in features/encoders/base.py; "" stands for None. */
 public final class InputColumn implements Serializable {

@@ -3,7 +3,7 @@ package sparkgbdt.scoring.input;
 import java.io.Serializable;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.DataType;
-import sparkgbdt.scoring.model.BadInput;
+import sparkgbdt.scoring.BadInput;
 import sparkgbdt.scoring.model.Feature;
 import sparkgbdt.scoring.model.Row;
 

@@ -6,7 +6,7 @@ import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
-import sparkgbdt.scoring.model.BadInput;
+import sparkgbdt.scoring.BadInput;
 import sparkgbdt.scoring.model.Column;
 import sparkgbdt.scoring.model.Row;
 

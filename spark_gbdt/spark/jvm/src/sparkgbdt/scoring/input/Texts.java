@@ -7,7 +7,7 @@ import java.util.HashSet;
 import java.util.Set;
 import java.util.regex.Pattern;
 import org.apache.spark.unsafe.types.UTF8String;
-import sparkgbdt.scoring.model.BadInput;
+import sparkgbdt.scoring.BadInput;
 
 /** Reads numbers that are stored as text. The twin of text_values.py and numbers_and_dates.py in features/values/. */
 final class Texts {

@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
+import sparkgbdt.scoring.Decoder;
 
 /** The exact borders of a feature whose values float32 would merge. The twin of features/borders.py. */
 final class Borders {

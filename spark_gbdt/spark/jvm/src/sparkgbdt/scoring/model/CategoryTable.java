@@ -5,6 +5,7 @@ import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.array.ByteArrayMethods;
 import org.apache.spark.unsafe.hash.Murmur3_x86_32;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.scoring.Decoder;
 
 /** Maps category values to codes. The twin of features/category_table.py. */
 final class CategoryTable {

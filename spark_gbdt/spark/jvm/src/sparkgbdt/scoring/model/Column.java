@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
+import sparkgbdt.scoring.Decoder;
 
 /** The features that a model reads from one input column. */
 public final class Column {

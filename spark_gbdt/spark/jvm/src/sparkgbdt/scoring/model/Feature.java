@@ -4,6 +4,8 @@ import java.math.BigDecimal;
 import java.util.Random;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.scoring.BadInput;
+import sparkgbdt.scoring.Decoder;
 
 /**
  * Turns one value into what the trees see: a float, a rank among exact borders, or a category's code. It gives the

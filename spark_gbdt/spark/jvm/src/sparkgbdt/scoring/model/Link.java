@@ -3,6 +3,7 @@ package sparkgbdt.scoring.model;
 import java.io.Serializable;
 import java.util.Arrays;
 import java.util.Locale;
+import sparkgbdt.scoring.Decoder;
 
 /**
  * Turns margins into responses, with the operations of ensemble/links.py and backends/cpu/scoring/predictor.py in their

@@ -1,5 +1,10 @@
 package sparkgbdt.scoring.model;
 
+import sparkgbdt.scoring.Decoder;
+import sparkgbdt.scoring.trees.Forest;
+import sparkgbdt.scoring.trees.Nodes;
+import sparkgbdt.scoring.trees.SlicedForest;
+
 /**
  * A model as an executor holds it, for all its tasks: category tables, statistics and trees.
  *
@@ -9,15 +14,18 @@ public final class Model {
   public final Column[] columns;
   final int width; // the features, with the derived ones
   final Statistic[] statistics;
-  final double[] origins;
   final float[] baseMargins;
-  final Splits splits;
-  final Forest forest;
+  final boolean isSliced; // whether a `Batch` scores its rows together
+  private final double[] origins;
+  private final int[] tableSizes;
+  private final Nodes nodes;
+  private Forest forest; // each layout is made when it is first used, since most queries need only one
+  private SlicedForest slicedForest;
 
   public Model(Decoder message) {
     width = message.number();
     columns = new Column[message.number()];
-    int[] tableSizes = new int[width];
+    tableSizes = new int[width];
     for (int index = 0, count = 0; index < columns.length; index++) {
       columns[index] = new Column(message, index, count);
       for (Feature each : columns[index].features) tableSizes[count++] = each.table == null ? 0 : each.table.size();
@@ -26,9 +34,32 @@ public final class Model {
     for (int i = 0; i < statistics.length; i++) statistics[i] = new Statistic(message);
     origins = message.doubles();
     baseMargins = message.floats();
-    Nodes nodes = new Nodes(message);
-    long[] tests = new long[nodes.features.length];
-    splits = new Splits(nodes, tableSizes, tests);
-    forest = new Forest(nodes, tests, splits.hasShifts);
+    nodes = new Nodes(message);
+    isSliced = SlicedForest.suits(nodes);
+  }
+
+  synchronized Forest forest() {
+    if (forest == null) forest = new Forest(nodes, tableSizes);
+    return forest;
+  }
+
+  synchronized SlicedForest slicedForest() {
+    if (slicedForest == null) slicedForest = new SlicedForest(nodes, tableSizes);
+    return slicedForest;
+  }
+
+  /** Returns a row's margins, which are floats unless the model has origins. `offset` is NaN if there is none. */
+  double[] toMargins(float[] sums, double offset) {
+    double[] margins = new double[sums.length];
+    for (int output = 0; output < sums.length; output++) {
+      float sum = sums[output];
+      if (origins.length > 0) {
+        margins[output] = Row.flush(sum) + origins[output];
+        if (offset == offset) margins[output] += offset;
+      } else {
+        margins[output] = offset == offset ? Row.flush(Row.flush(sum) + Row.flush(offset)) : sum;
+      }
+    }
+    return margins;
   }
 }

@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.io.Serializable;
+import sparkgbdt.scoring.Decoder;
 
 /**
  * Computes what a user sees from one row's margins. The twin of spark/executor/score_results.py. Each method may

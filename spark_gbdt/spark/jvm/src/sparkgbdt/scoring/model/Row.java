@@ -1,5 +1,7 @@
 package sparkgbdt.scoring.model;
 
+import sparkgbdt.scoring.trees.Walk;
+
 /**
  * One thread's features, which it overwrites for each row and then scores. A feature that is not set keeps its value,
  * so a sparse Vector costs only its entries.
@@ -10,25 +12,26 @@ public final class Row {
   public final int[][] entries;
 
   final float[] values;
-  private final long[] keys;
-  private final int[] places, unfinished;
+  private final Walk walk; // null if a `Batch` takes the features through the trees
   private final float[] sums;
   private int changes = 1; // not 0 if a feature has changed since `sums` were computed
 
   public Row(Model model) {
+    this(model, true);
+  }
+
+  Row(Model model, boolean walks) {
     this.model = model;
     entries = new int[model.columns.length][];
     values = new float[model.width];
-    keys = new long[model.splits.keyCount];
-    places = new int[model.forest.trees];
-    unfinished = new int[places.length];
+    walk = walks ? new Walk(model.forest()) : null;
     sums = new float[model.baseMargins.length];
   }
 
   public void set(int feature, float value) {
     changes |= Float.floatToRawIntBits(value) ^ Float.floatToRawIntBits(values[feature]);
     values[feature] = value;
-    Splits.writeKeys(feature, value, keys);
+    if (walk != null) walk.set(feature, value);
   }
 
   public void setMissing(Column column) {
@@ -36,20 +39,10 @@ public final class Row {
     for (int i = 0; i < column.slots.length; i++) set(column.first + i, Float.NaN);
   }
 
-  /** Returns the margins, which are floats unless the model has origins. `offset` is NaN if there is none. */
+  /** Returns the margins. `offset` is NaN if there is none. */
   public double[] margins(double offset) {
     if (changes != 0) sumTrees(); // Spark may copy an expression into a filter on its result, so a row may come twice
-    double[] margins = new double[sums.length], origins = model.origins;
-    for (int output = 0; output < sums.length; output++) {
-      float sum = sums[output];
-      if (origins.length > 0) {
-        margins[output] = flush(sum) + origins[output];
-        if (offset == offset) margins[output] += offset;
-      } else {
-        margins[output] = offset == offset ? flush(flush(sum) + flush(offset)) : sum;
-      }
-    }
-    return margins;
+    return model.toMargins(sums, offset);
   }
 
   /** Rounds to a float, with 0 for a subnormal one, as a GPU does. */
@@ -59,10 +52,13 @@ public final class Row {
 
   /** Walks the trees with the features as they are. */
   public void sumTrees() {
-    for (Statistic statistic : model.statistics) statistic.derive(this);
-    model.splits.writeCategoryKeys(values, keys);
+    deriveStatistics();
     System.arraycopy(model.baseMargins, 0, sums, 0, sums.length);
-    model.forest.add(keys, places, unfinished, sums);
+    walk.add(values, sums);
     changes = 0;
+  }
+
+  void deriveStatistics() {
+    for (Statistic statistic : model.statistics) statistic.derive(this);
   }
 }

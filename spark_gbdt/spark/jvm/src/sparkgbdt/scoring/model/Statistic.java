@@ -1,5 +1,7 @@
 package sparkgbdt.scoring.model;
 
+import sparkgbdt.scoring.Decoder;
+
 /** The target statistics of one categorical feature or a combination. The twin of features/target_statistics.py. */
 final class Statistic {
   private final int[] members, nullCodes;

@@ -10,8 +10,8 @@ import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 import scala.Option;
 import sparkgbdt.Scala;
+import sparkgbdt.scoring.BadInput;
 import sparkgbdt.scoring.input.ColumnReader;
-import sparkgbdt.scoring.model.BadInput;
 
 /** Matches the arguments of a call in SQL with a model's columns: by position, by name, or as a struct's fields. */
 final class Arguments {

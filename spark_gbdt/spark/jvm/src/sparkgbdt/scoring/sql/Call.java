@@ -3,6 +3,7 @@ package sparkgbdt.scoring.sql;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.function.Function;
 import org.apache.spark.sql.catalyst.InternalRow;
@@ -20,7 +21,7 @@ import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
-import scala.runtime.AbstractFunction1;
+import scala.Function1;
 import sparkgbdt.Scala;
 
 /**
@@ -29,15 +30,26 @@ import sparkgbdt.Scala;
  * <p>That code names no class of this jar. Spark compiles and caches it under class loaders that may lack the jar, or
  * have another copy of it.
  */
-public final class Call extends Expression implements PortableNode, Serializable {
+public final class Call extends Expression implements PortableNode<Expression>, Serializable {
   private static final long serialVersionUID = 1L;
 
-  private final RowFunction function;
+  public final RowFunction function;
   private final scala.collection.immutable.List<Expression> arguments;
 
   public Call(RowFunction function, scala.collection.immutable.List<Expression> arguments) {
     this.function = function;
     this.arguments = arguments;
+  }
+
+  /** Returns the call that gives the margins of the same model and arguments. */
+  public Call margins() {
+    return new Call(function.with(function.margins, new Output()), arguments);
+  }
+
+  /** Returns this call's result, given an expression for its margins. */
+  public Expression fromMargins(Expression margins) {
+    if (function.output.kind == Output.Kind.MARGINS) return margins;
+    return new Call(function.with(null, function.output), Scala.toSeq(Collections.singletonList(margins)));
   }
 
   /** Returns the type of the row that holds these arguments. */
@@ -59,12 +71,7 @@ public final class Call extends Expression implements PortableNode, Serializable
     List<Expression> children = Scala.toList(arguments, Expression.class);
     String schema = context.addReferenceObj("schema", typesOf(children), StructType.class.getName());
     String rowClass = SpecificInternalRow.class.getName();
-    AbstractFunction1<String, String> initialize = new AbstractFunction1<String, String>() {
-      @Override
-      public String apply(String name) {
-        return name + " = new " + rowClass + "(" + schema + ");";
-      }
-    };
+    Function1<String, String> initialize = Scala.function(name -> name + " = new " + rowClass + "(" + schema + ");");
     String row = context.addMutableState(rowClass, "arguments", initialize, true, true);
 
     List<String> writes = new ArrayList<>();

@@ -3,22 +3,26 @@ package sparkgbdt.scoring.sql;
 import java.io.IOException;
 import java.io.ObjectInputStream;
 import java.io.Serializable;
+import java.util.Arrays;
+import java.util.Iterator;
 import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
 import org.apache.spark.sql.types.StructType;
+import sparkgbdt.scoring.Decoder;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.MadeUpRows;
 import sparkgbdt.scoring.input.OffsetReader;
 import sparkgbdt.scoring.input.RowReader;
-import sparkgbdt.scoring.model.Decoder;
+import sparkgbdt.scoring.model.Batch;
 import sparkgbdt.scoring.model.Model;
 import sparkgbdt.scoring.model.Row;
 
-/** Computes the margins of a row that holds a model's columns, and then any offset. It ignores what follows. */
-final class Margins implements Serializable {
+/** Computes the margins of rows that hold a model's columns, and then any offset. It ignores what follows. */
+public final class Margins implements Serializable {
   private static final long serialVersionUID = 1L;
 
   /**
@@ -27,6 +31,7 @@ final class Margins implements Serializable {
    */
   private static final Map<byte[], AtomicReference<Model>> DECODED = new WeakHashMap<>();
 
+  final boolean isBatched; // whether it serves `append` and not `compute`
   private final Broadcast<byte[]> message;
   private final StructType types; // of the arguments
   private final ColumnReader[] readers;
@@ -46,6 +51,12 @@ final class Margins implements Serializable {
   }
 
   Margins(Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset) {
+    this(message, types, readers, offset, false);
+  }
+
+  private Margins(
+      Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset, boolean isBatched) {
+    this.isBatched = isBatched;
     this.message = message;
     this.types = types;
     this.readers = readers;
@@ -56,7 +67,23 @@ final class Margins implements Serializable {
     State own = state;
     if (own == null || own.owner != Thread.currentThread()) own = open();
     own.reader.read(arguments, own.row);
-    return own.row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
+    return own.row.margins(readOffset(arguments));
+  }
+
+  public Margins forBatches() {
+    return new Margins(message, types, readers, offset, true);
+  }
+
+  /** Returns a task's rows, each with its margins as one more column. */
+  public Iterator<InternalRow> append(Iterator<InternalRow> rows) {
+    if (!rows.hasNext()) return rows; // this opens the input, which the warm-up need not hold up
+    warmUp().await();
+    Model model = decode();
+    return new ScoredRows(rows, new Batch(model), new RowReader(readers, model), this::readOffset);
+  }
+
+  private double readOffset(InternalRow arguments) {
+    return offset == null ? Double.NaN : offset.read(arguments, readers.length);
   }
 
   /** Returns one without state, as a new task has. */
@@ -64,19 +91,27 @@ final class Margins implements Serializable {
     return new Margins(message, types, readers, offset);
   }
 
-  InternalRow[] makeUpRows(Model model, int count) {
-    return MadeUpRows.make(types, readers, model, count);
+  /** Returns rows of the class that tasks will pass, since the JIT compiles for the classes that it has seen. */
+  InternalRow[] makeUpRows(int count) {
+    InternalRow[] rows = MadeUpRows.make(types, readers, decode(), count);
+    if (!isBatched) return rows;
+    UnsafeProjection toBinary = UnsafeProjection.create(types);
+    return Arrays.stream(rows).map(row -> toBinary.apply(row).copy()).toArray(InternalRow[]::new);
+  }
+
+  private WarmUp warmUp() {
+    return isBatched ? WarmUp.OF_BATCHES : WarmUp.OF_ROWS;
   }
 
   private State open() {
-    WarmUp.await();
+    warmUp().await();
     return state = new State(decode(), readers);
   }
 
   /** An executor gets here as a task begins, before it compiles its code and opens its input. */
   private void readObject(ObjectInputStream input) throws IOException, ClassNotFoundException {
     input.defaultReadObject();
-    WarmUp.start(this);
+    warmUp().start(this);
   }
 
   Model decode() {

@@ -11,8 +11,8 @@ import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.GetStructField;
 import org.apache.spark.sql.catalyst.expressions.NamedExpression;
 import org.apache.spark.sql.types.Metadata;
-import sparkgbdt.scoring.model.BadInput;
-import sparkgbdt.scoring.model.Decoder;
+import sparkgbdt.scoring.BadInput;
+import sparkgbdt.scoring.Decoder;
 
 /**
  * What the ML metadata of a model's column said in training, to be compared with that of an argument in SQL. For

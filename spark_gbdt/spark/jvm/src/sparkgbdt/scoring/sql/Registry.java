@@ -18,7 +18,8 @@ import org.apache.spark.sql.catalyst.expressions.codegen.CodegenContext;
 import org.apache.spark.sql.types.DataTypes;
 import scala.Function1;
 import sparkgbdt.Scala;
-import sparkgbdt.scoring.model.Decoder;
+import sparkgbdt.scoring.Decoder;
+import sparkgbdt.scoring.plan.ScoreStrategy;
 
 /**
  * Serves the requests of spark/scoring/functions.py on the driver: it receives models, and defines and drops the
@@ -51,6 +52,7 @@ public final class Registry {
     String name = new String(decode(request.get("name")), StandardCharsets.UTF_8);
     Signature signature = new Signature(new Decoder(decode(request.get("signature"))));
     define(session, name, new CallBuilder(name, request.get("output"), request.get("digest"), signature, model));
+    ScoreStrategy.install(session);
     return "done";
   }
 
@@ -58,8 +60,10 @@ public final class Registry {
   private static String check(SparkSession session) {
     try {
       List<Expression> arguments = Collections.singletonList(new Literal(0, DataTypes.IntegerType));
-      Call call = new Call(new RowFunction(CHECK, "", null, new Output()), Scala.toSeq(arguments));
+      Margins margins = new Margins(null, null, null, null);
+      Call call = new Call(new RowFunction(CHECK, "", margins, new Output()), Scala.toSeq(arguments));
       call.canonicalized().genCode(new CodegenContext());
+      ScoreStrategy.check(call);
       define(session, CHECK, new CallBuilder(CHECK, "", "", null, null));
       session.sessionState().catalog().dropTempFunction(CHECK, true);
       return "done";

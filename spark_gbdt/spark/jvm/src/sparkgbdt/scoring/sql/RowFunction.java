@@ -8,17 +8,17 @@ import org.apache.spark.sql.catalyst.expressions.RaiseError;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.unsafe.types.UTF8String;
-import sparkgbdt.scoring.model.BadInput;
+import sparkgbdt.scoring.BadInput;
 
 /** What a `Call` computes from the row of its arguments. It travels to executors with the plan. */
-final class RowFunction implements Function<InternalRow, Object>, Serializable {
+public final class RowFunction implements Function<InternalRow, Object>, Serializable {
   private static final long serialVersionUID = 1L;
 
-  final String name;
+  public final String name;
   final DataType resultType;
   private final String identity; // equal for functions that give equal results, so that Spark can share and cache them
-  private final Margins margins; // null if the one argument holds the margins
-  private final Output output;
+  public final Margins margins; // null if the one argument holds the margins
+  final Output output;
 
   RowFunction(String name, String identity, Margins margins, Output output) {
     this.name = name;
@@ -28,14 +28,23 @@ final class RowFunction implements Function<InternalRow, Object>, Serializable {
     resultType = output.type;
   }
 
+  RowFunction with(Margins otherMargins, Output otherOutput) {
+    return new RowFunction(name, identity + (otherMargins == null) + otherOutput.kind, otherMargins, otherOutput);
+  }
+
   @Override
   public Object apply(InternalRow arguments) {
     try {
       return output.compute(margins == null ? arguments.getArray(0).toDoubleArray() : margins.compute(arguments));
-    } catch (BadInput error) { // as `raise_error`, whose exception every driver and client knows
-      UTF8String message = UTF8String.fromString("spark_gbdt.errors.DataError: " + error.getMessage());
-      return new RaiseError(new Literal(message, DataTypes.StringType)).eval(null);
+    } catch (BadInput error) {
+      return raise(error);
     }
+  }
+
+  /** Fails as `raise_error` does, whose exception every driver and client knows. */
+  static Object raise(BadInput error) {
+    UTF8String message = UTF8String.fromString("spark_gbdt.errors.DataError: " + error.getMessage());
+    return new RaiseError(new Literal(message, DataTypes.StringType)).eval(null);
   }
 
   @Override

@@ -1,7 +1,7 @@
 package sparkgbdt.scoring.sql;
 
+import sparkgbdt.scoring.Decoder;
 import sparkgbdt.scoring.input.InputColumn;
-import sparkgbdt.scoring.model.Decoder;
 import sparkgbdt.scoring.model.Outputs;
 
 /** What the driver needs to plan a call of a model: its parameters and outputs. See spark/scoring/messages.py. */

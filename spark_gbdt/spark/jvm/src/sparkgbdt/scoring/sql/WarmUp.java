@@ -1,5 +1,7 @@
 package sparkgbdt.scoring.sql;
 
+import java.util.Arrays;
+import java.util.Iterator;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.sql.catalyst.InternalRow;
@@ -12,15 +14,16 @@ import sparkgbdt.scoring.model.Row;
  * many threads slow each other down.
  */
 final class WarmUp {
-  private static final int BATCHES = 100, BATCH_ROWS = 200; // HotSpot compiles a method fully after some 5,000 calls
+  static final WarmUp OF_ROWS = new WarmUp(), OF_BATCHES = new WarmUp();
+  private static final int TASKS = 100, TASK_ROWS = 200; // HotSpot compiles a method fully after some 5,000 calls
   private static final long MAX_NANOS = TimeUnit.MILLISECONDS.toNanos(300);
 
-  private static Thread thread;
+  private Thread thread;
 
   private WarmUp() {}
 
-  /** Starts the warm-up, unless this JVM has had one. Its errors are dropped: a task meets any that concern it. */
-  static synchronized void start(Margins margins) {
+  /** Starts the warm-up, unless this JVM has had it. Its errors are dropped: a task meets any that concern it. */
+  synchronized void start(Margins margins) {
     if (thread != null) return;
     thread = new Thread(new FutureTask<>(() -> run(margins)), "spark-gbdt warm-up");
     thread.setDaemon(true);
@@ -28,9 +31,9 @@ final class WarmUp {
   }
 
   /** Waits until any warm-up has ended. */
-  static void await() {
+  void await() {
     Thread started;
-    synchronized (WarmUp.class) {
+    synchronized (this) {
       started = thread;
     }
     try {
@@ -45,18 +48,27 @@ final class WarmUp {
    * that it has not seen.
    */
   private static int run(Margins margins) {
-    Row direct = new Row(margins.decode()); // for a model of Vectors, whose made-up rows are all alike
-    InternalRow[] rows = margins.makeUpRows(direct.model, BATCH_ROWS);
+    InternalRow[] rows = margins.makeUpRows(TASK_ROWS);
     long start = System.nanoTime();
-    for (int batch = 0; batch < BATCHES; batch++) {
-      Margins ofNewTask = margins.copy();
-      for (int at = 0; at < rows.length; at++) {
-        ofNewTask.compute(rows[at]);
-        if (at % 4 == 0) direct.sumTrees();
-        if (System.nanoTime() - start > MAX_NANOS) return batch * BATCH_ROWS + at + 1;
-      }
-      ofNewTask.compute(rows[rows.length - 1]); // a row that comes twice
+    int tasks = 0;
+    while (tasks < TASKS && System.nanoTime() - start < MAX_NANOS) {
+      if (margins.isBatched) scoreBatches(margins, rows);
+      else scoreRows(margins.copy(), rows, start);
+      tasks++;
     }
-    return BATCHES * BATCH_ROWS;
+    return tasks * TASK_ROWS;
+  }
+
+  private static void scoreBatches(Margins margins, InternalRow[] rows) {
+    for (Iterator<InternalRow> scored = margins.append(Arrays.asList(rows).iterator()); scored.hasNext();) scored.next();
+  }
+
+  private static void scoreRows(Margins ofNewTask, InternalRow[] rows, long start) {
+    Row direct = new Row(ofNewTask.decode()); // for a model of Vectors, whose made-up rows are all alike
+    for (int at = 0; at < rows.length && System.nanoTime() - start < MAX_NANOS; at++) {
+      ofNewTask.compute(rows[at]);
+      if (at % 4 == 0) direct.sumTrees();
+    }
+    ofNewTask.compute(rows[rows.length - 1]); // a row that comes twice
   }
 }

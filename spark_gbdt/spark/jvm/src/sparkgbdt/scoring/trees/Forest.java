@@ -1,4 +1,4 @@
-package sparkgbdt.scoring.model;
+package sparkgbdt.scoring.trees;
 
 import java.util.Arrays;
 import org.apache.spark.unsafe.Platform;
@@ -11,11 +11,12 @@ import org.apache.spark.unsafe.Platform;
  * are 2i and 2i + 1. A leaf above the last level sends every row left. Usually the heap holds the whole trees. If they
  * are too uneven for that, the rows that have not reached a leaf go on along the nodes' links.
  */
-final class Forest {
+public final class Forest {
   private static final int MAX_PADDING = 4; // the heap's last level has at most this many places for each node
   private static final int SMALL_DEPTH = 6; // up to this depth, padding costs too little to matter
 
   final int trees;
+  final Splits splits;
   private final int depth, leafWidth;
   private final boolean hasShifts;
   private final long[] heap; // the tests of the places above the last level
@@ -25,9 +26,12 @@ final class Forest {
   private final int[] lefts; // 0 in a leaf
   private final float[] values;
 
-  Forest(Nodes nodes, long[] tests, boolean hasShifts) {
-    this.hasShifts = hasShifts;
-    trees = nodes.roots.length - 1;
+  /** `tableSizes` has the number of each feature's categories. */
+  public Forest(Nodes nodes, int[] tableSizes) {
+    long[] tests = new long[nodes.features.length];
+    splits = new Splits(nodes, tableSizes, tests);
+    hasShifts = splits.hasShifts;
+    trees = nodes.trees();
     leafWidth = nodes.leafWidth;
     double meanSize = (double) tests.length / Math.max(trees, 1);
     boolean isWhole = nodes.depth <= SMALL_DEPTH || Math.pow(2, nodes.depth) <= MAX_PADDING * meanSize;

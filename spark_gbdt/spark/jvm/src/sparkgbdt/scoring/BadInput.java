@@ -1,4 +1,4 @@
-package sparkgbdt.scoring.model;
+package sparkgbdt.scoring;
 
 import java.math.BigDecimal;
 import java.math.MathContext;

@@ -1,4 +1,4 @@
-package sparkgbdt.scoring.model;
+package sparkgbdt.scoring.trees;
 
 import java.nio.IntBuffer;
 import java.util.ArrayList;
@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.spark.unsafe.Platform;
+import sparkgbdt.scoring.BadInput;
 
 /**
  * Turns every split into one long, its test, and a row into an array of longs, its keys. One subtraction then decides
@@ -48,7 +49,7 @@ final class Splits {
         byFeature.computeIfAbsent(feature, absent -> new ArrayList<>()).add(node);
       } else {
         long key = 2L * feature + (nodes.missingGoesLeft[node] != 0 ? 0 : 1);
-        tests[node] = ordered(nodes.thresholds[node]) | key << (hasShifts ? SHIFT_BITS : 3);
+        tests[node] = (long) ordered(nodes.thresholds[node]) << 31 | key << (hasShifts ? SHIFT_BITS : 3);
       }
     }
     List<CategoryKeys> tables = new ArrayList<>();
@@ -75,7 +76,7 @@ final class Splits {
   }
 
   static void writeKeys(int feature, float value, long[] keys) {
-    long key = ordered(value) | LOW_BITS;
+    long key = (long) ordered(value) << 31 | LOW_BITS;
     keys[2 * feature] = value == value ? key : LEAST;
     keys[2 * feature + 1] = value == value ? key : GREATEST;
   }
@@ -88,10 +89,10 @@ final class Splits {
     }
   }
 
-  /** Returns a long that sorts as the float does. No threshold is 0, so the two zeros need not be equal. */
-  private static long ordered(float value) {
+  /** Returns an int that sorts as the float does. No threshold is 0, so the two zeros need not be equal. */
+  static int ordered(float value) {
     int bits = Float.floatToRawIntBits(value);
-    return (long) (bits ^ bits >> 31 >>> 1) << 31;
+    return bits ^ bits >> 31 >>> 1;
   }
 
   /** Gives a bit to each distinct split among these nodes of one feature, and writes their tests. */

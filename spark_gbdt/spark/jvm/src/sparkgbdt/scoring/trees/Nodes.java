@@ -1,9 +1,11 @@
-package sparkgbdt.scoring.model;
+package sparkgbdt.scoring.trees;
 
 import java.util.Arrays;
+import java.util.BitSet;
+import sparkgbdt.scoring.Decoder;
 
 /** The trees as flat arrays by node, as in ensemble/forest.py. Nodes are numbered across all trees. */
-final class Nodes {
+public final class Nodes {
   final int leafWidth, depth;
   final int[] roots; // by tree, and then the number of nodes
   final int[] features; // -1 in a leaf
@@ -14,7 +16,7 @@ final class Nodes {
   final int[] codes;
   final float[] values; // (nodes, leafWidth)
 
-  Nodes(Decoder message) {
+  public Nodes(Decoder message) {
     leafWidth = message.number();
     roots = message.ints();
     features = message.ints();
@@ -29,6 +31,33 @@ final class Nodes {
       if (features[node] >= 0) levels[lefts[node]] = levels[lefts[node] + 1] = levels[node] + 1;
     }
     depth = Arrays.stream(levels).max().orElse(0);
+  }
+
+  int trees() {
+    return roots.length - 1;
+  }
+
+  /** Returns the number of features that have a split. */
+  int countFeatures() {
+    BitSet used = new BitSet();
+    for (int feature : features) {
+      if (feature >= 0) used.set(feature);
+    }
+    return used.cardinality();
+  }
+
+  /** Returns the nodes that split on each of `width` features. */
+  int[][] findSplits(int width) {
+    int[] counts = new int[width];
+    for (int feature : features) {
+      if (feature >= 0) counts[feature]++;
+    }
+    int[][] splits = new int[width][];
+    Arrays.setAll(splits, feature -> new int[counts[feature]]);
+    for (int node = features.length - 1; node >= 0; node--) {
+      if (features[node] >= 0) splits[features[node]][--counts[features[node]]] = node;
+    }
+    return splits;
   }
 
   boolean isCategorical(int node) {

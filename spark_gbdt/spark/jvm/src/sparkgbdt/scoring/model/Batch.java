@@ -1,0 +1,45 @@
+package sparkgbdt.scoring.model;
+
+import java.util.Arrays;
+import sparkgbdt.scoring.trees.SlicedForest;
+
+/** One thread's rows, which are scored together if the trees gain from that, and otherwise as they come. */
+public final class Batch {
+  public static final int ROWS = SlicedForest.ROWS;
+
+  /** Holds the features of the row that `add` takes. */
+  public final Row row;
+  private final SlicedForest.Rows sliced; // or null
+  private final double[] offsets = new double[ROWS];
+  private final double[][] margins = new double[ROWS][];
+  private final float[] sums;
+
+  public Batch(Model model) {
+    sums = new float[model.baseMargins.length];
+    sliced = model.isSliced ? model.slicedForest().new Rows(sums.length) : null;
+    row = new Row(model, sliced == null);
+  }
+
+  /** Puts `row` at this position. `offset` is NaN if there is none. */
+  public void add(int position, double offset) {
+    if (sliced == null) {
+      margins[position] = row.margins(offset);
+    } else {
+      row.deriveStatistics();
+      sliced.set(position, row.values);
+      offsets[position] = offset;
+    }
+  }
+
+  /** Returns the margins by position, of which the first `count` are those of the rows that were just added. */
+  public double[][] score(int count) {
+    if (sliced == null) return margins;
+    for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], row.model.baseMargins[output]);
+    sliced.add();
+    for (int position = 0; position < count; position++) {
+      for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][position];
+      margins[position] = row.model.toMargins(sums, offsets[position]);
+    }
+    return margins;
+  }
+}

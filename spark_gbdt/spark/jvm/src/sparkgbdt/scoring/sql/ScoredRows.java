@@ -1,0 +1,84 @@
+package sparkgbdt.scoring.sql;
+
+import java.util.Iterator;
+import java.util.NoSuchElementException;
+import java.util.function.ToDoubleFunction;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.catalyst.expressions.JoinedRow;
+import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
+import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
+import org.apache.spark.unsafe.Platform;
+import sparkgbdt.scoring.BadInput;
+import sparkgbdt.scoring.input.RowReader;
+import sparkgbdt.scoring.model.Batch;
+
+/**
+ * A task's rows, each with its margins as one more column. It reads a batch ahead, which no later operator can tell:
+ * an error is raised only when its row is due, and `input_file_name()` stays that of the row.
+ */
+final class ScoredRows implements Iterator<InternalRow> {
+  private static final int MAX_BYTES = 1 << 20; // a batch ends once its rows take this much
+
+  private final Iterator<InternalRow> input;
+  private final Batch batch;
+  private final RowReader reader;
+  private final ToDoubleFunction<InternalRow> offset;
+  private final InputFiles files = new InputFiles(Batch.ROWS);
+  private final InternalRow[] rows = new InternalRow[Batch.ROWS];
+  private final Object[] appended = new Object[1];
+  private final JoinedRow joined = new JoinedRow(null, new GenericInternalRow(appended));
+  private double[][] margins;
+  private int count, position;
+  private Exception error; // of the row after the batch
+  private boolean hasEnded;
+
+  ScoredRows(Iterator<InternalRow> input, Batch batch, RowReader reader, ToDoubleFunction<InternalRow> offset) {
+    this.input = input;
+    this.batch = batch;
+    this.reader = reader;
+    this.offset = offset;
+  }
+
+  @Override
+  public boolean hasNext() {
+    return position < count || advance();
+  }
+
+  @Override
+  public InternalRow next() {
+    if (!hasNext()) throw new NoSuchElementException();
+    files.show(position);
+    appended[0] = UnsafeArrayData.fromPrimitiveArray(margins[position]);
+    return joined.withLeft(rows[position++]);
+  }
+
+  /** Scores the next batch. Returns whether it has a row. */
+  private boolean advance() {
+    position = count = 0;
+    files.resume();
+    try {
+      for (long bytes = 0; !hasEnded && count < rows.length && bytes < MAX_BYTES;) bytes += readRow();
+    } catch (Exception caught) {
+      error = caught;
+      hasEnded = true;
+    }
+    files.pause();
+    if (count > 0) margins = batch.score(count);
+    else if (error instanceof BadInput) RowFunction.raise((BadInput) error);
+    else if (error != null) Platform.throwException(error);
+    return count > 0;
+  }
+
+  /** Adds the input's next row to the batch, if there is one, and returns its bytes. */
+  private int readRow() {
+    hasEnded = !input.hasNext();
+    if (hasEnded) return 0;
+    UnsafeRow row = (UnsafeRow) input.next();
+    reader.read(row, batch.row);
+    batch.add(count, offset.applyAsDouble(row));
+    files.note(count);
+    rows[count++] = row.copy();
+    return row.getSizeInBytes();
+  }
+}
