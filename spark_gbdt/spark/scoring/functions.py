@@ -1,4 +1,4 @@
-"""Makes a model a temporary function of a session, which Spark evaluates inside its generated code.
+"""Makes a model a temporary function of a session, which Spark evaluates in the JVM.
 
 Registry.java is the other end. The model becomes a broadcast that lives as long as a function or a plan uses it.
 """

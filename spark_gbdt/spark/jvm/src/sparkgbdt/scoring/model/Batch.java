@@ -34,11 +34,12 @@ public final class Batch {
   /** Returns the margins by position, of which the first `count` are those of the rows that were just added. */
   public double[][] score(int count) {
     if (sliced == null) return margins;
-    for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], row.model.baseMargins[output]);
+    Model model = row.model;
+    for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], model.baseMargins[output]);
     sliced.add();
     for (int position = 0; position < count; position++) {
       for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][position];
-      margins[position] = row.model.toMargins(sums, offsets[position]);
+      margins[position] = model.toMargins(sums, offsets[position]);
     }
     return margins;
   }

@@ -60,7 +60,8 @@ final class WarmUp {
   }
 
   private static void scoreBatches(Margins margins, InternalRow[] rows) {
-    for (Iterator<InternalRow> scored = margins.append(Arrays.asList(rows).iterator()); scored.hasNext();) scored.next();
+    Iterator<InternalRow> scored = margins.append(Arrays.asList(rows).iterator());
+    while (scored.hasNext()) scored.next();
   }
 
   private static void scoreRows(Margins ofNewTask, InternalRow[] rows, long start) {

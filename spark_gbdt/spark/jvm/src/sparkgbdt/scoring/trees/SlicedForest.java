@@ -6,7 +6,7 @@ import org.apache.spark.unsafe.Platform;
 
 /**
  * The trees, laid out for scoring 64 rows at a time by bit slicing. A long has one bit for each row, so a few logical
- * operations take all rows through a node. They yield each row's turn at each level, which spell the number of its leaf.
+ * operations take all rows through a node. A row's turns at all levels are the bits of its leaf's number.
  *
  * <p>Each tree is a full heap: its root is place 1, and the children of place i are 2i and 2i + 1. A leaf above the
  * last level sends every row to the first child. The work follows the number of places, so only shallow trees gain.
@@ -14,7 +14,7 @@ import org.apache.spark.unsafe.Platform;
 public final class SlicedForest {
   public static final int ROWS = Long.SIZE;
   private static final int MAX_DEPTH = Byte.SIZE, BLOCK_DEPTH = 4, BLOCK = 1 << BLOCK_DEPTH;
-  private static final int MIN_STEPS_PER_FEATURE = 8; // a feature's masks cost about as much as this many steps of a `Walk`
+  private static final int MIN_STEPS_PER_FEATURE = 8; // a feature's masks cost about so many steps of a `Walk`
 
   /** Each row's bit. They are in the order in which `transpose` puts row i into byte i of memory. */
   private static final long[] BITS = new long[ROWS];
@@ -118,7 +118,7 @@ public final class SlicedForest {
     }
   }
 
-  /** Finds the last four turns. Each of `a` to `d` holds rows at one level of a block, and passes its second child's on. */
+  /** Finds the last four turns. A block works out the turns that all rows would take in it, and keeps its own rows'. */
   private static void descendBlocks(int[] tests, long[] masks, long[] reached, long[] turns) {
     int blocks = reached.length / 2;
     long first = 0, second = 0, third = 0, fourth = 0, at = Platform.INT_ARRAY_OFFSET + 4L * blocks;

@@ -5,11 +5,11 @@ import java.util.stream.IntStream;
 import org.apache.spark.unsafe.Platform;
 
 /**
- * Decides every split for a batch of 64 rows. The result is an array of masks, with one bit for each row in each. A
- * split's mask holds the rows that go the other way than missing values, or else those that go right.
+ * Decides every split for a batch of 64 rows. The result is an array of masks, with one bit for each row in each. The
+ * mask of a threshold holds the rows that go right, and that of a set of categories the rows that it lists.
  *
- * <p>Each row sets its bit in one mask for each feature: that of its rank among the thresholds, or of its code. The
- * mask of a threshold is then the union of all higher ranks, and that of a set of categories the union of its codes.
+ * <p>Each row sets its bit in one mask for each feature: that of its rank among the thresholds, or of its code. A
+ * split's mask is then the union of all higher ranks, or of the codes in its set.
  */
 final class SplitMasks {
   static final int EMPTY = 0; // the mask that has no row
