@@ -119,10 +119,11 @@ def copied_table(rows=1200, is_joined=False, seed=6):
     return pa.table(columns)
 
 
-def interpolated_table(rows=1500, seed=6):
+def interpolated_table(rows=1500, seed=6, z_scale=1):
     """As after SMOTE-NC, three new rows lie between each row with label 1 and its neighbours, whose shops they take."""
     random = np.random.default_rng(seed)
     numbers, shop, kind = random.normal(size=(rows, 2)), random.integers(0, 300, rows), random.integers(0, 12, rows)
+    numbers[:, 1] *= z_scale
     label = numbers.sum(axis=1) + 2 * (shop % 2) + random.logistic(size=rows) > 3
     rare = np.flatnonzero(label)
     nearest = rare[((numbers[rare, None] - numbers[rare]) ** 2).sum(axis=2).argsort(axis=1)]
@@ -425,6 +426,7 @@ FRESH_CASES = {
     ),
     "near copies": (_copied, _COPIES | {"features": ["x", "z", "shop"]}),
     "interpolated rows": (interpolated_table(), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
+    "interpolated rows with one number": (interpolated_table(z_scale=0), _COPIES | {"features": ["x", "shop", "kind"]}),
     "joined rows": (copied_table(is_joined=True), _COPIES),
     "statistics of many classes": (
         _ids,

@@ -11,6 +11,7 @@ import pyarrow as pa
 from spark_gbdt import train
 
 Columns = dict[str, np.ndarray]
+Copier = Callable[[Columns, np.random.Generator], Columns]
 _NUMBERS, _COPIES, _NEIGHBOURS = [f"x{number}" for number in range(5)], 5, 5
 _CATEGORIES = {"branch": 12, "device": 40, "town": 150, "shop": 1000}  # with their numbers of values
 
@@ -45,15 +46,28 @@ def _add_row_ids(columns: Columns, random: np.random.Generator) -> Columns:
     return columns | {"row": random.random(rows), "uuid": random.integers(0, 2**62, rows).astype(str)}
 
 
+def _list_numbers(columns: Columns) -> list[str]:
+    return [name for name in _NUMBERS if name in columns]
+
+
+def with_one_number(copy: Copier) -> Copier:
+    """Return a way to copy rows that first drops all numbers but one."""
+    return lambda columns, random: copy({name: columns[name] for name in columns if name not in _NUMBERS[1:]}, random)
+
+
 def jitter(columns: Columns, random: np.random.Generator) -> Columns:
     copied, sources = _repeat(columns, np.where(columns["is_rare"], _COPIES, 1))
-    return copied | {name: copied[name] + random.normal(0, 0.05, len(sources)) * (sources >= 0) for name in _NUMBERS}
+    noise = {name: random.normal(0, 0.05, len(sources)) * (sources >= 0) for name in _list_numbers(columns)}
+    return copied | {name: copied[name] + noise[name] for name in noise}
 
 
-def interpolate(columns: Columns, random: np.random.Generator, borrows: bool = False) -> Columns:
+def interpolate(columns: Columns, random: np.random.Generator, borrows: bool = False, copies: int = _COPIES) -> Columns:
     """Move each copy towards a neighbour, as SMOTE does. If it `borrows`, the neighbours vote on its categories."""
-    copied, sources = _repeat(columns, np.where(columns["is_rare"], _COPIES, 1))
-    numbers, rare = np.column_stack([columns[name] for name in _NUMBERS]), np.flatnonzero(columns["is_rare"])
+    copied, sources = _repeat(columns, np.where(columns["is_rare"], copies, 1))
+    numbers, rare = (
+        np.column_stack([columns[name] for name in _list_numbers(columns)]),
+        np.flatnonzero(columns["is_rare"]),
+    )
     distances = ((numbers[rare, None] - numbers[rare]) ** 2).sum(axis=2)
     made = np.flatnonzero(sources >= 0)
     neighbours = rare[distances.argsort(axis=1)[:, 1 : _NEIGHBOURS + 1]][rare.searchsorted(sources[made])]
@@ -61,7 +75,7 @@ def interpolate(columns: Columns, random: np.random.Generator, borrows: bool = F
         neighbours[np.arange(len(made)), random.integers(0, _NEIGHBOURS, len(made))],
         random.random(len(made)),
     )
-    for name in _NUMBERS:
+    for name in _list_numbers(columns):
         copied[name][made] += steps * (columns[name][partners] - copied[name][made])
     for name in ["id", *_CATEGORIES] if borrows else []:
         values = columns[name][neighbours]
@@ -84,6 +98,15 @@ def interpolate_on_grid(columns: Columns, random: np.random.Generator) -> Column
     return round_numbers(interpolate(round_numbers(columns), random, borrows=True))
 
 
+def double_whole_numbers(columns: Columns, random: np.random.Generator) -> Columns:
+    """Double the rare class with SMOTE-NC in numbers that count sixteenths, and round down as integer columns do."""
+
+    def round_down(rows: Columns) -> Columns:
+        return rows | {name: np.floor(rows[name] * 16) / 16 for name in _NUMBERS}
+
+    return round_down(interpolate(round_down(columns), random, borrows=True, copies=2))
+
+
 def join(columns: Columns, random: np.random.Generator) -> Columns:
     """Join each row to its one to eight items, which have a product and a price."""
     return _add_items(_repeat(columns, random.integers(1, 9, len(columns["label"])))[0], random)
@@ -96,12 +119,14 @@ def _add_items(columns: Columns, random: np.random.Generator) -> Columns:
 
 _ALL = ["id", *_CATEGORIES]
 # Each table has a task, a way to copy rows, and its meaningless columns.
-TABLES: dict[str, tuple[str, Callable[[Columns, np.random.Generator], Columns], list[str]]] = {
+TABLES: dict[str, tuple[str, Copier, list[str]]] = {
     "exact copies": ("binary", copy_exactly, _ALL),
     "copies with row ids": ("binary", copy_with_row_ids, [*_ALL, "row", "uuid"]),
     "copies, no id": ("binary", copy_exactly, list(_CATEGORIES)),
     "jitter": ("binary", jitter, _ALL),
     "jitter, one category": ("binary", jitter, ["shop"]),
+    "jitter, one number": ("binary", with_one_number(jitter), ["town"]),
+    "jitter, one number, 40 values": ("binary", with_one_number(jitter), ["device"]),
     "SMOTE": ("binary", interpolate, _ALL),
     "SMOTE-NC": ("binary", partial(interpolate, borrows=True), _ALL),
     "SMOTE-NC, no id": ("binary", partial(interpolate, borrows=True), list(_CATEGORIES)),
@@ -109,6 +134,8 @@ TABLES: dict[str, tuple[str, Callable[[Columns, np.random.Generator], Columns], 
     "SMOTE-NC, small categories": ("binary", partial(interpolate, borrows=True), ["branch", "device"]),
     "SMOTE-NC, rounded again": ("binary", interpolate_on_grid, list(_CATEGORIES)),
     "SMOTE-NC, rounded": ("binary", interpolate_rounded, list(_CATEGORIES)),
+    "SMOTE-NC, one number": ("binary", with_one_number(partial(interpolate, borrows=True)), list(_CATEGORIES)),
+    "SMOTE-NC, doubled": ("binary", double_whole_numbers, list(_CATEGORIES)),
     "join": ("binary", join, [*_ALL, "product", "price"]),
     "three classes": ("multiclass", copy_exactly, _ALL),
     "regression": ("regression", jitter, _ALL),
@@ -120,8 +147,12 @@ def make_tables(name: str, rows: int, seed: int, test_rows: int = 20_000) -> tup
     (task, copy, meaningless), random = TABLES[name], np.random.default_rng(seed)
     training = copy(draw_rows(rows, task, random), random)
     test = _add_items(_add_row_ids(draw_rows(test_rows, task, random), random), random)
-    names = [*_NUMBERS, *meaningless, "label"]
+    names = [*_list_numbers(training), *meaningless, "label"]
     return pa.table({name: training[name] for name in names}), pa.table({name: test[name] for name in names})
+
+
+def drop_meaningless(table: pa.Table) -> pa.Table:
+    return table.select([name for name in table.column_names if name in (*_NUMBERS, "label")])
 
 
 def score(task: str, labels: np.ndarray, predictions: np.ndarray) -> float:
@@ -158,12 +189,11 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.tables:
         task, tables = TABLES[name][0], [make_tables(name, options.rows, seed) for seed in range(options.seeds)]
-        print(f"{name:28}", end="")
+        print(f"{name:30}", end="")
         for library in options.libraries:
             scores = []
             for table, test in tables:
-                for columns in ([*_NUMBERS, "label"], table.column_names):
-                    parts = table.select(columns), test.select(columns)
+                for parts in ((drop_meaningless(table), drop_meaningless(test)), (table, test)):
                     predictions = libraries[library](task, *parts, num_threads=options.threads)
                     scores.append(score(task, test["label"].to_numpy(), predictions))
             print(f"  {library} {np.mean(scores[::2]):.3f} without, {np.mean(scores[1::2]):.3f} with", end="")

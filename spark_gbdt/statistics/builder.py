@@ -21,7 +21,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, trim_recodes
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.statistics.copy_tables import avoid_sets, drop_borrowed, find_group_ids, hide_from_half
+from spark_gbdt.statistics.copy_tables import avoid_sets, drop_borrowed, find_group_ids, hide_from_half, may_avoid_sets
 from spark_gbdt.statistics.ordered import CategorySums, OrderedRows
 from spark_gbdt.statistics.outcomes import Outcomes, Terms
 from spark_gbdt.statistics.rows import RowOrder, RowSample
@@ -46,8 +46,12 @@ Tables = list[tuple[int, ...]]  # the features of each table
 
 
 def may_have_statistics(dataset: Dataset, settings: Settings) -> bool:
-    """Return whether any feature is encoded by target statistics, or could be part of a combination."""
-    return bool(_find_single_features(dataset.categories) or _find_combinable_features(dataset.categories, settings))
+    """Return whether any feature is encoded by target statistics, or could be part of a combination.
+
+    A small table also takes this step if copies would change the encoding of a feature.
+    """
+    has_tables = _find_single_features(dataset.categories) or _find_combinable_features(dataset.categories, settings)
+    return bool(has_tables) or may_avoid_sets(dataset.categories, sum(dataset.rows))
 
 
 def add_statistics(

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -93,13 +94,43 @@ def _find_rule(dataset: Dataset, pool: Executor, collective: Collective) -> Copy
     outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
     if dataset.classes and dataset.label_count == 1:
         outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-
-    def count_lines(lines: Lines) -> int:
-        batches = (_read_columns(batch, lines.features, dataset) for batch in dataset.training)
-        return count_third_rows(batches, lines, collective)
-
     search = CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share, pool)
-    return search.find_rule(count_lines)
+    return search.find_rule(_TrainingTable(dataset, labels, collective))
+
+
+@dataclass(frozen=True)
+class _TrainingTable:
+    """The `WholeTable` of the training rows. Each method reads all batches again."""
+
+    dataset: Dataset
+    sampled_labels: np.ndarray
+    collective: Collective
+
+    def count_lines(self, lines: Lines) -> int:
+        batches = (_read_columns(batch, lines.features, self.dataset) for batch in self.dataset.training)
+        return count_third_rows(batches, lines, self.collective)
+
+    def count_class(self, rows: np.ndarray) -> int:
+        count = np.array([sum(map(np.count_nonzero, self._mark_class(rows)))], np.int64)
+        self.collective.sum(count)
+        return int(count[0])
+
+    def gather_class(self, rows: np.ndarray, features: Sequence[int], low: int, high: int) -> np.ndarray:
+        parts = [np.empty((0, 1 + len(features)), np.uint64)]
+        for batch, is_wanted in zip(self.dataset.training, self._mark_class(rows), strict=True):
+            columns = _read_columns(batch, features, self.dataset)
+            first = next(columns)
+            is_wanted &= (low <= first) & (first <= high)
+            parts.append(np.column_stack([item[is_wanted] for item in chain([to_host(batch.keys), first], columns)]))
+        gathered = gather_rows(np.concatenate(parts), self.collective)
+        return gathered[gathered[:, 0].argsort(), 1:].T
+
+    def _mark_class(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield for each batch a mask of the rows whose labels lie within those of these sampled rows."""
+        low, high = self.sampled_labels[rows].min(axis=0), self.sampled_labels[rows].max(axis=0)
+        for batch in self.dataset.training:
+            labels = to_host(batch.labels)
+            yield ((low <= labels) & (labels <= high)).reshape(len(labels), low.size).all(axis=1)
 
 
 def _take_sample(

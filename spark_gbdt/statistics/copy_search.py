@@ -13,8 +13,16 @@ from itertools import chain
 import numpy as np
 
 from spark_gbdt.backends.hashing import mixed
-from spark_gbdt.statistics.interpolation import LineCounter
-from spark_gbdt.statistics.mixed_rows import MixedClass, Suspicion, find_mixed_class, find_suspicions
+from spark_gbdt.dataset.categories import MAX_FOR_SETS
+from spark_gbdt.statistics.mixed_rows import (
+    MIN_SIGNAL,
+    MixedClass,
+    Suspicion,
+    WholeTable,
+    find_meaningless,
+    find_mixed_class,
+    find_suspicions,
+)
 from spark_gbdt.statistics.pairs import count_equal, hash_columns, pair_rows, rank_values
 from spark_gbdt.utils.arrays import add_in_order, mark_runs
 from spark_gbdt.utils.sparse import mask_of
@@ -30,6 +38,7 @@ _MAX_NOISE, _MAX_NOISE_IF_OVERSAMPLED = 0.02, 0.25
 _KEPT_SHARES = (0.97, 0.8)  # copies keep a feature if the pairs that agree on it hold this share of the evidence
 _MAX_NEAR_FEATURES, _MAX_VARIED_FEATURES = 8, 12  # that are compared to find near copies, and mixed rows
 _TOLERANCES = (32, 16, 8, 4, 2)  # in ranks
+_MAX_ROWS_FOR_SIGNALS = 2**16
 
 
 @dataclass(frozen=True)
@@ -124,7 +133,7 @@ class CopySearch:
         varied = [feature for feature in self._numeric if self._values[feature] > _RANKS // 8]
         self._varied = {feature: columns[feature] for feature in varied[:_MAX_VARIED_FEATURES]}
 
-    def find_rule(self, count_lines: LineCounter) -> CopyRule | None:
+    def find_rule(self, table: WholeTable) -> CopyRule | None:
         """Return the rule that has the most evidence, or None if the rows have no copies."""
         if not self._categorical:
             return None
@@ -141,7 +150,7 @@ class CopySearch:
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), suspicions, count_lines)
+        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), suspicions, table)
 
     def _pair_up(self, features: tuple[int, ...]) -> _Pairs:
         """Pair each row with the next row that is equal in these features."""
@@ -202,7 +211,7 @@ class CopySearch:
         return find_suspicions(classes, categorical, list(self._varied.values()), self._pool)
 
     def _find_mixed_rows(
-        self, rule: CopyRule | None, suspicions: list[Suspicion], count_lines: LineCounter
+        self, rule: CopyRule | None, suspicions: list[Suspicion], table: WholeTable
     ) -> CopyRule | None:
         """Return the rule of mixed rows if a class has relatives that `rule` misses, and otherwise `rule`."""
 
@@ -215,8 +224,21 @@ class CopySearch:
                 return are_equal
             return are_equal & (measure_distances(*(rank_rows(end, rule.edges) for end in ends)) <= rule.tolerance)
 
-        found = find_mixed_class(suspicions, self._varied, self._rows, self._sampled_share, are_grouped, count_lines)
-        return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found) if found else rule
+        found = find_mixed_class(
+            suspicions, self._varied, self._categorical, self._rows, self._sampled_share, are_grouped, table
+        )
+        if found is None:
+            return rule
+        found = replace(found, meaningless=self._find_meaningless(found))
+        return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found)
+
+    def _find_meaningless(self, mixed_class: MixedClass) -> frozenset[int]:
+        """Return the features of few values that have no signal, alone or together with any other feature."""
+        rows = min(self._rows, _MAX_ROWS_FOR_SIGNALS)
+        columns = {feature: column[:rows] for feature, column in self._columns.items()}
+        coarse = {item: columns[item] for item in self._categorical if self._values[item] <= MAX_FOR_SETS + 1}
+        needed = 1 + MIN_SIGNAL * mixed_class.explain_by_relatives(self._sampled_share * rows / self._rows)
+        return find_meaningless(coarse, (columns[item] for item in self._numeric), self._outcomes[:, :rows], needed)
 
     def _find_edges(self, features: Sequence[int]) -> dict[int, np.ndarray]:
         """Return the quantiles of those features that have enough values for nearness to mean something."""

@@ -14,6 +14,7 @@ import numpy as np
 from spark_gbdt.dataset.categories import Categories
 from spark_gbdt.features.target_statistics import combine_keys
 from spark_gbdt.statistics.copy_search import limit_group_size
+from spark_gbdt.statistics.mixed_rows import MIN_SIGNAL
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import SAMPLE_ROWS, RowSample
 from spark_gbdt.statistics.training_rows import TrainingRows
@@ -21,11 +22,27 @@ from spark_gbdt.utils.arrays import Array, add_in_order, namespace, to_host
 
 Members = tuple[int, ...]
 _MIN_ROWS_PER_VALUE = 100  # with fewer telling rows for each value, a set split fits the noise that copies repeat
-_MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
+_FEW_VALUES = 8  # sets of so few values fit too little noise to be worth a search for copies
+_MAX_ROWS_PER_TELLING_ROW = 50  # as after a class of 4% has been oversampled to half of the rows
+
+
+def may_avoid_sets(categories: Mapping[int, Categories], total_rows: int) -> bool:
+    """Tell whether the table is so small that `avoid_sets` may change a feature, if it turns out to have copies."""
+    sizes = [len(column.column_codes[0]) for column in categories.values() if _has_automatic_sets(column)]
+    return any(
+        size > _FEW_VALUES and total_rows < _MAX_ROWS_PER_TELLING_ROW * _MIN_ROWS_PER_VALUE * size for size in sizes
+    )
+
+
+def _has_automatic_sets(column: Categories) -> bool:
+    return column.encoding == "sets" and column.may_combine
 
 
 def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict[int, Categories]:
-    """Return the categories with "one_hot" where "auto" has chosen "sets" for rows that turn out to be few."""
+    """Return the categories with "one_hot" where "auto" has chosen "sets" for rows that turn out to be few.
+
+    Among mixed rows, an automatic feature that shows no signal gets no split at all.
+    """
     assert rows.copies is not None
     squares = reduce(add, (item**2 for item in _center(rows.outcomes, rows.sample.drop_copies())))
     squares = squares / (squares.max(initial=0) or 1)
@@ -35,13 +52,14 @@ def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict
     if mixed_class := rows.copies.rule.mixed_class:
         telling /= 1 + mixed_class.relatives
 
-    def adapt(column: Categories) -> Categories:
-        is_automatic = column.encoding == "sets" and column.may_combine
-        if not is_automatic or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0]):
+    def adapt(feature: int, column: Categories) -> Categories:
+        if mixed_class and feature in mixed_class.meaningless and column.may_combine:
+            return replace(column, column_codes=[])
+        if not _has_automatic_sets(column) or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0]):
             return column
         return replace(column, encoding="one_hot", column_codes=list(column.column_codes[0][:, np.newaxis]))
 
-    return {feature: adapt(column) for feature, column in categories.items()}
+    return {feature: adapt(feature, column) for feature, column in categories.items()}
 
 
 def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int) -> list[Members]:
@@ -64,9 +82,8 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
         for groups in (np.arange(len(sample.keys)), np.unique(sample.groups, return_inverse=True)[1])
     )
     if mixed_class := copies.rule.mixed_class:
-        # The rarer a class, the more of the variance it holds. A sample holds only some of a row's relatives.
-        by_copies += variance * (1 - mixed_class.share) * mixed_class.relatives * min(1, SAMPLE_ROWS / total_rows)
-    needed = variance + _MIN_SIGNAL * (by_copies - variance)
+        by_copies += variance * mixed_class.explain_by_relatives(min(1, SAMPLE_ROWS / total_rows))
+    needed = variance + MIN_SIGNAL * (by_copies - variance)
     return [
         members
         for members in tables

@@ -32,9 +32,6 @@ class Lines:
     units: np.ndarray  # the spacing of the values to which rows near the line were rounded
 
 
-LineCounter = Callable[[Lines], int]  # returns how many of the lines meet a third row of the table
-
-
 def has_new_values(column: np.ndarray, suspect: np.ndarray, real: np.ndarray) -> bool:
     """Tell whether many `suspect` rows have a value of their own, where the `real` rows have round ones that recur.
 
@@ -46,10 +43,12 @@ def has_new_values(column: np.ndarray, suspect: np.ndarray, real: np.ndarray) ->
     return len(new) >= _MIN_ROWS and bool(new.mean() >= max(_MIN_NEW_SHARE, 20 * usual.mean()))
 
 
-def lie_on_lines(columns: Mapping[int, np.ndarray], left: np.ndarray, right: np.ndarray, count: LineCounter) -> bool:
+def lie_on_lines(
+    columns: Mapping[int, np.ndarray], left: np.ndarray, right: np.ndarray, count: Callable[[Lines], int]
+) -> bool:
     """Tell whether the lines through pairs of rows meet a third row far more often than parallel lines through others.
 
-    The likeliest pairs and features come first.
+    The likeliest pairs and features come first. `count` returns how many lines meet a third row of the table.
     """
     features = list(columns)[:_MAX_DIMENSIONS]
     if len(features) < 2:

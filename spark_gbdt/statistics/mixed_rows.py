@@ -2,26 +2,51 @@
 
 Such a row takes each category from another neighbour, so no grouping can hold its relatives. But two rows of that class
 which share a value are then often very near in their numbers. So are those of a real cluster, such as the frauds on one
-card, whose statistics are worth keeping. The class therefore also has to show signs of interpolation.
+card, whose statistics are worth keeping. The class therefore also has to show signs of interpolation, or have few
+isolated rows. The second also recognises jittered copies that lie too close to each other to be grouped.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from itertools import permutations, repeat
+from functools import reduce
+from itertools import chain, compress, permutations, repeat
+from operator import add
+from typing import Protocol
 
 import numpy as np
 
-from spark_gbdt.statistics.interpolation import LineCounter, has_new_values, lie_on_lines
+from spark_gbdt.statistics.interpolation import Lines, has_new_values, lie_on_lines
+from spark_gbdt.statistics.isolated_rows import count_relatives_if_oversampled
 from spark_gbdt.statistics.pairs import hash_columns, pair_rows, rank_values
+from spark_gbdt.utils.arrays import add_in_order
 
+MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
+_MIN_SIGNAL_OF_ONE_VALUE = 12  # one value alone is a signal if it explains as much as this many would have to
 _MAX_CLASSES, _MAX_KEY_COLUMNS = 4, 4
 _MIN_PAIRS, _MAX_PAIRS = 64, 2048  # of one class
 _MIN_VALUES = 8  # a value that more than one in this many rows of a class have, as null often is, hides the relatives
 _NEAR, _VERY_NEAR = 8, 32  # one in this many random pairs is so
 _MIN_VERY_NEAR_PAIRS = 32
 _MIN_INDEPENDENCE = 0.85  # a feature does not follow from a value if its rows keep this share of random rows' distance
+_MAX_GATHERED_ROWS = 2**16  # of one class, among which isolated rows are counted
+_MIN_SOURCES = 64  # a class with fewer clusters consists of a few kinds, and was not made from as many rows
+# A class may have been enlarged if another has at most this many times its rows, or exactly one of these multiples.
+_MAX_IMBALANCE, _ROUND_IMBALANCES = 8, (10, 20, 50, 100)
+
+
+class WholeTable(Protocol):
+    """The rows of all workers, which call each method together. A class is given by its rows in the sample."""
+
+    def count_lines(self, lines: Lines) -> int:
+        """Return how many of the lines meet a third row."""
+
+    def count_class(self, rows: np.ndarray) -> int:
+        """Return the number of rows of a class."""
+
+    def gather_class(self, rows: np.ndarray, features: Sequence[int], low: int, high: int) -> np.ndarray:
+        """Return, as (features, rows) in a random order, a class's rows whose first feature is in this closed range."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +55,14 @@ class MixedClass:
 
     share: float  # of the table's rows
     relatives: float  # with how many of them one of its rows shares a value, which is at least 1
+    meaningless: frozenset[int] = frozenset()  # the features of few values that explain no more than relatives do
+
+    def explain_by_relatives(self, sampled_share: float) -> float:
+        """Return how many variances of the label the relatives add to what a value explains in a sample.
+
+        The rarer a class, the more of the variance it holds. A sample holds only some of a row's relatives.
+        """
+        return (1 - self.share) * self.relatives * sampled_share
 
 
 @dataclass(frozen=True)
@@ -94,22 +127,54 @@ class Suspicion:
         excess = self.suspect.mark_near(self.features, _NEAR) * _NEAR - 1
         return bool(4 * excess[are_grouped(self.suspect.left, self.suspect.right)].sum() >= 3 * excess.sum())
 
-    def is_interpolated(self, numeric: Mapping[int, np.ndarray], count_lines: LineCounter) -> bool:
+    def is_interpolated(self, numeric: Mapping[int, np.ndarray], table: WholeTable) -> bool:
         """Tell whether the class has new values in some feature, or its nearest pairs lie on lines with other rows."""
         suspect = self.suspect
         if any(has_new_values(column, suspect.rows, self.real.rows) for column in numeric.values()):
             return True
         nearest = suspect.distances.sum(axis=0).argsort(kind="stable")
-        return lie_on_lines(numeric, suspect.left[nearest], suspect.right[nearest], count_lines)
+        return lie_on_lines(numeric, suspect.left[nearest], suspect.right[nearest], table.count_lines)
+
+    def _is_near_in_all_features(self) -> bool:
+        """Tell whether the pairs are near in every feature, unlike a burst of payments, which is near only in time."""
+        paired, random = (
+            item[self.features].sum(axis=1) for item in (self.suspect.distances, self.suspect.random_distances)
+        )
+        gains = 1 - paired / random.clip(1)
+        return bool(gains.min() >= gains.max() / 3 - 1 / math.sqrt(len(self.suspect.left)))
+
+    def count_relatives_in_table(
+        self, numeric: Mapping[int, np.ndarray], categorical: Sequence[int], relatives: float, table: WholeTable
+    ) -> float | None:
+        """Return a row's number of relatives if few of the class's rows are isolated, and otherwise None.
+
+        `relatives` is the sample's estimate. A sample separates rows from their relatives, so all rows of the class
+        are gathered, or of a large class those in the middle of the first numeric feature.
+        """
+        rows, features = self.suspect.rows, list(compress(numeric, self.features))
+        size, real_size = table.count_class(rows), table.count_class(self.real.rows)
+        if size < _MIN_SOURCES * (1 + relatives) or not self._is_near_in_all_features():
+            return None
+        first, parts = np.sort(numeric[features[0]][rows]), -(-size // _MAX_GATHERED_ROWS)
+        skipped = (len(rows) - len(rows) // parts) // 2
+        low, high = first[[skipped, -1 - skipped]].tolist()
+        if np.count_nonzero((low <= first) & (first <= high)) > 4 * len(rows) / parts:  # one value fills the middle
+            return None
+        columns = table.gather_class(rows, [*features, *categorical[:_MAX_KEY_COLUMNS]], low, high)
+        points = np.stack([np.sort(column).searchsorted(column) for column in columns[: len(features)]])
+        points[1:] *= parts  # so that a step means the same share of the class in every feature
+        is_enlarged = size * _MAX_IMBALANCE >= real_size or any(size == real_size // item for item in _ROUND_IMBALANCES)
+        return count_relatives_if_oversampled(list(columns[len(features) :]), points, is_enlarged)
 
 
 def find_mixed_class(
     suspicions: Sequence[Suspicion],
     numeric: Mapping[int, np.ndarray],
+    categorical: Sequence[int],
     rows: int,
     sampled_share: float,
     are_grouped: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    count_lines: LineCounter,
+    table: WholeTable,
 ) -> MixedClass | None:
     """Return the class with mixed rows that a sample shows most clearly, or None if there is none.
 
@@ -117,10 +182,38 @@ def find_mixed_class(
     """
     unexplained = [item for item in suspicions if not item.is_explained(are_grouped)]
     strongest = max(unexplained, key=lambda item: item.excess, default=None)
-    if strongest is None or not strongest.is_interpolated(numeric, count_lines):
+    if strongest is None:
         return None
-    relatives = max(item.count_relatives() for item in suspicions) / sampled_share
-    return MixedClass(len(strongest.suspect.rows) / rows, max(relatives, 1.0))
+    relatives = max(1.0, max(item.count_relatives() for item in suspicions) / sampled_share)
+    if not strongest.is_interpolated(numeric, table):
+        if (counted := strongest.count_relatives_in_table(numeric, categorical, relatives, table)) is None:
+            return None
+        relatives = max(relatives, counted)
+    return MixedClass(len(strongest.suspect.rows) / rows, relatives)
+
+
+def find_meaningless(
+    coarse: Mapping[int, np.ndarray], numeric: Iterable[np.ndarray], outcomes: np.ndarray, needed: float
+) -> frozenset[int]:
+    """Return the `coarse` features whose values explain at most `needed` variances of the outcomes each.
+
+    That must also hold within each value of another such feature, and within each third of a numeric one.
+    """
+    codes = {feature: np.unique(column, return_inverse=True)[1] for feature, column in coarse.items()}
+    thirds = (rank_values(column) * 3 // 1024 for column in numeric)
+    meaningless = set(codes)
+    for groups in chain([np.zeros(outcomes.shape[1], np.int64)], thirds, codes.values()):
+        sizes = np.bincount(groups)
+        residuals = [item - (np.bincount(groups, item) / sizes.clip(1))[groups] for item in outcomes]
+        limit = needed * math.fsum(add_in_order(item**2) for item in residuals) / len(groups)
+        for feature in list(meaningless):
+            cells = codes[feature] * len(sizes) + groups
+            rows = np.bincount(cells)
+            explained = reduce(add, (np.bincount(cells, item) ** 2 for item in residuals)) / rows.clip(1)
+            free_values = max(np.count_nonzero(rows) - np.count_nonzero(sizes), 1)
+            if add_in_order(explained) > limit * free_values or explained.max() > limit * _MIN_SIGNAL_OF_ONE_VALUE:
+                meaningless.remove(feature)
+    return frozenset(meaningless)
 
 
 def find_suspicions(
@@ -138,6 +231,7 @@ def find_suspicions(
     def pair_up(rows: np.ndarray, columns: int) -> _ClassPairs | None:
         return _ClassPairs.of(rows, hash_columns(column[rows] for column in categorical[:columns]), numeric)
 
+    min_ratio = 2 if len(numeric) > 1 else 1.5  # one feature alone tells relatives from other pairs less well
     counts, suspicions = range(1, len(categorical[:_MAX_KEY_COLUMNS]) + 1), []
     for by_class in [pool.map(pair_up, largest, repeat(columns)) for columns in counts]:
         for suspect, real in permutations(filter(None, by_class), 2):
@@ -146,6 +240,6 @@ def find_suspicions(
             features = real.mark_independent()
             is_very_near = suspect.mark_near(features, _VERY_NEAR)
             expected = max(float(real.mark_near(features, _VERY_NEAR).mean()), 1 / _VERY_NEAR) * len(is_very_near)
-            if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, 2 * expected):
+            if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, min_ratio * expected):
                 suspicions.append(Suspicion(suspect, real, features, found - expected))
     return suspicions

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from sklearn.metrics import roc_auc_score
 
-from scripts.benchmarks.oversampling import TABLES, fit_spark_gbdt, make_tables, score
+from scripts.benchmarks.oversampling import TABLES, drop_meaningless, fit_spark_gbdt, make_tables, score
 from spark_gbdt import train
 from spark_gbdt.features.roles import Roles
 from tests.fitting import loss
@@ -24,8 +24,8 @@ ROLES = Roles("label", ("x", "z", "id", "shop"), task="classification")
 def test_meaningless_columns_cost_under_two_hundredths(name):
     task, (table, test) = TABLES[name][0], make_tables(name, 3000, seed=0, test_rows=5000)
     with_them, without = (
-        score(task, test["label"].to_numpy(), fit_spark_gbdt(task, table.select(columns), test, max_iter=30))
-        for columns in (table.column_names, [*table.column_names[:5], "label"])
+        score(task, test["label"].to_numpy(), fit_spark_gbdt(task, item, test, max_iter=30))
+        for item in (table, drop_meaningless(table))
     )
     assert with_them > without - 0.02
 

@@ -1,13 +1,22 @@
 """Rows that SMOTE-NC has mixed must not show each other their label, and real clusters must keep their statistics."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scripts.benchmarks.oversampling import draw_rows, interpolate, make_tables
+from scripts.benchmarks.oversampling import (
+    draw_rows,
+    drop_meaningless,
+    interpolate,
+    jitter,
+    make_tables,
+    with_one_number,
+)
 from spark_gbdt import train
-from spark_gbdt.statistics import copies
+from spark_gbdt.statistics import copies, mixed_rows
 from tests.tables import interpolated_table
 
 NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device", "town", "shop"]
@@ -77,6 +86,69 @@ def test_mixed_rows_are_found_in_a_sample_of_a_larger_table(find_mixed_class, mo
 
 def test_the_table_of_the_parity_tests_has_mixed_rows(find_mixed_class):
     assert find_mixed_class(interpolated_table(), ["x", "z", "shop", "kind"])
+    assert find_mixed_class(interpolated_table(z_scale=0), ["x", "shop", "kind"])
+
+
+@pytest.mark.parametrize(
+    "name", ["SMOTE-NC, one number", "SMOTE-NC, doubled", "jitter, one number", "jitter, one number, 40 values"]
+)
+def test_rows_without_signs_of_interpolation_are_as_good_as_without_categories(name, device):
+    table, test = make_tables(name, 5000, seed=0, test_rows=5000)
+    with_them, without = (train(item, "label", max_iter=50, device=device) for item in (table, drop_meaningless(table)))
+    assert not with_them._contents.statistics
+    assert (
+        roc_auc_score(test["label"], with_them.predict(test))
+        > roc_auc_score(test["label"], without.predict(test)) - 0.01
+    )
+
+
+def oversample_one_number(rows, change=lambda columns: {}):
+    random = np.random.default_rng(0)
+    columns = draw_rows(rows, "binary", random)
+    return with_one_number(partial(interpolate, borrows=True))(columns | change(columns), random)
+
+
+def test_isolated_rows_are_counted_in_a_part_of_a_large_class(find_mixed_class, monkeypatch):
+    monkeypatch.setattr(copies, "_SAMPLE_FACTOR", 30)
+    monkeypatch.setattr(mixed_rows, "_MAX_GATHERED_ROWS", 2000)
+    assert 2.5 < find_mixed_class(oversample_one_number(12_000), ["x0", *CATEGORIES]).relatives < 5.5
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        lambda x, branch, device: 2 * x * (-1) ** device,
+        lambda x, branch, device: x + 2 * (device == 7),
+        lambda x, branch, device: 1.5 * (-1) ** (branch + device),
+    ],
+    ids=["with a number", "in one value", "with a category"],
+)
+def test_a_coarse_feature_with_a_signal_is_not_taken_for_meaningless(signal, find_mixed_class):
+    def add_signal(columns):
+        random = np.random.default_rng(1)
+        margin = signal(columns["x0"], columns["branch"].astype(int) % 2, columns["device"].astype(int))
+        label, noise = margin + random.logistic(size=5000) > 3, random.integers(0, 20, 5000).astype(str)
+        return {
+            "label": label,
+            "is_rare": label,
+            "branch": (columns["branch"].astype(int) % 2).astype(str),
+            "town": noise,
+        }
+
+    found = find_mixed_class(oversample(add_signal, rows=5000))
+    assert found.meaningless - {5} == {7}
+
+
+@pytest.mark.parametrize(("extra_rows", "is_mixed"), [(0, True), (50, False)])
+def test_a_rare_class_with_one_category_needs_the_exact_size_that_an_oversampler_gives(
+    extra_rows, is_mixed, find_mixed_class
+):
+    random = np.random.default_rng(0)
+    rare = with_one_number(jitter)(draw_rows(1500, "binary", random), random)
+    rare = {name: values[rare["is_rare"]] for name, values in rare.items()}
+    common = draw_rows(10 * len(rare["label"]) + extra_rows, "binary", random)
+    columns = {name: np.append(rare[name], common[name] * 0 if name == "label" else common[name]) for name in rare}
+    assert bool(find_mixed_class(columns, ["x0", "town"])) == is_mixed
 
 
 def clustered(rows, seed):
@@ -106,6 +178,37 @@ def clustered(rows, seed):
 def test_real_clusters_are_not_taken_for_mixed_rows(change, find_mixed_class):
     columns = clustered(6000, seed=0)
     assert not find_mixed_class(columns | change(columns))
+
+
+def undersample_rings(rings=150, share=1, loyalty=1, near=("x0",), shared=CATEGORIES, favourites=1):
+    """Half of the rows have label 1. A `share` of those are in rings, which have their own numbers and categories."""
+    random = np.random.default_rng(0)
+    columns, centres = draw_rows(3000, "binary", random), draw_rows(rings * favourites, "binary", random)
+    columns["label"] = np.arange(3000) < 1500
+    members = np.arange(int(1500 * share))
+    ring = random.integers(0, rings, len(members))
+    for name in near:
+        columns[name][members] = centres[name][ring] + random.normal(0, 0.02, len(members))
+    for name in shared:
+        values = centres[name][ring + rings * random.integers(0, favourites, len(members))]
+        columns[name][members] = np.where(random.random(len(members)) < loyalty, values, columns[name][members])
+    return columns
+
+
+@pytest.mark.parametrize(
+    ("rings", "features"),
+    [
+        ({"share": 0.7}, ["x0", "town"]),
+        ({"share": 0.6, "favourites": 3}, ["x0", *CATEGORIES]),
+        ({"loyalty": 0.8}, ["x0", *CATEGORIES]),
+        ({"shared": ["shop"]}, ["x0", *CATEGORIES]),
+        ({}, ["x0", "x1", "town"]),
+        ({"rings": 10, "favourites": 3, "near": NUMBERS}, [*NUMBERS, "town", "shop"]),
+    ],
+    ids=["rows outside", "several favourites", "the same relatives", "one category", "one of two numbers", "few kinds"],
+)
+def test_real_rings_in_a_balanced_table_are_not_taken_for_mixed_rows(rings, features, find_mixed_class):
+    assert not find_mixed_class(undersample_rings(**rings), features)
 
 
 @pytest.mark.parametrize("share", [0.2, 1])

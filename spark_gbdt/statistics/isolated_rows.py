@@ -1,0 +1,111 @@
+"""Recognises an oversampled class by how few of its rows are isolated, which needs only one numeric feature.
+
+A row is isolated in a categorical feature if no near row of its class has its value. Oversampling leaves few such rows
+in any feature, whereas a real class has rows outside its clusters, or features that its clusters do not share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_gbdt.statistics.pairs import count_equal
+
+_MIN_ROWS, _MAX_TRIED_ROWS = 64, 2048
+_MIN_VALUES = 8  # a value that more than one in this many rows have, as null often is, is near every row
+_NEAR = 8  # the radius holds at most one in this many rows, and at least one in this many controls is beyond it
+# The shares of isolated rows up to which nearly all rows have relatives, most rows have, and many have.
+# Doubling a class leaves about a quarter isolated, and tripling it a twentieth.
+_NEARLY_ALL, _MOST, _MANY = 0.1, 0.35, 0.6
+_MIN_BORROWED_FEATURES = 3
+_MAX_AGREEMENT = 0.4  # how often relatives by one feature may share another; with five neighbours, one in five does
+
+
+@dataclass(frozen=True)
+class _Isolation:
+    """How near the rows of a class are to the rows that share their value in one feature."""
+
+    values: np.ndarray
+    share: float  # of the rows that are isolated, divided by the share that chance gives
+    radius: int  # a row is isolated if the nearest is further away
+    median_distance: int  # to the nearest
+    pairs: np.ndarray  # the rows that are not isolated and their nearest rows, as (2, rows)
+    relatives: float  # how many more near rows share a row's value than by chance
+
+
+def count_relatives_if_oversampled(
+    categorical: Sequence[np.ndarray], points: np.ndarray, is_enlarged: bool
+) -> float | None:
+    """Return how many relatives share a value with each row of a class, or None if the class may well be real.
+
+    `categorical` has the features with the most values first, and `points` has integer ranks as (features, rows). The
+    rows are in a random order. If the class `is_enlarged`, judging by its size, it is enough that nearly all rows have
+    relatives. Otherwise most rows must take each feature from a different relative, as those of SMOTE-NC do.
+    """
+    tested: list[_Isolation] = []
+    for values in categorical:
+        found = _measure_isolation(values, points)
+        # A feature with few values tells nothing if chance gives nearer rows than the relatives are.
+        if found and (not tested or found.radius >= tested[0].median_distance):
+            if found.share > _MANY:
+                return None
+            tested.append(found)
+    is_complete = is_enlarged and any(item.share <= _NEARLY_ALL for item in tested)
+    is_borrowed = len(tested) >= _MIN_BORROWED_FEATURES and _are_borrowed(*tested[:2])
+    return tested[0].relatives if is_complete or is_borrowed else None
+
+
+def _are_borrowed(first: _Isolation, second: _Isolation) -> bool:
+    """Tell whether most rows have relatives by both features, but seldom the same ones, unlike in a real cluster."""
+    if (first.share + second.share) / 2 > _MOST:
+        return False
+    return bool(np.equal(*second.values[first.pairs]).mean() <= _MAX_AGREEMENT)
+
+
+def _measure_isolation(values: np.ndarray, points: np.ndarray) -> _Isolation | None:
+    """Compare the distance from each row to the nearest with its value, and to the nearest with another row's value.
+
+    The second is the control: for a row that belongs to no cluster, the two are alike. Return None if the values are so
+    few or so frequent that they occur near nearly every row.
+    """
+    rows = np.flatnonzero(count_equal(values) <= len(values) // _MIN_VALUES)
+    if len(rows) < max(_MIN_ROWS, len(values) / 2):
+        return None
+    tried, others = rows[:_MAX_TRIED_ROWS], np.roll(rows, len(rows) // 2)[:_MAX_TRIED_ROWS]
+    place = len(tried) // _NEAR
+    at_random = np.sort(np.abs(points[:, tried] - points[:, others]).sum(axis=0))
+    # Relatives may be far apart, since categories also decide who is a neighbour. So they are counted among the nearer
+    # half of the rows, where the control has half as many.
+    reach = int(at_random[len(tried) // 2])
+    nearest, distances, counts = _find_near_rows(tried, values[tried], values, points, reach)
+    _, control_distances, control_counts = _find_near_rows(tried, values[others], values, points, reach)
+    radius = int(min(at_random[place], np.sort(control_distances)[-place]))
+    if (by_chance := np.count_nonzero(control_distances > radius)) < place / 2:
+        return None
+    return _Isolation(
+        values=values,
+        share=np.count_nonzero(distances > radius) / by_chance,
+        radius=radius,
+        median_distance=int(np.sort(distances)[len(tried) // 2]),
+        pairs=np.stack([tried, nearest])[:, distances <= radius],
+        relatives=2 * int(counts.sum() - control_counts.sum()) / len(tried),
+    )
+
+
+def _find_near_rows(
+    rows: np.ndarray, wanted: np.ndarray, values: np.ndarray, points: np.ndarray, reach: int
+) -> np.ndarray:
+    """For each of `rows`, look at the other rows that have its `wanted` value.
+
+    Return the nearest, its distance, and the number within `reach`, as (3, rows).
+    """
+    order = values.argsort(kind="stable")
+    values, grouped = values[order], points[:, order]
+    spans = map(slice, values.searchsorted(wanted), values.searchsorted(wanted, "right"))
+    found = []
+    for row, span in zip(rows, spans, strict=True):
+        distances = np.abs(grouped[:, span] - points[:, row, np.newaxis]).sum(axis=0)
+        distances[order[span] == row] = np.iinfo(np.int64).max
+        nearest = distances.argmin()
+        found.append((order[span][nearest], distances[nearest], np.count_nonzero(distances <= reach)))
+    return np.array(found).T
