@@ -17,8 +17,9 @@ _NEAR = 8  # the radius holds at most one in this many rows, and at least one in
 # The shares of isolated rows up to which nearly all rows have relatives, most rows have, and many have.
 # Doubling a class leaves about a quarter isolated, and tripling it a twentieth.
 _NEARLY_ALL, _MOST, _MANY = 0.1, 0.35, 0.6
-_MIN_BORROWED_FEATURES = 3
-_MAX_AGREEMENT = 0.4  # how often relatives by one feature may share another; with five neighbours, one in five does
+_MAX_IMBALANCE = 8  # a class is large if the real one has at most this many times its rows
+_RATIO_STEPS = 20  # a round ratio of two classes is a whole number of twentieths
+_MAX_AGREEMENT = 0.75  # as a share of the least that real clusters have
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,15 @@ class _Isolation:
 
 
 def count_relatives_if_oversampled(
-    categorical: Sequence[np.ndarray], points: np.ndarray, is_enlarged: bool
+    categorical: Sequence[np.ndarray], points: np.ndarray, size: int, real_size: int
 ) -> float | None:
     """Return how many relatives share a value with each row of a class, or None if the class may well be real.
 
     `categorical` has the features with the most values first, and `points` has integer ranks as (features, rows). The
-    rows are in a random order. If the class `is_enlarged`, judging by its size, it is enough that nearly all rows have
-    relatives. Otherwise most rows must take each feature from a different relative, as those of SMOTE-NC do.
+    rows are in a random order. The whole class has `size` rows, and a real class has `real_size`.
+
+    Even relatives for nearly all rows are no proof, since every fraud may be one of several on its card. The rows must
+    also be as many as an oversampler makes, or take each feature from a different relative, as those of SMOTE-NC do.
     """
     tested: list[_Isolation] = []
     for values in categorical:
@@ -50,16 +53,29 @@ def count_relatives_if_oversampled(
             if found.share > _MANY:
                 return None
             tested.append(found)
-    is_complete = is_enlarged and any(item.share <= _NEARLY_ALL for item in tested)
-    is_borrowed = len(tested) >= _MIN_BORROWED_FEATURES and _are_borrowed(*tested[:2])
-    return tested[0].relatives if is_complete or is_borrowed else None
+    is_complete = any(item.share <= _NEARLY_ALL for item in tested)
+    if is_complete and _has_exact_counts(tested[0].values, size, real_size):
+        return tested[0].relatives
+    # A ring of fraudsters may use several cards and several shops, so two features need further evidence.
+    is_enough = len(tested) > 2 or (len(tested) == 2 and is_complete and size * _MAX_IMBALANCE >= real_size)
+    return tested[0].relatives if is_enough and _are_borrowed(*tested[:2]) else None
+
+
+def _has_exact_counts(values: np.ndarray, size: int, real_size: int) -> bool:
+    """Tell whether the classes are in a round ratio to within one row, or each row was copied equally often."""
+    is_round = -size * _RATIO_STEPS % real_size <= _RATIO_STEPS
+    return is_round or bool(np.gcd.reduce(np.unique(values, return_counts=True)[1]) > 1)
 
 
 def _are_borrowed(first: _Isolation, second: _Isolation) -> bool:
-    """Tell whether most rows have relatives by both features, but seldom the same ones, unlike in a real cluster."""
+    """Tell whether most rows have relatives by both features, but seldom the same ones.
+
+    If a share p of a real cluster's rows have its value in each feature, then relatives agree in p * p of the cases.
+    """
     if (first.share + second.share) / 2 > _MOST:
         return False
-    return bool(np.equal(*second.values[first.pairs]).mean() <= _MAX_AGREEMENT)
+    agreement = np.equal(*second.values[first.pairs]).mean()
+    return bool(agreement <= _MAX_AGREEMENT * (1 - first.share) * (1 - second.share))
 
 
 def _measure_isolation(values: np.ndarray, points: np.ndarray) -> _Isolation | None:

@@ -32,8 +32,6 @@ _MIN_VERY_NEAR_PAIRS = 32
 _MIN_INDEPENDENCE = 0.85  # a feature does not follow from a value if its rows keep this share of random rows' distance
 _MAX_GATHERED_ROWS = 2**16  # of one class, among which isolated rows are counted
 _MIN_SOURCES = 64  # a class with fewer clusters consists of a few kinds, and was not made from as many rows
-# A class may have been enlarged if another has at most this many times its rows, or exactly one of these multiples.
-_MAX_IMBALANCE, _ROUND_IMBALANCES = 8, (10, 20, 50, 100)
 
 
 class WholeTable(Protocol):
@@ -157,14 +155,13 @@ class Suspicion:
             return None
         first, parts = np.sort(numeric[features[0]][rows]), -(-size // _MAX_GATHERED_ROWS)
         skipped = (len(rows) - len(rows) // parts) // 2
-        low, high = first[[skipped, -1 - skipped]].tolist()
+        low, high = first[[skipped, -1 - skipped]].tolist() if parts > 1 else (0, 2**32 - 1)
         if np.count_nonzero((low <= first) & (first <= high)) > 4 * len(rows) / parts:  # one value fills the middle
             return None
         columns = table.gather_class(rows, [*features, *categorical[:_MAX_KEY_COLUMNS]], low, high)
         points = np.stack([np.sort(column).searchsorted(column) for column in columns[: len(features)]])
         points[1:] *= parts  # so that a step means the same share of the class in every feature
-        is_enlarged = size * _MAX_IMBALANCE >= real_size or any(size == real_size // item for item in _ROUND_IMBALANCES)
-        return count_relatives_if_oversampled(list(columns[len(features) :]), points, is_enlarged)
+        return count_relatives_if_oversampled(list(columns[len(features) :]), points, size, real_size)
 
 
 def find_mixed_class(
@@ -210,7 +207,7 @@ def find_meaningless(
             cells = codes[feature] * len(sizes) + groups
             rows = np.bincount(cells)
             explained = reduce(add, (np.bincount(cells, item) ** 2 for item in residuals)) / rows.clip(1)
-            free_values = max(np.count_nonzero(rows) - np.count_nonzero(sizes), 1)
+            free_values = max(int(np.count_nonzero(rows) - np.count_nonzero(sizes)), 1)
             if add_in_order(explained) > limit * free_values or explained.max() > limit * _MIN_SIGNAL_OF_ONE_VALUE:
                 meaningless.remove(feature)
     return frozenset(meaningless)

@@ -11,7 +11,6 @@ from scripts.benchmarks.oversampling import (
     draw_rows,
     drop_meaningless,
     interpolate,
-    jitter,
     make_tables,
     with_one_number,
 )
@@ -139,18 +138,6 @@ def test_a_coarse_feature_with_a_signal_is_not_taken_for_meaningless(signal, fin
     assert found.meaningless - {5} == {7}
 
 
-@pytest.mark.parametrize(("extra_rows", "is_mixed"), [(0, True), (50, False)])
-def test_a_rare_class_with_one_category_needs_the_exact_size_that_an_oversampler_gives(
-    extra_rows, is_mixed, find_mixed_class
-):
-    random = np.random.default_rng(0)
-    rare = with_one_number(jitter)(draw_rows(1500, "binary", random), random)
-    rare = {name: values[rare["is_rare"]] for name, values in rare.items()}
-    common = draw_rows(10 * len(rare["label"]) + extra_rows, "binary", random)
-    columns = {name: np.append(rare[name], common[name] * 0 if name == "label" else common[name]) for name in rare}
-    assert bool(find_mixed_class(columns, ["x0", "town"])) == is_mixed
-
-
 def clustered(rows, seed):
     """Most rows with label 1 belong to one of 100 clusters, each with its own numbers and favourite categories."""
     columns, random = draw_rows(rows, "binary", np.random.default_rng(seed)), np.random.default_rng(seed + 1)
@@ -209,6 +196,12 @@ def undersample_rings(rings=150, share=1, loyalty=1, near=("x0",), shared=CATEGO
 )
 def test_real_rings_in_a_balanced_table_are_not_taken_for_mixed_rows(rings, features, find_mixed_class):
     assert not find_mixed_class(undersample_rings(**rings), features)
+
+
+@pytest.mark.parametrize(("rows", "is_mixed"), [(3000, True), (2250, True), (2900, False), (2300, False)])
+def test_a_class_that_is_all_clusters_is_real_unless_the_classes_are_in_a_round_ratio(rows, is_mixed, find_mixed_class):
+    columns = {name: values[-rows:] for name, values in undersample_rings(rings=200, shared=["device"]).items()}
+    assert bool(find_mixed_class(columns, ["x0", "device"])) == is_mixed
 
 
 @pytest.mark.parametrize("share", [0.2, 1])
