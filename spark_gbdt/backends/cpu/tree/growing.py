@@ -67,9 +67,11 @@ class CpuGrowing:
         cleared_layers = set()
         for block in workspace.blocks:
             gradients, clears = block.gradients[batch.level.output].view(np.int32), block.layer not in cleared_layers
-            rows = (gradients, workspace.scratch.lists[id(block)].collect(workspace, batch), block.ranges)
+            order, ranges = workspace.scratch.lists[id(block)].collect(workspace, batch)
+            rows = (gradients, order, ranges)
+            work = histograms.plan(*workspace.tables, batch.first_histogram, ranges, block.work)
             target = (*workspace.tables, batch.first_histogram, block.layer, workspace.counts_rows, clears)
-            self._build_dense(workspace, batch, block, (*rows, *target))
+            self._build_dense(workspace, block, work, (*rows, *target))
             if len(selection.sparse_columns):
                 tasks, bins = self._count_tasks(selection.sparse_work[-1]), block.bins
                 self._run(build_sparse, tasks, bins.entry_starts, bins.entries, *rows, *target, *by_column, pool)
@@ -78,10 +80,9 @@ class CpuGrowing:
             tasks, zeros = self._count_tasks(batch.items * pool[0].size), (selection.dense_offsets[1], layout.zero_bins)
             self._run(add_zeros, tasks, workspace.tree, batch.first_histogram, *zeros, *by_column, pool)
 
-    def _build_dense(self, workspace: TreeWorkspace, batch: NodeBatch, block: RowState, arguments: tuple) -> None:
+    def _build_dense(self, workspace: TreeWorkspace, block: RowState, work: int, arguments: tuple) -> None:
         """Build one block's histograms of the dense columns, and then add in the tasks' spare histograms."""
         pool, selection, scratch = workspace.histograms, workspace.selection, workspace.scratch
-        work = histograms.plan(*workspace.tables, batch.first_histogram, block.ranges, block.work)
         tasks = self._count_small_tasks(work * selection.byte_slots // _SPARE_COST)
         scratch.reserve(tasks, 1 + workspace.counts_rows, int(min(histograms.GROUP_BINS, selection.dense_offsets[-1])))
         spares = (scratch.spare, np.empty((tasks, 3), np.int64))

@@ -32,15 +32,17 @@ class RowLists:
         splits = (*workspace.tables, block.bins.for_splits, layout.locations, lookup, goes_left)
         self._threads.run(partition.partition, self._segments, *splits, block.ranges, self._bounds, block.order)
 
-    def collect(self, workspace: TreeWorkspace, batch: NodeBatch) -> ndarray:
-        """Return an array that has the rows of each of the batch's built nodes, in its range of the block's."""
+    def collect(self, workspace: TreeWorkspace, batch: NodeBatch) -> tuple[ndarray, ndarray]:
+        """Return an array with the rows of each of the batch's built nodes in one piece, and their ranges in it."""
         block = self._block
         if not batch.level.depth:
-            return block.order[0]
+            return block.order[0], block.ranges
+        if self._segments == 1:
+            return block.order[0], self._bounds[:, 0]
         lists = (*workspace.tables, batch.first_histogram, self._bounds, block.ranges)
         tasks = min(self._threads.count_tasks(partition.plan_collecting(*lists) // 4), self._segments)
         self._threads.run(partition.collect, tasks, *lists, block.order)
-        return block.order[1]
+        return block.order[1], block.ranges
 
     def keep(self, kept: ndarray) -> None:
         """Renumber the nodes, after all but those with the indexes `kept` have been dropped."""
