@@ -12,7 +12,7 @@ from spark_gbdt.backends.cpu.binning import canonical
 from spark_gbdt.backends.cpu.random_bits import mixed
 from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, bits_of, flat, scratch, share, square_root
 from spark_gbdt.backends.cpu.runtime.jit import inlined
-from spark_gbdt.backends.cpu.runtime.kernel import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel, unrolled
 from spark_gbdt.backends.cpu.runtime.thread_pool import KernelThreadPool, csr_arrays
 from spark_gbdt.backends.cpu.tree.partition import dense_column
 from spark_gbdt.backends.records import BY_COUNT, BY_QUANTILE, COLUMNS_PER_SLOT, SIZE_BUCKETS, SIZE_SHIFT
@@ -151,6 +151,7 @@ def _sample_rows(
         largest[task, channel] = stats[channel, 2]
 
 
+@unrolled
 @parallel
 def _select_bins(
     task: int,

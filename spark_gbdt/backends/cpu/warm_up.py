@@ -51,6 +51,8 @@ def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
     else:
         yield from (splits.search, *[categorical.search] * work.has_categories, splits.choose)
     yield from (nodes.split_nodes, partition.tabulate_splits, partition.partition)
-    yield from (partition.plan_collecting, partition.collect, update_margins.apply_lists, update_margins.walk)
+    yield from (partition.plan_collecting, partition.collect, update_margins.apply_lists)
+    if work.has_validation or settings.randomizes_rows:
+        yield update_margins.walk
     if settings.grow_policy == "leafwise":
         yield from (nodes.prune, nodes.drop_pruned)

@@ -27,6 +27,7 @@ class Kernel:
             raise TypeError(f"Each {function.__qualname__} needs a name of its own, or another's code may run for it.")
         self.name = f"{function.__module__.removeprefix('spark_gbdt.backends.cpu.')}.{function.__name__}"
         self._function, self._takes_task = function, takes_task
+        self.is_unrolled = False
         self._variants: list[tuple[Expected, int]] = []
 
     def __call__(self, *arguments: Any) -> int:
@@ -66,7 +67,7 @@ class Kernel:
         return self.translate(arguments)
 
     def translate(self, arguments: tuple) -> str:
-        return write_ir(self._function, arguments, self._takes_task)
+        return machine_code.UNROLL_COMMENT * self.is_unrolled + write_ir(self._function, arguments, self._takes_task)
 
 
 def kernel(function: Function) -> Kernel:
@@ -77,6 +78,15 @@ def kernel(function: Function) -> Kernel:
 def parallel(function: Function) -> Kernel:
     """Make a kernel for `KernelThreadPool.run` from a function of `(task, tasks, ...)` that returns nothing."""
     return Kernel(function, takes_task=True)
+
+
+def unrolled(made: Kernel) -> Kernel:
+    """Have all of a kernel's loops unrolled, and not only short ones of a constant length.
+
+    That adds a third to the time that it takes to compile, and speeds up only tight scalar loops.
+    """
+    made.is_unrolled = True
+    return made
 
 
 def named(closure: Function, name: str) -> Function:

@@ -12,6 +12,7 @@ from numba.core import codegen, config
 
 from spark_gbdt.backends.cpu.runtime.kernel_cache import cached
 
+UNROLL_COMMENT = "; unroll\n"  # begins the IR of a kernel whose loops are to be unrolled
 _loaded: dict[str, Any] = {}  # each variant's engine, which owns its machine code
 _lock = threading.RLock()
 # A child would otherwise inherit the locks of a compilation that no thread of its own finishes.
@@ -38,6 +39,7 @@ def compile_ir(text: str, processor: tuple[str, str, str] | None = None) -> byte
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = binding.create_pipeline_tuning_options(3)
     options.loop_vectorization, options.slp_vectorization = True, False
+    options.loop_unrolling = text.startswith(UNROLL_COMMENT)
     builder = binding.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
     return machine.emit_object(module)

@@ -81,7 +81,10 @@ def _read(context: Any, builder: Any, value_type: Any, words: Iterator[ir.Value]
 
 
 def _simplify(module: Any) -> None:
-    """Optimise as far as is possible without knowing the processor, which leaves out unrolling and vectorisation."""
+    """Optimise as far as is possible without knowing the processor, which leaves out vectorisation.
+
+    Short loops of a constant length are then unrolled, by a pipeline that unrolls no others.
+    """
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != "run":
             value.linkage = "internal"
@@ -89,6 +92,11 @@ def _simplify(module: Any) -> None:
     options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = options.slp_vectorization = False
     machine = binding.Target.from_triple(module.triple).create_target_machine()
     builder = binding.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+    builder.getModulePassManager().run(module, builder)
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    for function in module.functions:
+        if not function.is_declaration:
+            builder.getFunctionPassManager().run(function, builder)
+    passes = binding.create_new_module_pass_manager()
     passes.add_strip_symbols_pass()
     passes.run(module, builder)

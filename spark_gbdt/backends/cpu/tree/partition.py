@@ -12,7 +12,7 @@ from numpy import int32, int64, ndarray, uint8, uint32, uint64
 
 from spark_gbdt.backends.cpu.runtime.intrinsics import atomic_add, flat, prefetch, share, stay_scalar
 from spark_gbdt.backends.cpu.runtime.jit import inlined
-from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel
+from spark_gbdt.backends.cpu.runtime.kernel import kernel, parallel, unrolled
 from spark_gbdt.backends.cpu.tree.histograms import batch_items, built_node
 from spark_gbdt.backends.cpu.tree.sparse_histograms import sparse_bin
 from spark_gbdt.backends.records import BINS
@@ -70,6 +70,7 @@ def _separate(bins: ndarray, width: uint64, sides: ndarray, rows: ndarray, right
     return int64(left_count)
 
 
+@unrolled
 @parallel
 def partition(
     segment: int,

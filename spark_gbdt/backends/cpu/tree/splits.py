@@ -11,7 +11,7 @@ from numpy import float64, int64, ndarray, uint64
 from spark_gbdt.backends.cpu.random_bits import is_sampled
 from spark_gbdt.backends.cpu.runtime.intrinsics import flat, max_of, prefetch, scratch, share, stay_scalar
 from spark_gbdt.backends.cpu.runtime.jit import helper, inlined
-from spark_gbdt.backends.cpu.runtime.kernel import parallel
+from spark_gbdt.backends.cpu.runtime.kernel import parallel, unrolled
 from spark_gbdt.backends.cpu.tree.histograms import batch_items, built_node, totals_of
 from spark_gbdt.backends.cpu.tree.scores import (
     children_score,
@@ -129,6 +129,7 @@ def may_split(tree: Any, nodes: ndarray, index: int, position: int, column: int,
     return is_allowed
 
 
+@unrolled
 @parallel
 def search(
     task: int,

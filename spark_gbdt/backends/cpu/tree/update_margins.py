@@ -84,7 +84,7 @@ def apply_lists(
 ) -> None:
     """Do as `walk` for one segment of the lists that `partition` has made. The root must have a split."""
     first, end = share(segment, segments, len(margins))
-    for row in range(first, end, 16):
+    for row in range(first, end, 16):  # in order, the segment's margins load faster than leaf by leaf
         prefetch(margins, row)
     for index in range(trees[0].level_first + trees[0].level_size):
         if nodes[index].left == index:
