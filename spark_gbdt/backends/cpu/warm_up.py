@@ -1,6 +1,5 @@
 """Compiles the kernels that a fit will probably use on another thread, while its rows are still being read."""
 
-import logging
 import threading
 from collections.abc import Iterator
 
@@ -8,10 +7,9 @@ from spark_gbdt.backends import records
 from spark_gbdt.backends.cpu import binning, combining, objectives, pairing, ranking, sampling
 from spark_gbdt.backends.cpu.runtime.kernel import Kernel
 from spark_gbdt.backends.cpu.tree import categorical, histograms, nodes, oblivious, partition, splits, update_margins
-from spark_gbdt.backends.expected_work import ExpectedWork
+from spark_gbdt.backends.expected_work import ExpectedWork, start_early
 from spark_gbdt.params.objectives import OBJECTIVES
 
-_log = logging.getLogger("spark_gbdt")
 _USUAL_OBJECTIVES = {"classification": "logistic", "regression": "squared", "ranking": "lambdarank"}
 # A kernel's usual variant reads the matrix of a table, which is in Fortran order, or lacks an optional array.
 _USUAL_ARGUMENTS = ("float32[2F]", "None")
@@ -21,15 +19,10 @@ def compile_early(work: ExpectedWork) -> threading.Thread:
     """Start compiling, and return the thread. A failure is only logged, because the fit meets it again."""
 
     def compile_all() -> None:
-        try:
-            for kernel in _list_kernels(work):
-                kernel.load_shipped(_USUAL_ARGUMENTS)
-        except Exception:
-            _log.debug("The CPU kernels could not be compiled early.", exc_info=True)
+        for kernel in _list_kernels(work):
+            kernel.load_shipped(_USUAL_ARGUMENTS)
 
-    thread = threading.Thread(target=compile_all, name="compile")
-    thread.start()
-    return thread
+    return start_early("compile", compile_all)
 
 
 def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
