@@ -72,9 +72,9 @@ def test_indices_point_into_the_joined_dictionaries(index_type):
     assert take_rows(column, np.array([0, 0, 1, 4, 6])).to_pylist() == ["119", "119", None, "1", None]
 
 
-@pytest.mark.parametrize("index", [-1, 2])
-def test_an_index_outside_the_dictionary_is_refused(index):
-    column = pa.DictionaryArray.from_arrays(pa.array([0, index]), pa.array(["a", "b"]), safe=False)
+@pytest.mark.parametrize(("index", "dtype"), [(-1, "int64"), (300, "int64"), (-1, "int8"), (2**63, "uint64")])
+def test_an_index_outside_the_dictionary_is_refused(index, dtype):
+    column = pa.DictionaryArray.from_arrays(np.array([0, index], dtype), list(map(str, range(300))), safe=False)
     with pytest.raises(DataError, match="'x' is a malformed dictionary"):
         index_values("x", pa.chunked_array([column]))
 

@@ -29,19 +29,27 @@ def index_values(name: str, column: pa.ChunkedArray) -> IndexedValues:
     if not pa.types.is_dictionary(column.type):
         column = (columns.decode(column) if column.type == pa.string_view() else column).dictionary_encode()
     dtype = pa.large_string() if columns.holds_text(column.type) else column.type.value_type
-    parts, indices, row, start = [pa.nulls(1, dtype)], np.empty(len(column), np.int32), 0, 1
+    dictionaries, indices, row, start = [], np.empty(len(column), np.int32), 0, 1
+    # Each call on a chunk's rows gives up the GIL, and the threads of an upload wait long for it. So there are few.
     for _, group in groupby(filter(len, column.chunks), _identify_dictionary):
         chunks = list(group)
-        own, dictionary = pa.concat_arrays([chunk.indices for chunk in chunks]), chunks[0].dictionary
+        own = chunks[0].indices if len(chunks) == 1 else pa.concat_arrays([chunk.indices for chunk in chunks])
         positions, target = (own.fill_null(0) if own.null_count else own).to_numpy(), indices[row : row + len(own)]
-        if own.null_count < len(own) and not 0 <= positions.min() <= positions.max() < len(dictionary):
+        dictionary = chunks[0].dictionary
+        if own.null_count < len(own) and not _are_below(positions, len(dictionary)):
             raise DataError(f"Column {name!r} is a malformed dictionary: it has an index that no value has.")
         np.add(positions, start, out=target, dtype=np.int32, casting="unsafe")
         if own.null_count:
             target *= own.is_valid().to_numpy(zero_copy_only=False)
-        parts.append(dictionary.cast(dtype))
+        dictionaries.append(dictionary)
         row, start = row + len(own), start + len(dictionary)
-    return IndexedValues(pa.concat_arrays(parts), indices)
+    values = pa.chunked_array(dictionaries, column.type.value_type).cast(dtype)
+    return IndexedValues(pa.concat_arrays([pa.nulls(1, dtype), *values.chunks]), indices)
+
+
+def _are_below(positions: np.ndarray, count: int) -> bool:
+    """Return whether all these integers are from 0 to `count - 1`. Read as unsigned, a negative one is too large."""
+    return int(positions.view(f"u{positions.itemsize}").max()) < min(count, np.iinfo(positions.dtype).max + 1)
 
 
 def _identify_dictionary(chunk: pa.DictionaryArray) -> tuple[int | None, ...]:
