@@ -5,6 +5,7 @@ The jar is committed. Its manifest holds a digest of the sources, since two rele
 
 import argparse
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,8 +17,12 @@ import pyspark
 FOLDER = Path(__file__).parents[1] / "spark_gbdt" / "spark" / "jvm"
 JAR, MANIFEST = FOLDER / "spark-gbdt.jar", "META-INF/MANIFEST.MF"
 SOURCES = sorted(FOLDER.glob("src/**/*.java"))
-# Spark 3.5 runs on Java 8. The lints that are off concern that release and Spark's own jars, not these sources.
-OPTIONS = ["--release", "8", "-encoding", "UTF-8", "-proc:none", "-Xlint:all,-options,-path,-classfile", "-Werror"]
+# The lints that are off concern the older releases of Java and Spark's own jars, not these sources.
+OPTIONS = ["-encoding", "UTF-8", "-proc:none", "-Xlint:all,-options,-path,-classfile"]
+# Spark 3.5 runs on Java 8. Only a JVM that has the Vector API loads the sources that use it.
+VECTOR_MODULE = "jdk.incubator.vector"
+RELEASES = {False: ["--release", "8"], True: ["-source", "17", "-target", "17", "--add-modules", VECTOR_MODULE]}
+EXPECTED_OUTPUT = {f"warning: using incubating module(s): {VECTOR_MODULE}", "1 warning"}
 
 
 def make_manifest() -> bytes:
@@ -30,9 +35,13 @@ def make_manifest() -> bytes:
 def compile_sources() -> dict[str, bytes]:
     """Return each class file by its name in the jar."""
     with tempfile.TemporaryDirectory() as folder:
-        class_path = Path(pyspark.__file__).with_name("jars") / "*"
-        if subprocess.run(["javac", *OPTIONS, "-cp", class_path, "-d", folder, *SOURCES]).returncode:
-            sys.exit(1)
+        class_path = os.pathsep.join([str(Path(pyspark.__file__).with_name("jars") / "*"), folder])
+        for uses_vectors, release in RELEASES.items():
+            sources = [source for source in SOURCES if (VECTOR_MODULE in source.read_text()) == uses_vectors]
+            command = ["javac", *OPTIONS, *release, "-cp", class_path, "-d", folder, *sources]
+            result = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+            if result.returncode or set(result.stderr.replace("[incubating] ", "").splitlines()) - EXPECTED_OUTPUT:
+                sys.exit(result.stderr)
         return {
             path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(Path(folder).rglob("*.class"))
         }

@@ -1,17 +1,19 @@
 """The JVM gives the bits of `Booster.predict` for stored models, and for random ones that no fit would grow."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from spark_gbdt import Booster
+from spark_gbdt import Booster, train
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
+from spark_gbdt.model.booster import contents_of
 from tests.samples.stored import FOLDERS, expected_of, rows_of
 from tests.spark.scoring.support import assert_scores_as_booster, assert_scores_single_rows_as_booster, model_of
 
@@ -91,7 +93,7 @@ def random_model(random, objective, outputs, fields):
 
 @pytest.fixture(scope="module")
 def rows(spark):
-    random, count = np.random.default_rng(0), 500
+    random, count = np.random.default_rng(0), 600
     numbers = [*NUMBERS, *np.nextafter(NUMBERS, 0), np.nan, None]
 
     def draw(values, size=count):
@@ -109,11 +111,39 @@ def rows(spark):
     return spark.createDataFrame(table).coalesce(1).localCheckpoint(), table
 
 
+@pytest.fixture
+def use_kernels(spark):
+    yield partial(spark.conf.set, "spark.gbdt.testing.kernels")
+    spark.conf.unset("spark.gbdt.testing.kernels")
+
+
+def list_kernels(spark):
+    return ["scalar"] if spark.version.startswith("3.") else ["scalar", "vector"]
+
+
 @pytest.mark.parametrize("seed", range(3 * len(KINDS)))
-def test_a_random_model(rows, seed, capsys):
+def test_a_random_model(spark, rows, seed, use_kernels, capsys):
     model = random_model(np.random.default_rng(seed), *KINDS[seed % len(KINDS)])
-    assert_scores_as_booster(model, *rows)
+    for kernels in list_kernels(spark):
+        use_kernels(kernels)
+        assert_scores_as_booster(model, *rows)
     assert_scores_single_rows_as_booster(model, *rows, capsys)
+
+
+def test_values_around_many_thresholds_of_any_spread(spark, use_kernels):
+    random, count = np.random.default_rng(0), 1500
+    normal = random.normal(size=(6, count)).astype(np.float32)
+    spreads = [normal[0], np.exp(9 * normal[1]), normal[2] * 1e-37, normal[3] * 5e37, 1e6 + normal[4], 1 / normal[5]]
+    table = pa.table({f"x{number}": values for number, values in enumerate(spreads)})
+    booster = train(table, random.normal(size=count), max_iter=40, max_depth=8, min_child_weight=0, device="cpu")
+    forest = contents_of(booster).forest
+    at = [random.choice(forest.thresholds[forest.features == feature], count) for feature in range(6)]
+    around = np.nextafter(at, np.float32(at) + random.choice(np.float32([-np.inf, 0, np.inf]), normal.shape))
+    table = pa.table(list(around), names=table.column_names)
+    frame = spark.createDataFrame(table).coalesce(1)
+    for kernels in list_kernels(spark):
+        use_kernels(kernels)
+        assert_scores_as_booster(model_of(booster), frame, table)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -1,23 +1,27 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
-import sparkgbdt.scoring.trees.SlicedForest;
+import sparkgbdt.scoring.slices.Kernels;
+import sparkgbdt.scoring.slices.SlicedRows;
 
 /** One thread's rows, which are scored together if the trees gain from that, and otherwise as they come. */
 public final class Batch {
-  public static final int ROWS = SlicedForest.ROWS;
-
+  public final Kernels kernels;
   /** Holds the features of the row that `add` takes. */
   public final Row row;
-  private final SlicedForest.Rows sliced; // or null
-  private final double[] offsets = new double[ROWS];
-  private final double[][] margins = new double[ROWS][];
+  private final SlicedRows sliced; // or null
+  private final double[] offsets;
+  private final double[][] margins;
   private final float[] sums;
 
-  public Batch(Model model) {
+  /** Takes up to `kernels.rows()` rows. */
+  public Batch(Model model, Kernels kernels) {
+    this.kernels = kernels;
     sums = new float[model.baseMargins.length];
-    sliced = model.isSliced ? model.slicedForest().new Rows(sums.length) : null;
+    sliced = model.isSliced ? new SlicedRows(model.slicedForest(), kernels, sums.length) : null;
     row = new Row(model, sliced == null);
+    offsets = new double[kernels.rows()];
+    margins = new double[kernels.rows()][];
   }
 
   /** Puts `row` at this position. `offset` is NaN if there is none. */
@@ -36,7 +40,7 @@ public final class Batch {
     if (sliced == null) return margins;
     Model model = row.model;
     for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], model.baseMargins[output]);
-    sliced.add();
+    sliced.add(count);
     for (int position = 0; position < count; position++) {
       for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][position];
       margins[position] = model.toMargins(sums, offsets[position]);

@@ -1,9 +1,9 @@
 package sparkgbdt.scoring.model;
 
 import sparkgbdt.scoring.Decoder;
+import sparkgbdt.scoring.slices.SlicedForest;
 import sparkgbdt.scoring.trees.Forest;
 import sparkgbdt.scoring.trees.Nodes;
-import sparkgbdt.scoring.trees.SlicedForest;
 
 /**
  * A model as an executor holds it, for all its tasks: category tables, statistics and trees.
@@ -15,7 +15,7 @@ public final class Model {
   final int width; // the features, with the derived ones
   final Statistic[] statistics;
   final float[] baseMargins;
-  final boolean isSliced; // whether a `Batch` scores its rows together
+  public final boolean isSliced; // whether a `Batch` scores its rows together
   private final double[] origins;
   private final int[] tableSizes;
   private final Nodes nodes;

@@ -8,7 +8,7 @@ import org.apache.spark.unsafe.types.UTF8String;
  * scan sets on opening a file.
  */
 final class InputFiles {
-  private final Block[] byRow;
+  private Block[] byRow = {};
   private Block latest = new Block(), shown = latest; // the scan's, and the variable's
 
   /** What the variable holds now. */
@@ -17,12 +17,9 @@ final class InputFiles {
     final long start = InputFileBlockHolder.getStartOffset(), length = InputFileBlockHolder.getLength();
   }
 
-  InputFiles(int rows) {
-    byRow = new Block[rows];
-  }
-
-  /** Gives the variable back to the scan. */
-  void resume() {
+  /** Gives the variable back to the scan, for a batch of up to so many rows. */
+  void resume(int rows) {
+    if (byRow.length < rows) byRow = new Block[rows];
     show(latest);
   }
 

@@ -8,22 +8,26 @@ import java.util.Iterator;
 import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Supplier;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 import sparkgbdt.scoring.Decoder;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.MadeUpRows;
 import sparkgbdt.scoring.input.OffsetReader;
 import sparkgbdt.scoring.input.RowReader;
-import sparkgbdt.scoring.model.Batch;
 import sparkgbdt.scoring.model.Model;
 import sparkgbdt.scoring.model.Row;
+import sparkgbdt.scoring.slices.KernelChoice;
+import sparkgbdt.scoring.slices.Kernels;
 
 /** Computes the margins of rows that hold a model's columns, and then any offset. It ignores what follows. */
 public final class Margins implements Serializable {
   private static final long serialVersionUID = 1L;
+  private static final String KERNELS = "spark.gbdt.testing.kernels"; // "scalar" or "vector"
 
   /**
    * Each model that this JVM has decoded, for as long as Spark keeps its broadcast. Bytes are broadcast and not a
@@ -79,7 +83,17 @@ public final class Margins implements Serializable {
     if (!rows.hasNext()) return rows; // this opens the input, which the warm-up need not hold up
     warmUp().await();
     Model model = decode();
-    return new ScoredRows(rows, new Batch(model), new RowReader(readers, model), this::readOffset);
+    return new ScoredRows(rows, model, chooseKernels(model), new RowReader(readers, model), this::readOffset);
+  }
+
+  private static Supplier<Kernels> chooseKernels(Model model) {
+    String setting = SQLConf.get().getConfString(KERNELS, "");
+    if (setting.isEmpty() && model.isSliced) {
+      KernelChoice.startTrial();
+      return KernelChoice::fastest;
+    }
+    Kernels fixed = setting.equals("vector") ? KernelChoice.vector() : KernelChoice.SCALAR;
+    return () -> fixed;
   }
 
   private double readOffset(InternalRow arguments) {

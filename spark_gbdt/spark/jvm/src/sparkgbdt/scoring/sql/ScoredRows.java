@@ -2,6 +2,7 @@ package sparkgbdt.scoring.sql;
 
 import java.util.Iterator;
 import java.util.NoSuchElementException;
+import java.util.function.Supplier;
 import java.util.function.ToDoubleFunction;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
@@ -12,30 +13,36 @@ import org.apache.spark.unsafe.Platform;
 import sparkgbdt.scoring.BadInput;
 import sparkgbdt.scoring.input.RowReader;
 import sparkgbdt.scoring.model.Batch;
+import sparkgbdt.scoring.model.Model;
+import sparkgbdt.scoring.slices.Kernels;
 
 /**
  * A task's rows, each with its margins as one more column. It reads a batch ahead, which no later operator can tell:
  * an error is raised only when its row is due, and `input_file_name()` stays that of the row.
  */
 final class ScoredRows implements Iterator<InternalRow> {
-  private static final int MAX_BYTES = 1 << 20; // a batch ends once its rows take this much
+  private static final int MAX_BYTES = 4 << 20; // a batch ends once its rows take this much
 
   private final Iterator<InternalRow> input;
-  private final Batch batch;
+  private final Model model;
+  private final Supplier<Kernels> kernels;
   private final RowReader reader;
   private final ToDoubleFunction<InternalRow> offset;
-  private final InputFiles files = new InputFiles(Batch.ROWS);
-  private final InternalRow[] rows = new InternalRow[Batch.ROWS];
+  private final InputFiles files = new InputFiles();
   private final Object[] appended = new Object[1];
   private final JoinedRow joined = new JoinedRow(null, new GenericInternalRow(appended));
+  private Batch batch;
+  private InternalRow[] rows;
   private double[][] margins;
   private int count, position;
   private Exception error; // of the row after the batch
   private boolean hasEnded;
 
-  ScoredRows(Iterator<InternalRow> input, Batch batch, RowReader reader, ToDoubleFunction<InternalRow> offset) {
+  ScoredRows(Iterator<InternalRow> input, Model model, Supplier<Kernels> kernels, RowReader reader,
+      ToDoubleFunction<InternalRow> offset) {
     this.input = input;
-    this.batch = batch;
+    this.model = model;
+    this.kernels = kernels;
     this.reader = reader;
     this.offset = offset;
   }
@@ -56,7 +63,12 @@ final class ScoredRows implements Iterator<InternalRow> {
   /** Scores the next batch. Returns whether it has a row. */
   private boolean advance() {
     position = count = 0;
-    files.resume();
+    Kernels chosen = kernels.get();
+    if (batch == null || batch.kernels != chosen) {
+      batch = new Batch(model, chosen);
+      rows = new InternalRow[chosen.rows()];
+    }
+    files.resume(rows.length);
     try {
       for (long bytes = 0; !hasEnded && count < rows.length && bytes < MAX_BYTES;) bytes += readRow();
     } catch (Exception caught) {

@@ -6,15 +6,15 @@ import sparkgbdt.scoring.Decoder;
 
 /** The trees as flat arrays by node, as in ensemble/forest.py. Nodes are numbered across all trees. */
 public final class Nodes {
-  final int leafWidth, depth;
-  final int[] roots; // by tree, and then the number of nodes
-  final int[] features; // -1 in a leaf
-  final float[] thresholds;
-  final byte[] missingGoesLeft;
-  final int[] lefts; // 0 in a leaf. The right child is the next node
-  final int[] firstCodes; // where each node's list begins in `codes`, and then their number
-  final int[] codes;
-  final float[] values; // (nodes, leafWidth)
+  public final int leafWidth, depth;
+  public final int[] roots; // by tree, and then the number of nodes
+  public final int[] features; // -1 in a leaf
+  public final float[] thresholds;
+  public final byte[] missingGoesLeft;
+  public final int[] lefts; // 0 in a leaf. The right child is the next node
+  public final int[] firstCodes; // where each node's list begins in `codes`, and then their number
+  public final int[] codes;
+  public final float[] values; // (nodes, leafWidth)
 
   public Nodes(Decoder message) {
     leafWidth = message.number();
@@ -33,12 +33,12 @@ public final class Nodes {
     depth = Arrays.stream(levels).max().orElse(0);
   }
 
-  int trees() {
+  public int trees() {
     return roots.length - 1;
   }
 
   /** Returns the number of features that have a split. */
-  int countFeatures() {
+  public int countFeatures() {
     BitSet used = new BitSet();
     for (int feature : features) {
       if (feature >= 0) used.set(feature);
@@ -47,7 +47,7 @@ public final class Nodes {
   }
 
   /** Returns the nodes that split on each of `width` features. */
-  int[][] findSplits(int width) {
+  public int[][] findSplits(int width) {
     int[] counts = new int[width];
     for (int feature : features) {
       if (feature >= 0) counts[feature]++;
@@ -60,7 +60,7 @@ public final class Nodes {
     return splits;
   }
 
-  boolean isCategorical(int node) {
+  public boolean isCategorical(int node) {
     return firstCodes[node + 1] > firstCodes[node];
   }
 }

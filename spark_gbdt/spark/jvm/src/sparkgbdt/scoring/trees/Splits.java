@@ -20,7 +20,7 @@ import sparkgbdt.scoring.BadInput;
  * the other. A categorical feature also has a bit for each of its splits, which is 1 where the row's code goes left.
  * These fill the top halves of further keys, and the shift moves a split's bit to the sign.
  */
-final class Splits {
+public final class Splits {
   static final long ALWAYS_LEFT = (long) Integer.MAX_VALUE << 31;
   private static final int MAX_KEYS = (1 << 25) - 1, SHIFT_BITS = 6, BITS_PER_KEY = 32;
   private static final long LOW_BITS = Integer.MAX_VALUE; // above the low bits of any test, so that a tie goes right
@@ -90,7 +90,7 @@ final class Splits {
   }
 
   /** Returns an int that sorts as the float does. No threshold is 0, so the two zeros need not be equal. */
-  static int ordered(float value) {
+  public static int ordered(float value) {
     int bits = Float.floatToRawIntBits(value);
     return bits ^ bits >> 31 >>> 1;
   }
