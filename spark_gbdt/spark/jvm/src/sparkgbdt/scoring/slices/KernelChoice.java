@@ -13,7 +13,7 @@ import java.util.concurrent.TimeUnit;
 public final class KernelChoice {
   public static final Kernels SCALAR = new ScalarKernels();
   private static final int EAGER_TRIALS = 1000; // enough for the JIT to take notice. Later ones only wait for it
-  private static final long MAX_NANOS = TimeUnit.SECONDS.toNanos(60);
+  private static final long MAX_NANOS = TimeUnit.SECONDS.toNanos(30);
   private static final int MAX_BYTES = 256; // which asking for the allocated bytes may take itself
 
   private static volatile Kernels fastest = SCALAR;
@@ -60,10 +60,10 @@ public final class KernelChoice {
 
   /** Calls each kernel on empty masks, with no work and with some, so that the JIT sees every branch. */
   private static final class Trial {
-    private static final int BLOCKS = 16, UNIONS = 4 * 3 * 5 * 9; // a whole number of unions of each kind
+    private static final int BLOCKS = 16, UNIONS = 4 * 5 * 9; // holds a whole number of unions of each kind
 
     private final Kernels kernels;
-    private final int[] none = {}, some = new int[UNIONS];
+    private final int[] none = {}, some = new int[UNIONS], tests = new int[BLOCKS + BLOCKS * Kernels.BLOCK];
     private final long[] masks, reached, turns;
 
     Trial(Kernels kernels) {
@@ -83,8 +83,8 @@ public final class KernelChoice {
       kernels.uniteTwo(unions, masks);
       kernels.uniteFour(unions, masks);
       kernels.uniteEight(unions, masks);
-      kernels.descendToBlocks(some, blocks, masks, reached, turns);
-      kernels.descendBlocks(some, blocks, masks, reached, turns);
+      kernels.descendToBlocks(tests, blocks, masks, reached, turns);
+      kernels.descendBlocks(tests, blocks, masks, reached, turns);
       kernels.transpose(turns);
     }
   }
