@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt.errors import WorkerError
-from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, spill_error
+from spark_gbdt.utils.memory import SpillFolder, count_bytes, free_host_bytes, spill_error
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -31,7 +31,7 @@ class SpillableBuffer:
     """Holds an Arrow table or a contiguous NumPy array, either in memory or in a spill file."""
 
     def __init__(self, value: Any) -> None:
-        self.nbytes: int = value.nbytes
+        self.nbytes = count_bytes(value)
         self._value = value
 
     def load(self) -> Any:

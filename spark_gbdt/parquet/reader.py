@@ -18,6 +18,7 @@ from spark_gbdt.parquet import int96
 from spark_gbdt.parquet.expressions import Step, apply_steps
 from spark_gbdt.parquet.file_checksums import check_ranges
 from spark_gbdt.parquet.footers import Footer, check_footer, find_bytes
+from spark_gbdt.utils.memory import count_bytes
 
 _FOOTER_THREADS = 16  # these threads mostly wait for I/O
 _TRAILER_BYTES = 8  # after the footer: its length, and the signature
@@ -140,7 +141,7 @@ def decode(scan: Scan, piece: RowGroupSlice, verifies: bool = True) -> Iterator[
             position += len(batch)
             # Size the next batch from this one. The footer has value counts too, but reading those of an encrypted
             # column aborts the process.
-            parquet.reader.set_batch_size(max(_BATCH_BYTES // max(batch.nbytes // len(batch), 8), 1))
+            parquet.reader.set_batch_size(max(_BATCH_BYTES // max(count_bytes(batch) // len(batch), 8), 1))
             if start < stop:
                 part = batch.slice(start, stop - start)
                 yield [_cast_and_check(part.column(field.name), field.type, footer) for field in scan.schema]

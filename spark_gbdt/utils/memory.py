@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,3 +70,11 @@ def _under_limits() -> Iterator[int]:
         if limit != resource.RLIM_INFINITY:
             yield limit - int(used) * _PAGE_BYTES
     yield from cgroups.free_bytes()
+
+
+def count_bytes(value: Any) -> int:
+    """Return the size of an array, a batch or a table."""
+    try:
+        return int(value.nbytes)
+    except TypeError:  # PyArrow 18 cannot measure the string views that Polars gives, but only their whole buffers
+        return int(value.get_total_buffer_size())

@@ -16,6 +16,7 @@ from spark_gbdt.features.values.struct_fields import add_arrow_fields, add_panda
 from spark_gbdt.features.values.vectors import unpacked_row_bytes
 from spark_gbdt.utils.arrays import Array, is_on_device
 from spark_gbdt.utils.limits import BLOCK_ROWS, check_feature_count
+from spark_gbdt.utils.memory import count_bytes
 from spark_gbdt.utils.sparse import SparseMatrix
 
 CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError)  # from converting objects to Arrow
@@ -151,7 +152,7 @@ def table_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     pending: list[pa.RecordBatch] = []
     pending_bytes = 0.0
     for batch in batches:
-        row_bytes = max(1.0, batch.nbytes / max(1, batch.num_rows)) + sum(map(unpacked_row_bytes, batch.columns))
+        row_bytes = max(1.0, count_bytes(batch) / max(1, batch.num_rows)) + sum(map(unpacked_row_bytes, batch.columns))
         step = max(1, int(_BATCH_BYTES / row_bytes))
         for first in range(0, batch.num_rows, step):
             pending.append(batch if step >= batch.num_rows else batch.slice(first, step))
