@@ -7,6 +7,7 @@ import java.util.concurrent.TimeUnit;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.unsafe.Platform;
 import sparkgbdt.scoring.model.Row;
+import sparkgbdt.scoring.slices.KernelChoice;
 
 /**
  * Scores made-up rows on one thread while an executor's first tasks open their input, so that the JIT compiles the
@@ -48,6 +49,7 @@ final class WarmUp {
    * that it has not seen.
    */
   private static int run(Margins margins) {
+    if (margins.isBatched && margins.decode().isSliced) KernelChoice.startTrial();
     InternalRow[] rows = margins.makeUpRows(TASK_ROWS);
     long start = System.nanoTime();
     int tasks = 0;
