@@ -4,6 +4,7 @@ import java.util.Arrays;
 import java.util.Iterator;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
+import org.apache.spark.rdd.InputFileBlockHolder;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.unsafe.Platform;
 import sparkgbdt.scoring.model.Row;
@@ -49,6 +50,7 @@ final class WarmUp {
    * that it has not seen.
    */
   private static int run(Margins margins) {
+    InputFileBlockHolder.unset(); // a new thread shares that variable with its task, and `InputFiles` writes to it
     if (margins.isBatched && margins.decode().isSliced) KernelChoice.startTrial();
     InternalRow[] rows = margins.makeUpRows(TASK_ROWS);
     long start = System.nanoTime();
