@@ -102,6 +102,7 @@ class Categories:
     column_codes: list[np.ndarray]  # the ascending codes in each column of bins; empty for "statistics"
     may_combine: bool
     min_rows: int = 1  # the row count below which values were dropped from a table of statistics
+    is_automatic: bool = False  # whether "auto" has chosen the encoding
 
     def __post_init__(self) -> None:
         self._stored: StoredCategories | None = None
@@ -151,7 +152,7 @@ def _build_categories(
     """Build a feature's table and its columns of bins. `counted` has the candidate values and their row counts."""
     may_combine = (is_automatic or encoding == "statistics") and len(counted) > 2
     if encoding == "statistics":
-        return Categories(encoding, *_build_table(counted), [], may_combine, min_rows)
+        return Categories(encoding, *_build_table(counted), [], may_combine, min_rows, is_automatic)
     ranked = _take_most_frequent(counted, MAX_VALUES_BY_ENCODING[encoding])
     rows = ranked["rows"].to_numpy()
     kept = ranked[: max(_PER_COLUMN, np.count_nonzero(rows >= _MIN_ROWS_PAST_ONE_COLUMN))]
@@ -161,7 +162,7 @@ def _build_categories(
         codes = codes[1:]  # the more frequent value needs no column, since it is all the other rows
     width = 1 if encoding == "one_hot" else _PER_COLUMN
     column_codes = [np.sort(codes[first : first + width]) for first in range(0, len(codes), width)]
-    return Categories(encoding, table, is_rare, column_codes, may_combine)
+    return Categories(encoding, table, is_rare, column_codes, may_combine, is_automatic=is_automatic)
 
 
 def _build_table(counted: pa.Table) -> tuple[CategoryTable, np.ndarray]:
