@@ -134,6 +134,15 @@ def interpolated_table(rows=1500, seed=6, z_scale=1):
     return pa.table({"x": x, "z": z, "label": np.append(label, label[partners]), **ids})
 
 
+def clustered_table(rows=2400, seed=6):
+    """The third of the rows with label 1 come in clusters of about eight, each with one shop and nearly one `x`."""
+    random = np.random.default_rng(seed)
+    x, shop, label = random.normal(size=rows), random.integers(0, 150, rows), np.arange(rows) < rows // 3
+    first = random.integers(0, rows // 24, rows // 3)
+    x[label], shop[label] = x[first] + random.normal(0, 0.02, len(first)), shop[first]
+    return pa.table({"x": x, "shop": np.char.add("s", shop.astype(str)), "label": label})
+
+
 def modelling_table(rows=3000, seed=5):
     """`mixed_table` with a label for each further objective, and the columns that have other roles."""
     table, random = mixed_table(rows, seed), np.random.default_rng(seed + 1)
@@ -427,6 +436,7 @@ FRESH_CASES = {
     "near copies": (_copied, _COPIES | {"features": ["x", "z", "shop"]}),
     "interpolated rows": (interpolated_table(), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
     "interpolated rows with one number": (interpolated_table(z_scale=0), _COPIES | {"features": ["x", "shop", "kind"]}),
+    "real clusters": (clustered_table(), _COPIES | {"features": ["x", "shop"]}),
     "joined rows": (copied_table(is_joined=True), _COPIES),
     "statistics of many classes": (
         _ids,

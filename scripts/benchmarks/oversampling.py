@@ -1,7 +1,8 @@
-"""Tables with copied rows beside LightGBM: the test score with and without meaningless ids and categories."""
+"""Tables with copied rows or real clusters beside LightGBM: the test score with and without ids and categories."""
 
 import argparse
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -55,8 +56,10 @@ def with_one_number(copy: Copier) -> Copier:
     return lambda columns, random: copy({name: columns[name] for name in columns if name not in _NUMBERS[1:]}, random)
 
 
-def jitter(columns: Columns, random: np.random.Generator) -> Columns:
-    copied, sources = _repeat(columns, np.where(columns["is_rare"], _COPIES, 1))
+def jitter(columns: Columns, random: np.random.Generator, is_even: bool = True) -> Columns:
+    """Add copies with noise. Unless it `is_even`, they are drawn with replacement, so that their numbers vary."""
+    copies = _COPIES if is_even else 1 + random.poisson(_COPIES - 1, len(columns["label"]))
+    copied, sources = _repeat(columns, np.where(columns["is_rare"], copies, 1))
     noise = {name: random.normal(0, 0.05, len(sources)) * (sources >= 0) for name in _list_numbers(columns)}
     return copied | {name: copied[name] + noise[name] for name in noise}
 
@@ -124,6 +127,7 @@ TABLES: dict[str, tuple[str, Copier, list[str]]] = {
     "copies with row ids": ("binary", copy_with_row_ids, [*_ALL, "row", "uuid"]),
     "copies, no id": ("binary", copy_exactly, list(_CATEGORIES)),
     "jitter": ("binary", jitter, _ALL),
+    "jitter, uneven": ("binary", partial(jitter, is_even=False), _ALL),
     "jitter, one category": ("binary", jitter, ["shop"]),
     "jitter, one number": ("binary", with_one_number(jitter), ["town"]),
     "jitter, one number, 40 values": ("binary", with_one_number(jitter), ["device"]),
@@ -142,8 +146,50 @@ TABLES: dict[str, tuple[str, Copier, list[str]]] = {
 }
 
 
+@dataclass(frozen=True)
+class RealClusters:
+    """A table whose rows with label 1 come in clusters, which have their own numbers and categories, and new rows."""
+
+    categories: tuple[str, ...]
+    numbers: int = len(_NUMBERS)
+    spread: float = 0.1  # the standard deviation of a number in a cluster
+    share: float = 1.0  # of the rows with label 1, which are in clusters
+    loyalty: float = 1.0  # the share of a cluster's rows that have one of its values in a category
+    favourites: int = 1  # the number of those values
+    is_undersampled: bool = True  # to as many rows with label 0 as with label 1
+
+    def draw(self, rows: int, test_rows: int, random: np.random.Generator) -> tuple[pa.Table, pa.Table]:
+        """Return training rows and new rows from the same clusters, which have about eight training rows each."""
+        columns, clusters = draw_rows(rows + test_rows, "binary", random), int(self.share * rows / 80)
+        centres, numbers = draw_rows(clusters * self.favourites, "binary", random), _NUMBERS[: self.numbers]
+        members = np.flatnonzero(columns["is_rare"] & (random.random(rows + test_rows) < self.share))
+        owners = random.integers(0, clusters, len(members))
+        for name in numbers:
+            columns[name][members] = centres[name][owners] + random.normal(0, self.spread, len(members))
+        for name in self.categories:
+            values = centres[name][owners + clusters * random.integers(0, self.favourites, len(members))]
+            columns[name][members] = np.where(
+                random.random(len(members)) < self.loyalty, values, columns[name][members]
+            )
+        table = pa.table({name: columns[name] for name in [*numbers, *self.categories, "label"]})
+        rare, common = (np.flatnonzero(columns["label"][:rows] == label) for label in (1, 0))
+        return table.take(np.append(rare, common[: len(rare)] if self.is_undersampled else common)), table[rows:]
+
+
+REAL_TABLES = {
+    "real cards": RealClusters(("shop", "device"), spread=0.3, is_undersampled=False),
+    "real cards with an id": RealClusters(("id", "town"), numbers=2, spread=0.3, loyalty=0.8),
+    "real rings": RealClusters(("shop", "town", "device"), spread=0.3, favourites=3),
+    "real rings, one category": RealClusters(("shop",), numbers=1, spread=0.05, share=0.85),
+    "real bursts, one number": RealClusters(("town",), numbers=1, spread=0.02),
+    "real repeated amounts": RealClusters(("town",), numbers=1, spread=0, share=0.85, is_undersampled=False),
+}
+
+
 def make_tables(name: str, rows: int, seed: int, test_rows: int = 20_000) -> tuple[pa.Table, pa.Table]:
-    """Return the training rows with their copies, and new rows that have none."""
+    """Return the training rows with their copies, and new rows that have none. Real tables have four times the rows."""
+    if name in REAL_TABLES:
+        return REAL_TABLES[name].draw(4 * rows, test_rows, np.random.default_rng(seed))
     (task, copy, meaningless), random = TABLES[name], np.random.default_rng(seed)
     training = copy(draw_rows(rows, task, random), random)
     test = _add_items(_add_row_ids(draw_rows(test_rows, task, random), random), random)
@@ -181,14 +227,15 @@ def fit_lightgbm(task: str, table: pa.Table, test: pa.Table, num_threads: int) -
 def main() -> None:
     libraries = {"spark_gbdt": fit_spark_gbdt, "lightgbm": fit_lightgbm}
     parser = argparse.ArgumentParser("python -m benchmarks.oversampling", description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
+    parser.add_argument("--tables", nargs="+", choices=[*TABLES, *REAL_TABLES], default=[*TABLES, *REAL_TABLES])
     parser.add_argument("--libraries", nargs="+", choices=list(libraries), default=list(libraries))
     parser.add_argument("--rows", type=int, default=5000, help="before they are copied")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     for name in options.tables:
-        task, tables = TABLES[name][0], [make_tables(name, options.rows, seed) for seed in range(options.seeds)]
+        task = TABLES[name][0] if name in TABLES else "binary"
+        tables = [make_tables(name, options.rows, seed) for seed in range(options.seeds)]
         print(f"{name:30}", end="")
         for library in options.libraries:
             scores = []

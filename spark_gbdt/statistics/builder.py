@@ -21,7 +21,15 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, trim_recodes
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.statistics.copy_tables import avoid_sets, drop_borrowed, find_group_ids, hide_from_half, may_avoid_sets
+from spark_gbdt.statistics.copy_tables import (
+    add_sets,
+    avoid_sets,
+    drop_borrowed,
+    find_telltale_tables,
+    hide_from_half,
+    mark_half,
+    may_avoid_sets,
+)
 from spark_gbdt.statistics.ordered import CategorySums, OrderedRows
 from spark_gbdt.statistics.outcomes import Outcomes, Terms
 from spark_gbdt.statistics.rows import RowOrder, RowSample
@@ -38,6 +46,7 @@ from spark_gbdt.utils.arrays import Array, copy_into, namespace, to_host
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes
 
 _MAX_COMBINED = 48  # the maximum number of candidate features, since every pair of them is tried
+_MAX_COMBINATIONS_OF_CLUSTERS = 4  # that are added to tell the groups apart, if those may be real clusters
 _WORK_BYTES, _WORK_BYTES_PER_OUTCOME = 112, 40  # working memory per row of a table in progress
 _SHARE_FOR_UNKNOWN_TABLES = 0.2  # of free memory, for the features of as many tables as there could be
 _RARE_COMBINATION = 0  # the key of a combination in which some member has the code for unseen values
@@ -105,18 +114,22 @@ def add_statistics(
             builder = OrderedStatisticsBuilder(dataset, rows, settings, backend, collective)
             statistics += builder.build(singles, entries, encoded)
             statistics += builder.build(get_combinations(), entries, encoded[len(singles) :])
+        # Unless they are proven, the copies may be real clusters, which the combinations of all rows would tell apart.
+        of_clusters = get_combinations() if rows.copies and not rows.copies.rule.is_proven else []
     if rows.copies is not None:
         dataset = replace(dataset, categories=avoid_sets(dataset.categories, rows))
-        recurring, wanted = _choose_tables_for_copies(rows, singles, choose, unseen_codes, sum(dataset.rows))
-        encoded = allocate_tables(len(recurring + wanted))
-        if recurring:
-            builder = OrderedStatisticsBuilder(dataset, replace(rows, copies=None), settings, backend, collective)
-            statistics += builder.build(recurring, entries // 2, encoded[: len(recurring)])
-            hide_from_half(encoded[: len(recurring)], rows.local.keys)
-            entries -= sum(len(statistic.keys) for statistic in statistics)
+        telltale = find_telltale_tables(singles + of_clusters, rows)
+        added = of_clusters[-_MAX_COMBINATIONS_OF_CLUSTERS:] if rows.copies.may_recur else telltale
+        chosen = drop_borrowed(singles + choose(rows.sample.drop_copies()), rows, sum(dataset.rows))
+        wanted = _merge_tables(chosen, added, settings.max_combinations)
+        encoded = allocate_tables(len(wanted))
         if wanted:
             builder = OrderedStatisticsBuilder(dataset, rows, settings, backend, collective)
-            statistics += builder.build(wanted, entries, encoded[len(recurring) :])
+            statistics += builder.build(wanted, entries, encoded)
+        for index, members in enumerate(wanted):
+            if members in telltale:
+                hide_from_half(encoded[index], rows.local.keys)
+    dataset = replace(dataset, categories=add_sets(dataset.categories, rows))
     if not statistics:
         return dataset
     columns = encoded[: len(statistics)].reshape(len(statistics) * outcomes.features_per_table, local_rows)
@@ -135,20 +148,11 @@ def _in_background(work: Callable[[Callable[[], bool]], Tables]) -> Iterator[Cal
             has_ended.set()
 
 
-def _choose_tables_for_copies(
-    rows: TrainingRows,
-    singles: Tables,
-    choose: Callable[[RowSample], Tables],
-    unseen_codes: Mapping[int, int],
-    total_rows: int,
-) -> tuple[Tables, Tables]:
-    """Return the tables that tell the groups of copies apart, if those may come again, and the other tables."""
-    assert rows.copies is not None
-    wanted, recurring = singles + choose(rows.sample.drop_copies()), []
-    if rows.copies.may_recur:
-        recurring = find_group_ids(singles, rows.sample, unseen_codes)
-        recurring = recurring or find_group_ids(choose(rows.sample), rows.sample, unseen_codes)[-1:]
-    return recurring, [members for members in drop_borrowed(wanted, rows, total_rows) if members not in recurring]
+def _merge_tables(chosen: Tables, added: Tables, max_combinations: int) -> Tables:
+    """Return the single features of both lists, and then as many of their last combinations as are allowed."""
+    tables = [members for members in chosen if members not in added] + added
+    combinations = [members for members in tables if len(members) > 1]
+    return [members for members in tables if len(members) == 1] + combinations[::-1][:max_combinations][::-1]
 
 
 def _find_single_features(categories: Mapping[int, Categories]) -> list[int]:
@@ -166,7 +170,8 @@ def _find_combinable_features(categories: Mapping[int, Categories], settings: Se
 class OrderedStatisticsBuilder:
     """Puts the training rows in one global order, and computes each table's statistics in that order.
 
-    A row and its copies divide the weight of one row among them.
+    A row and its copies divide the weight of one row among them. If they may be a real cluster, each keeps its weight,
+    and the statistics are those of a table without copies, except that half of the rows do not see their own group.
     """
 
     def __init__(
@@ -179,12 +184,15 @@ class OrderedStatisticsBuilder:
         self._move, self._at_once = _plan_placement(total_rows // collective.size, outcomes, backend, collective)
         self._row_order = row_order = RowOrder(local, rows.sample.order_keys, self._move, collective)
         weights = row_order.sort(local.weights) if rows.is_weighted else None
-        if copies is not None:
+        self._has_copies, groups, sees_group = False, total_rows, None
+        if copies is not None and copies.may_recur:
+            sees_group = mark_half(row_order.sort(local.keys))
+        elif copies is not None:
             weights = (1.0 if weights is None else weights.astype(np.float64)) / row_order.sort(copies.sizes)
-        self._has_copies, groups = copies is not None, copies.count if copies else total_rows
+            self._has_copies, groups = True, copies.count
         terms = Terms.of(outcomes, row_order.sort(local.labels), weights, total_rows, groups, collective)
         has_times = dataset.empty_batch.times is not None
-        self._ordered_rows = OrderedRows(row_order, terms, outcomes.priors, total_rows, has_times)
+        self._ordered_rows = OrderedRows(row_order, terms, outcomes.priors, total_rows, has_times, sees_group)
 
     def build(self, wanted: Tables, entries_left: int, encoded: Array) -> Iterator[Statistic]:
         """Yield the model's statistic for each feature tuple in `wanted`, and write the training rows' values.

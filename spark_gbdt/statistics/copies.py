@@ -1,7 +1,7 @@
 """Groups the training rows that are copies or near copies of each other, over all workers.
 
 Oversampling and joins make such rows. For target statistics a group counts as one row, since a row would otherwise read
-its own label from its copies.
+its own label from its copies. But real clusters look the same, so without a proof half of the rows do see their groups.
 """
 
 import math
@@ -15,6 +15,7 @@ import numpy as np
 from spark_gbdt.backends.hashing import mixed
 from spark_gbdt.collective.base import AllToAllExchange, Collective, gather_rows
 from spark_gbdt.dataset.batches import EncodedRows
+from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.values.inputs import iterate_columns
 from spark_gbdt.statistics.copy_search import (
@@ -34,6 +35,7 @@ from spark_gbdt.utils.arrays import flush_subnormals, mark_runs, namespace, numb
 # The sample has this many rows for each square root of the table's rows, so that it always holds as many pairs.
 _SAMPLE_FACTOR = 96
 _MAX_CATEGORICAL, _MAX_NUMERIC, _MAX_LABELS = 48, 32, 16  # the numbers of columns that the search compares
+_MAX_VALUES_FOR_SETS = 4 * MAX_VALUES_BY_ENCODING["sets"]  # of more, sets would hold too small a part
 _NEIGHBOURS = 8  # how many earlier rows, in the order of their ranks, a row may be a near copy of
 _MANY_ROWS = 10  # groups of this mean size may well be customers or the like, who will come again
 
@@ -47,25 +49,49 @@ class Copies:
     order_keys: np.ndarray  # its group's place in the order of the rows
     count: int  # the number of groups on all workers, including those of one row
     rule: CopyRule
-    # Whether a group could also be the honest rows of something, such as a customer, whose label never changes.
+    # Whether a group could also be a real cluster, such as the frauds on one card, of which new rows will come.
     may_recur: bool
 
 
-def find_copy_groups(dataset: Dataset, rows: RowSample, threads: int, collective: Collective) -> Copies | None:
+def may_have_sets(column: Categories) -> bool:
+    """Tell whether the fit may choose a feature's encoding, and whether its values are few enough for set splits."""
+    return column.is_automatic and len(column.table) <= _MAX_VALUES_FOR_SETS
+
+
+def search_rows(dataset: Dataset, threads: int, collective: Collective) -> tuple[CopyRule | None, list[int]]:
+    """Return the rule of the training rows' copies, and the features that need set splits for a class's clusters.
+
+    All workers call this together. They gather one sample of the rows, and each searches it.
+    """
+    tables, width, total_rows = dataset.schema.categories, len(dataset.schema.feature_names), sum(dataset.rows)
+    categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
+    step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
+    features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
+    may_need_sets = [
+        feature
+        for feature, column in dataset.categories.items()
+        if column.encoding == "statistics" and may_have_sets(column)
+    ]
+    share = min(1.0, _SAMPLE_FACTOR / math.sqrt(total_rows))
+    with ThreadPoolExecutor(threads) as pool:
+        labels, sample = _take_sample(dataset, features[1:], share, pool, collective)
+        outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
+        if dataset.classes and dataset.label_count == 1:
+            outcomes = list(Outcomes(len(dataset.classes)).of(labels))
+        search = CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share, pool)
+        rule = search.find_rule(_TrainingTable(dataset, labels, collective))
+        return rule, search.find_clustered(may_need_sets, rule)
+
+
+def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collective: Collective) -> Copies | None:
     """Return the groups of copies among the training rows, or None if there are none. All workers call this together.
 
     `rows` has this worker's rows, with the order keys that they have without groups.
     """
-    with ThreadPoolExecutor(threads) as pool:
-        rule = _find_rule(dataset, pool, collective)
-    if rule is None:
-        return None
     has_times, total_rows = dataset.empty_batch.times is not None, sum(dataset.rows)
     keys, order_keys = to_host(rows.keys), to_host(rows.order_keys)
     blocks, ranks = _apply_rule(rule, dataset)
-    if (
-        has_times and not rule.is_oversampled
-    ):  # what recurs at a later time is no copy, unless oversampling moved it there
+    if has_times and not (rule.is_proven or rule.mixed_class):  # what recurs at a later time is taken as real
         blocks = mixed(blocks + order_keys)
     exchange = AllToAllExchange((blocks % np.uint64(collective.size)).view(np.int64), collective)
     blocks, ranks, row_keys, order_keys = map(exchange.send, (blocks, ranks, keys, order_keys))
@@ -78,24 +104,8 @@ def find_copy_groups(dataset: Dataset, rows: RowSample, threads: int, collective
         return None
     # Large groups have low minima, so without hashing again a row's place would tell whether it has been copied.
     order_keys = order_keys if has_times else mixed(~order_keys)
-    are_certain = rule.is_oversampled or (rule.closeness > 0 and rule.is_whole and not are_large)
-    may_recur = not (has_times or are_certain)
+    may_recur = not (has_times or rule.is_proven or rule.mixed_class)
     return Copies(groups, sizes.astype(np.float64).clip(1), order_keys, count, rule, may_recur)
-
-
-def _find_rule(dataset: Dataset, pool: Executor, collective: Collective) -> CopyRule | None:
-    """Gather a sample of the rows on every worker, and search it."""
-    tables, width, total_rows = dataset.schema.categories, len(dataset.schema.feature_names), sum(dataset.rows)
-    categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
-    step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
-    features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
-    share = min(1.0, _SAMPLE_FACTOR / math.sqrt(total_rows))
-    labels, sample = _take_sample(dataset, features[1:], share, pool, collective)
-    outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
-    if dataset.classes and dataset.label_count == 1:
-        outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-    search = CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share, pool)
-    return search.find_rule(_TrainingTable(dataset, labels, collective))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ random pairs. Every sum is an integer, so all machines find the same rule.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, compress
 
 import numpy as np
 
@@ -19,9 +20,10 @@ from spark_gbdt.statistics.mixed_rows import (
     MixedClass,
     Suspicion,
     WholeTable,
+    compare_classes,
     find_meaningless,
-    find_mixed_class,
     find_suspicions,
+    split_classes,
 )
 from spark_gbdt.statistics.pairs import count_equal, hash_columns, pair_rows, rank_values
 from spark_gbdt.utils.arrays import add_in_order, mark_runs
@@ -51,6 +53,7 @@ class CopyRule:
     is_one_sided: bool  # whether the rows of some labels have almost no copies, as after oversampling
     edges: Mapping[int, np.ndarray] = field(default_factory=dict)  # by feature, the values at which its rank rises
     tolerance: int = 0
+    is_proven: bool = False  # whether real clusters cannot look so: by exact copies, interpolation or exact counts
     mixed_class: MixedClass | None = None  # a class whose rows mix several others, so that no group can hold them
 
     @property
@@ -142,7 +145,10 @@ class CopySearch:
         best, best_score = None, 0
         sharing_all = self._pool.submit(self._pair_up, self._categorical)
         extended = self._pool.map(lambda seed: list(self._extend(seed)), reversed(seeds))  # the longest first
-        suspicions = self._find_suspicions()
+        categorical = [self._columns[feature] for feature in self._categorical]
+        suspicions = find_suspicions(
+            split_classes(self._outcomes), categorical, list(self._varied.values()), self._pool
+        )
         for equal in dict.fromkeys(chain.from_iterable(reversed(list(extended)))):
             # Rows that share no category cannot meet in any statistic.
             if any(self._values[feature] > 2 for feature in equal if feature in self._categorical):
@@ -150,7 +156,7 @@ class CopySearch:
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return self._find_mixed_rows(best or self._find_near_rule(sharing_all.result()), suspicions, table)
+        return self._look_for_proof(best or self._find_near_rule(sharing_all.result()), suspicions, table)
 
     def _pair_up(self, features: tuple[int, ...]) -> _Pairs:
         """Pair each row with the next row that is equal in these features."""
@@ -186,6 +192,9 @@ class CopySearch:
         are_close = self._find_close_features(pairs)
         is_whole = all(are_close) and set(self._categorical) <= set(equal)
         rule = CopyRule(equal, sum(are_close) / max(len(are_close), 1), is_whole, self._are_one_sided(equal, pairs))
+        # One equal number may be a repeated amount.
+        are_exact = set(self._repeated) <= set(equal) and len(set(self._varied) & set(equal)) > 1
+        rule = replace(rule, is_proven=are_exact and rule.is_oversampled)
         return rule if noise <= _MAX_NOISE or (is_whole and rule.is_one_sided) else None
 
     def _find_near_rule(self, pairs: _Pairs) -> CopyRule | None:
@@ -204,33 +213,55 @@ class CopySearch:
                 return replace(rule, edges=edges, tolerance=tolerance)
         return None
 
-    def _find_suspicions(self) -> list[Suspicion]:
-        """Return the classes that may have mixed rows."""
-        classes = hash_columns(ranks.astype(np.uint64) // 256 for ranks in self._outcomes)  # or quarters of a number
-        categorical = [self._columns[feature] for feature in self._categorical]
-        return find_suspicions(classes, categorical, list(self._varied.values()), self._pool)
+    def find_clustered(self, features: Iterable[int], rule: CopyRule | None) -> list[int]:
+        """Return the features whose values hold clusters that may be real, and that only the numbers tell apart.
 
-    def _find_mixed_rows(
-        self, rule: CopyRule | None, suspicions: list[Suspicion], table: WholeTable
-    ) -> CopyRule | None:
-        """Return the rule of mixed rows if a class has relatives that `rule` misses, and otherwise `rule`."""
+        Those are any of `features` with clusters that `rule` misses, and the rule's own if it rests on that feature
+        and one number. With more numbers, sets would cost more among copies than they gain among real clusters.
+        """
+        if not self._varied or (rule and (rule.is_proven or rule.mixed_class)):
+            return []
+        rows, numeric = slice(_MAX_ROWS_FOR_SIGNALS), list(self._varied.values())
+        tried = [feature for feature in features if feature in self._categorical]
+        classes = split_classes(self._outcomes[:, rows]) if tried else []
 
-        def are_grouped(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-            if rule is None:
-                return np.zeros(len(left), bool)
-            ends = [{feature: column[rows] for feature, column in self._columns.items()} for rows in (left, right)]
-            are_equal = np.all([ends[0][feature] == ends[1][feature] for feature in rule.equal], axis=0)
-            if not rule.edges:
-                return are_equal
-            return are_equal & (measure_distances(*(rank_rows(end, rule.edges) for end in ends)) <= rule.tolerance)
+        def is_clustered(feature: int) -> bool:
+            suspicions = compare_classes(classes, [self._columns[feature][rows]], numeric, tries_each_number=True)
+            return not all(item.is_explained(partial(self._are_grouped, rule)) for item in suspicions)
 
-        found = find_mixed_class(
-            suspicions, self._varied, self._categorical, self._rows, self._sampled_share, are_grouped, table
-        )
+        found = set(compress(tried, self._pool.map(is_clustered, tried)))
+        shared = {*rule.equal, *rule.edges} if rule else set()
+        if len(shared & set(self._categorical)) == len(shared & set(self._varied)) == 1:
+            (feature,) = shared & set(self._categorical)
+            pairs = self._pair_up((feature,))
+            if pairs.observed.sum() >= _MAX_NOISE_IF_OVERSAMPLED * pairs.expected.sum():  # it is not the groups' id
+                found.add(feature)
+        return sorted(found)
+
+    def _are_grouped(self, rule: CopyRule | None, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return a mask of the pairs of rows that are copies by `rule`."""
+        if rule is None:
+            return np.zeros(len(left), bool)
+        ends = [{feature: column[rows] for feature, column in self._columns.items()} for rows in (left, right)]
+        are_equal = np.all([ends[0][feature] == ends[1][feature] for feature in rule.equal], axis=0)
+        if not rule.edges:
+            return are_equal
+        return are_equal & (measure_distances(*(rank_rows(end, rule.edges) for end in ends)) <= rule.tolerance)
+
+    def _look_for_proof(self, rule: CopyRule | None, suspicions: list[Suspicion], table: WholeTable) -> CopyRule | None:
+        """Return `rule` with any further proof of it, or the rule of mixed rows if it misses a class's relatives."""
+        unexplained = [item for item in suspicions if not item.is_explained(partial(self._are_grouped, rule))]
+        if not suspicions or (rule and rule.is_proven and not unexplained):
+            return rule
+        strongest = max(unexplained or suspicions, key=lambda item: item.excess)
+        relatives = max(1.0, max(item.count_relatives() for item in suspicions) / self._sampled_share)
+        found = strongest.find_mixed_class(self._varied, self._categorical, relatives, self._rows, table)
         if found is None:
             return rule
+        if rule and not unexplained:
+            return replace(rule, is_proven=found.is_proven)
         found = replace(found, meaningless=self._find_meaningless(found))
-        return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found)
+        return CopyRule((CONTENTS,), 1.0, True, True, is_proven=found.is_proven, mixed_class=found)
 
     def _find_meaningless(self, mixed_class: MixedClass) -> frozenset[int]:
         """Return the features of few values that have no signal, alone or together with any other feature."""

@@ -1,4 +1,4 @@
-"""Adapts the encodings and the tables of statistics to rows that have copies.
+"""Adapts the encodings and the tables of statistics to rows that have copies or clusters.
 
 A table is named by its members: one categorical feature, or those of a combination.
 """
@@ -11,9 +11,10 @@ from operator import add
 
 import numpy as np
 
-from spark_gbdt.dataset.categories import Categories
+from spark_gbdt.backends.records import BINS
+from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.features.target_statistics import combine_keys
-from spark_gbdt.statistics.copy_search import limit_group_size
+from spark_gbdt.statistics.copies import may_have_sets
 from spark_gbdt.statistics.mixed_rows import MIN_SIGNAL
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import SAMPLE_ROWS, RowSample
@@ -24,6 +25,8 @@ Members = tuple[int, ...]
 _MIN_ROWS_PER_VALUE = 100  # with fewer telling rows for each value, a set split fits the noise that copies repeat
 _FEW_VALUES = 8  # sets of so few values fit too little noise to be worth a search for copies
 _MAX_ROWS_PER_TELLING_ROW = 50  # as after a class of 4% has been oversampled to half of the rows
+_MIN_ROWS_IN_ADDED_SETS = (5, 20)  # of a value in the sample, for the first column of bins and for further ones
+_MIN_TELLTALE_SHARE = 0.95  # of the label's variance
 
 
 def may_avoid_sets(categories: Mapping[int, Categories], total_rows: int) -> bool:
@@ -55,9 +58,33 @@ def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict
     def adapt(feature: int, column: Categories) -> Categories:
         if mixed_class and feature in mixed_class.meaningless and column.may_combine:
             return replace(column, column_codes=[])
-        if not _has_automatic_sets(column) or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0]):
+        if (
+            feature in rows.clustered
+            or not _has_automatic_sets(column)
+            or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0])
+        ):
             return column
         return replace(column, encoding="one_hot", column_codes=list(column.column_codes[0][:, np.newaxis]))
+
+    return {feature: adapt(feature, column) for feature, column in categories.items()}
+
+
+def add_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict[int, Categories]:
+    """Return the categories with set splits on the most frequent values of each clustered feature that has none.
+
+    If every value has a few clusters, their means are alike. Only the value itself, with the numbers, finds a cluster.
+    """
+    width = BINS - 1
+
+    def adapt(feature: int, column: Categories) -> Categories:
+        if feature not in rows.clustered or column.encoding != "statistics" or not may_have_sets(column):
+            return column
+        counts = np.bincount(rows.sample.codes[feature], minlength=len(column.table))[: len(column.table)]
+        codes = np.argsort(-counts, kind="stable")[: MAX_VALUES_BY_ENCODING["sets"]].astype(np.int32)
+        is_kept = counts[codes] >= np.where(np.arange(len(codes)) < width, *_MIN_ROWS_IN_ADDED_SETS)
+        codes = codes[is_kept]
+        columns = [np.sort(codes[first : first + width]) for first in range(0, len(codes), width)]
+        return replace(column, encoding="sets", column_codes=columns) if columns else column
 
     return {feature: adapt(feature, column) for feature, column in categories.items()}
 
@@ -68,14 +95,14 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
     SMOTE-NC gives a new row each category of a different neighbour. No grouping can hide all those neighbours from it.
     """
     copies, sample = rows.copies, rows.sample
-    if copies is None or not copies.rule.is_oversampled:
+    if copies is None or not (copies.rule.mixed_class or (copies.rule.is_proven and copies.rule.is_oversampled)):
         return list(tables)
     residuals = _center(rows.outcomes, sample)
 
-    def explain(keys: np.ndarray) -> float:
-        """Return the squared residual sum of a value for each of its rows, which by chance is the variance."""
-        _, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        return math.fsum(add_in_order(np.bincount(values, item) ** 2 / sizes) for item in residuals) / len(sizes)
+    def explain(members: Members) -> float:
+        """Return what a table explains for each of its values, which by chance is the variance."""
+        squares, values = _explain(members, sample, residuals)
+        return squares / values
 
     variance, by_copies = (
         math.fsum(add_in_order(np.bincount(groups, item) ** 2) for item in residuals) / len(groups)
@@ -84,45 +111,44 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
     if mixed_class := copies.rule.mixed_class:
         by_copies += variance * mixed_class.explain_by_relatives(min(1, SAMPLE_ROWS / total_rows))
     needed = variance + MIN_SIGNAL * (by_copies - variance)
-    return [
-        members
-        for members in tables
-        if set(members) <= set(copies.rule.equal) or explain(_hash_values(members, sample)) > needed
-    ]
+    return [members for members in tables if set(members) <= set(copies.rule.equal) or explain(members) > needed]
 
 
-def find_group_ids(tables: Sequence[Members], sample: RowSample, unseen_codes: Mapping[int, int]) -> list[Members]:
-    """Return the tables whose values are repeated by copies, and almost never by other rows.
+def find_telltale_tables(tables: Sequence[Members], rows: TrainingRows) -> list[Members]:
+    """Among mixed rows that may be real clusters, return the tables whose values nearly determine the label.
 
-    Values that were dropped, or that are too frequent to mark copies, do not count.
+    A new row hardly ever has such a value by chance. So their statistics cost little if the rows are oversampled, and
+    find the new rows of a cluster if they are real. They must be hidden from half of the rows.
     """
-
-    def is_group_id(members: Members) -> bool:
-        _, values, sizes = np.unique(_hash_values(members, sample), return_inverse=True, return_counts=True)
-        counts = sizes[values] <= limit_group_size(len(values))
-        for feature in members:
-            counts &= sample.codes[feature] != unseen_codes[feature]
-        repeats, copied = (counts.sum() - len(np.unique(keys[counts])) for keys in (values, sample.groups))
-        return bool(copied / 2 < repeats < 1.1 * copied)
-
-    return list(filter(is_group_id, tables))
+    if rows.copies is None or rows.copies.rule.is_proven or not rows.copies.rule.mixed_class:
+        return []
+    residuals = _center(rows.outcomes, rows.sample)
+    needed = _MIN_TELLTALE_SHARE * math.fsum(add_in_order(item**2) for item in residuals)
+    return [members for members in tables if _explain(members, rows.sample, residuals)[0] >= needed]
 
 
-def hide_from_half(encoded: Array, keys: Array) -> None:
+def hide_from_half(table: Array, keys: Array) -> None:
     """Give a random half of the rows the features of an unseen value, so that trees also learn to do without them.
 
-    `encoded` is (tables, features per table, rows), and is changed in place.
+    `table` is (features per table, rows), and is changed in place.
     """
-    xp = namespace(encoded)
-    is_shown = xp.asarray(to_host(keys) % np.uint64(2) == 0)
-    for table in encoded:
-        for column in table:
-            column[...] = xp.where(is_shown, column, np.float32(0))
+    xp = namespace(table)
+    is_shown = xp.asarray(to_host(mark_half(keys)))
+    for column in table:
+        column[...] = xp.where(is_shown, column, np.float32(0))
+
+
+def mark_half(keys: Array) -> Array:
+    """Return a mask of the random half of the rows that have the higher row keys."""
+    return keys >= np.uint64(2**63)
+
+
+def _explain(members: Members, sample: RowSample, residuals: Sequence[np.ndarray]) -> tuple[float, int]:
+    """Return the sum of squares that the means of a table's values explain, and the number of its values."""
+    keys = combine_keys(sample.codes[feature] for feature in members)
+    _, values, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return math.fsum(add_in_order(np.bincount(values, item) ** 2 / sizes) for item in residuals), len(sizes)
 
 
 def _center(outcomes: Outcomes, sample: RowSample) -> list[np.ndarray]:
     return [outcome - add_in_order(outcome) / max(len(outcome), 1) for outcome in outcomes.of(sample.labels)]
-
-
-def _hash_values(members: Members, sample: RowSample) -> np.ndarray:
-    return combine_keys(sample.codes[feature] for feature in members)

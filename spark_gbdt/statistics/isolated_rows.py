@@ -18,8 +18,15 @@ _NEAR = 8  # the radius holds at most one in this many rows, and at least one in
 # Doubling a class leaves about a quarter isolated, and tripling it a twentieth.
 _NEARLY_ALL, _MOST, _MANY = 0.1, 0.35, 0.6
 _MAX_IMBALANCE = 8  # a class is large if the real one has at most this many times its rows
-_RATIO_STEPS = 20  # a round ratio of two classes is a whole number of twentieths
 _MAX_AGREEMENT = 0.75  # as a share of the least that real clusters have
+
+
+@dataclass(frozen=True)
+class Relatives:
+    """The near rows of a class that share a value with one of its rows."""
+
+    count: float
+    are_exact: bool  # whether every row has equally many copies, as no real clusters do
 
 
 @dataclass(frozen=True)
@@ -34,16 +41,16 @@ class _Isolation:
     relatives: float  # how many more near rows share a row's value than by chance
 
 
-def count_relatives_if_oversampled(
+def find_relatives(
     categorical: Sequence[np.ndarray], points: np.ndarray, size: int, real_size: int
-) -> float | None:
-    """Return how many relatives share a value with each row of a class, or None if the class may well be real.
+) -> Relatives | None:
+    """Return the relatives of the rows of a class, or None if the class may well be real.
 
     `categorical` has the features with the most values first, and `points` has integer ranks as (features, rows). The
     rows are in a random order. The whole class has `size` rows, and a real class has `real_size`.
 
     Even relatives for nearly all rows are no proof, since every fraud may be one of several on its card. The rows must
-    also be as many as an oversampler makes, or take each feature from a different relative, as those of SMOTE-NC do.
+    also have equally many copies each, or take each feature from a different relative, as those of SMOTE-NC do.
     """
     tested: list[_Isolation] = []
     for values in categorical:
@@ -54,17 +61,16 @@ def count_relatives_if_oversampled(
                 return None
             tested.append(found)
     is_complete = any(item.share <= _NEARLY_ALL for item in tested)
-    if is_complete and _has_exact_counts(tested[0].values, size, real_size):
-        return tested[0].relatives
+    if is_complete and _has_exact_counts(tested[0].values):
+        return Relatives(tested[0].relatives, are_exact=True)
     # A ring of fraudsters may use several cards and several shops, so two features need further evidence.
     is_enough = len(tested) > 2 or (len(tested) == 2 and is_complete and size * _MAX_IMBALANCE >= real_size)
-    return tested[0].relatives if is_enough and _are_borrowed(*tested[:2]) else None
+    return Relatives(tested[0].relatives, are_exact=False) if is_enough and _are_borrowed(*tested[:2]) else None
 
 
-def _has_exact_counts(values: np.ndarray, size: int, real_size: int) -> bool:
-    """Tell whether the classes are in a round ratio to within one row, or each row was copied equally often."""
-    is_round = -size * _RATIO_STEPS % real_size <= _RATIO_STEPS
-    return is_round or bool(np.gcd.reduce(np.unique(values, return_counts=True)[1]) > 1)
+def _has_exact_counts(values: np.ndarray) -> bool:
+    """Tell whether each row was copied equally often. A round ratio of the classes is no sign: undersampling has it."""
+    return bool(np.gcd.reduce(np.unique(values, return_counts=True)[1]) > 1)
 
 
 def _are_borrowed(first: _Isolation, second: _Isolation) -> bool:

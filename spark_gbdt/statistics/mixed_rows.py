@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, compress, permutations, repeat
+from itertools import chain, compress, dropwhile, islice, permutations
 from operator import add
 from typing import Protocol
 
 import numpy as np
 
 from spark_gbdt.statistics.interpolation import Lines, has_new_values, lie_on_lines
-from spark_gbdt.statistics.isolated_rows import count_relatives_if_oversampled
+from spark_gbdt.statistics.isolated_rows import Relatives, find_relatives
 from spark_gbdt.statistics.pairs import hash_columns, pair_rows, rank_values
-from spark_gbdt.utils.arrays import add_in_order
+from spark_gbdt.utils.arrays import add_in_order, mark_runs
 
 MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
 _MIN_SIGNAL_OF_ONE_VALUE = 12  # one value alone is a signal if it explains as much as this many would have to
@@ -53,6 +53,7 @@ class MixedClass:
 
     share: float  # of the table's rows
     relatives: float  # with how many of them one of its rows shares a value, which is at least 1
+    is_proven: bool  # by interpolation or exact counts; otherwise the rows may also be real clusters
     meaningless: frozenset[int] = frozenset()  # the features of few values that explain no more than relatives do
 
     def explain_by_relatives(self, sampled_share: float) -> float:
@@ -125,7 +126,25 @@ class Suspicion:
         excess = self.suspect.mark_near(self.features, _NEAR) * _NEAR - 1
         return bool(4 * excess[are_grouped(self.suspect.left, self.suspect.right)].sum() >= 3 * excess.sum())
 
-    def is_interpolated(self, numeric: Mapping[int, np.ndarray], table: WholeTable) -> bool:
+    def find_mixed_class(
+        self,
+        numeric: Mapping[int, np.ndarray],
+        categorical: Sequence[int],
+        relatives: float,
+        rows: int,
+        table: WholeTable,
+    ) -> MixedClass | None:
+        """Return the suspect class if it is interpolated or has few isolated rows, and otherwise None.
+
+        `relatives` is the estimate from the sample, which has this many `rows`.
+        """
+        share = len(self.suspect.rows) / rows
+        if self._is_interpolated(numeric, table):
+            return MixedClass(share, relatives, is_proven=True)
+        found = self._find_relatives_in_table(numeric, categorical, relatives, table)
+        return MixedClass(share, max(relatives, found.count), found.are_exact) if found else None
+
+    def _is_interpolated(self, numeric: Mapping[int, np.ndarray], table: WholeTable) -> bool:
         """Tell whether the class has new values in some feature, or its nearest pairs lie on lines with other rows."""
         suspect = self.suspect
         if any(has_new_values(column, suspect.rows, self.real.rows) for column in numeric.values()):
@@ -141,10 +160,10 @@ class Suspicion:
         gains = 1 - paired / random.clip(1)
         return bool(gains.min() >= gains.max() / 3 - 1 / math.sqrt(len(self.suspect.left)))
 
-    def count_relatives_in_table(
+    def _find_relatives_in_table(
         self, numeric: Mapping[int, np.ndarray], categorical: Sequence[int], relatives: float, table: WholeTable
-    ) -> float | None:
-        """Return a row's number of relatives if few of the class's rows are isolated, and otherwise None.
+    ) -> Relatives | None:
+        """Return a row's relatives if few of the class's rows are isolated, and otherwise None.
 
         `relatives` is the sample's estimate. A sample separates rows from their relatives, so all rows of the class
         are gathered, or of a large class those in the middle of the first numeric feature.
@@ -161,32 +180,7 @@ class Suspicion:
         columns = table.gather_class(rows, [*features, *categorical[:_MAX_KEY_COLUMNS]], low, high)
         points = np.stack([np.sort(column).searchsorted(column) for column in columns[: len(features)]])
         points[1:] *= parts  # so that a step means the same share of the class in every feature
-        return count_relatives_if_oversampled(list(columns[len(features) :]), points, size, real_size)
-
-
-def find_mixed_class(
-    suspicions: Sequence[Suspicion],
-    numeric: Mapping[int, np.ndarray],
-    categorical: Sequence[int],
-    rows: int,
-    sampled_share: float,
-    are_grouped: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    table: WholeTable,
-) -> MixedClass | None:
-    """Return the class with mixed rows that a sample shows most clearly, or None if there is none.
-
-    `are_grouped` tells which pairs of rows are known to be copies already.
-    """
-    unexplained = [item for item in suspicions if not item.is_explained(are_grouped)]
-    strongest = max(unexplained, key=lambda item: item.excess, default=None)
-    if strongest is None:
-        return None
-    relatives = max(1.0, max(item.count_relatives() for item in suspicions) / sampled_share)
-    if not strongest.is_interpolated(numeric, table):
-        if (counted := strongest.count_relatives_in_table(numeric, categorical, relatives, table)) is None:
-            return None
-        relatives = max(relatives, counted)
-    return MixedClass(len(strongest.suspect.rows) / rows, relatives)
+        return find_relatives(list(columns[len(features) :]), points, size, real_size)
 
 
 def find_meaningless(
@@ -213,28 +207,48 @@ def find_meaningless(
     return frozenset(meaningless)
 
 
+def split_classes(outcomes: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of the largest classes, or of the quarters of a number. `outcomes` has ranks below 1,024."""
+    classes = hash_columns(ranks.astype(np.uint64) // 256 for ranks in outcomes)
+    values, sizes = np.unique(classes, return_counts=True)
+    return [np.flatnonzero(classes == value) for value in values[np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]]]
+
+
 def find_suspicions(
-    classes: np.ndarray, categorical: Sequence[np.ndarray], numeric: Sequence[np.ndarray], pool: Executor
+    classes: Sequence[np.ndarray], categorical: Sequence[np.ndarray], numeric: Sequence[np.ndarray], pool: Executor
 ) -> list[Suspicion]:
-    """Compare the largest classes on the first column, the first two, and so on. Those with most values come first.
+    """Compare the classes on the first column, the first two, and so on. Those with most values come first.
 
     The more rows a table has, the more columns it takes until many of the rows that share their values are relatives.
     """
     if not numeric:
         return []
-    values, sizes = np.unique(classes, return_counts=True)
-    largest = [np.flatnonzero(classes == value) for value in values[np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]]]
 
-    def pair_up(rows: np.ndarray, columns: int) -> _ClassPairs | None:
-        return _ClassPairs.of(rows, hash_columns(column[rows] for column in categorical[:columns]), numeric)
+    def is_id(column: np.ndarray) -> bool:
+        """Tell whether at most one class repeats its values, which leaves none to compare it with."""
+        repeats = (len(rows) - int(mark_runs(np.sort(column[rows])).sum()) for rows in classes)
+        return sum(count >= _MIN_PAIRS for count in repeats) < 2
 
+    keys = list(islice(dropwhile(is_id, categorical), _MAX_KEY_COLUMNS))
+    found = pool.map(lambda last: compare_classes(classes, keys[: last + 1], numeric), range(len(keys)))
+    return list(chain.from_iterable(found))
+
+
+def compare_classes(
+    classes: Sequence[np.ndarray],
+    keys: Sequence[np.ndarray],
+    numeric: Sequence[np.ndarray],
+    tries_each_number: bool = False,
+) -> list[Suspicion]:
+    """Pair up the rows of each class that agree in all `keys`, and compare how near they are in the `numeric` ones."""
+    by_class = (_ClassPairs.of(rows, hash_columns(column[rows] for column in keys), numeric) for rows in classes)
     min_ratio = 2 if len(numeric) > 1 else 1.5  # one feature alone tells relatives from other pairs less well
-    counts, suspicions = range(1, len(categorical[:_MAX_KEY_COLUMNS]) + 1), []
-    for by_class in [pool.map(pair_up, largest, repeat(columns)) for columns in counts]:
-        for suspect, real in permutations(filter(None, by_class), 2):
-            if len(suspect.rows) > 2 * len(real.rows):  # nobody oversamples a class far beyond the others
-                continue
-            features = real.mark_independent()
+    suspicions = []
+    for suspect, real in permutations(filter(None, by_class), 2):
+        if len(suspect.rows) > 2 * len(real.rows):  # nobody oversamples a class far beyond the others
+            continue
+        independent = real.mark_independent()
+        for features in [independent, *(np.diag(independent)[independent] if tries_each_number else [])]:
             is_very_near = suspect.mark_near(features, _VERY_NEAR)
             expected = max(float(real.mark_near(features, _VERY_NEAR).mean()), 1 / _VERY_NEAR) * len(is_very_near)
             if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, min_ratio * expected):

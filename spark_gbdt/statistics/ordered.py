@@ -39,6 +39,8 @@ class OrderedRows:
     priors: tuple[float, ...]
     total_rows: int
     has_times: bool
+    # If the groups may be real clusters, every row counts, and this marks those that see their group's earlier rows.
+    sees_group: Array = None
 
     def means(self, rows: Array, sums: Sequence[Array]) -> Iterator[Array]:
         """Yield, for each outcome and then each prior, the category mean minus the global mean, shrunk by the prior.
@@ -67,10 +69,11 @@ class CategorySums:
         self._firsts, self._groups = number_runs(self._is_first)
         term_sums = [running_sums(term[self._order]) for term in ordered_rows.terms.integers]
         copy_groups = ordered_rows.row_order.groups
-        if copy_groups is None:
+        self._starts_group = None if copy_groups is None else self._is_first | mark_runs(copy_groups[self._order])
+        if self._starts_group is None or ordered_rows.sees_group is not None:
             counts = xp.arange(len(keys) + 1)
         else:  # a row and its copies count once
-            counts = running_sums((self._is_first | mark_runs(copy_groups[self._order])).astype(np.int64))
+            counts = running_sums(self._starts_group.astype(np.int64))
         self._prefix_sums = [counts, *term_sums]
         self._keys = keys[self._firsts]
 
@@ -81,8 +84,7 @@ class CategorySums:
 
         Return their ascending keys, and their statistics as float32 (features per table, categories).
         """
-        xp, keys = self._xp, self._keys
-        ends = xp.concatenate([self._firsts, xp.full(1, len(self._order), np.int64)])[1:]
+        keys, ends = self._keys, self._find_ends(self._firsts)
         self._starts = [cumulative[self._firsts] for cumulative in self._prefix_sums]
         totals = [cumulative[ends] - start for cumulative, start in zip(self._prefix_sums, self._starts, strict=True)]
         self._rows = totals[0]
@@ -91,7 +93,7 @@ class CategorySums:
         kept = keys != self._rare_key
         if max_values is not None:
             min_rows = max(min_rows, count_frequencies([totals[0][kept]], collective)[0].min_rows(max_values))
-        self._is_kept = (self._keys != self._rare_key) & (self._rows >= min_rows)
+        self._min_rows, self._is_kept = min_rows, (self._keys != self._rare_key) & (self._rows >= min_rows)
         kept = namespace(keys).flatnonzero(kept & (totals[0] >= min_rows))
         rows, *sums = (column[kept] for column in totals)
         values = to_host(namespace(rows).stack([*self._ordered_rows.means(rows, sums), _round_counts(rows)]))
@@ -108,17 +110,25 @@ class CategorySums:
         if row_order.tie_starts is not None:
             tie_starts = row_order.tie_starts[self._order]
             earlier = find_run_starts(self._is_first | mark_runs(tie_starts))
+        sums = [total[earlier] - start[groups] for total, start in zip(self._prefix_sums, self._starts, strict=True)]
+        others = self._rows[groups] - 1  # leave out the row itself, as when a new row is scored
         is_kept = self._is_kept[groups]
-        rows, *sums = (
-            (cumulative[earlier] - start[groups]) * is_kept
-            for cumulative, start in zip(self._prefix_sums, self._starts, strict=True)
-        )
+        if ordered_rows.sees_group is not None:
+            sees_group, (firsts, runs) = ordered_rows.sees_group[self._order], number_runs(self._starts_group)
+            for item, total in zip(sums, self._prefix_sums, strict=True):
+                item += (total[:-1] - total[firsts][runs]) * sees_group
+            others -= (self._find_ends(firsts) - firsts - 1)[runs] * ~sees_group
+            is_kept &= others >= self._min_rows - 1  # a value that only the group has saved would give the group away
+        for item in (*sums, others):
+            item *= is_kept
+        rows, *sums = sums
         if ordered_rows.has_times:  # extrapolate the category's share of the earlier rows to all rows
             earlier_rows = (tie_starts + row_order.first_row).clip(1, None)
             others = rows * float(ordered_rows.total_rows) / earlier_rows
-        else:  # leave out the row itself, as when a new row is scored
-            others = (self._rows[groups] - 1) * is_kept
         return row_order.unsort([*ordered_rows.means(rows, sums), _round_counts(others)], self._order)
+
+    def _find_ends(self, firsts: Array) -> Array:
+        return self._xp.concatenate([firsts, self._xp.full(1, len(self._order), np.int64)])[1:]
 
     def _exchange_totals(
         self, keys: np.ndarray, totals: np.ndarray, collective: Collective

@@ -29,7 +29,7 @@ class RowOrder:
 
     Rows are sorted by their order key (`order_keys`): the time, or else a hash of the query or the row. Rows with equal
     order keys stay on one worker, and none of them counts as earlier than another. Copies of a row have one order key,
-    and follow each other.
+    and follow each other in the order of their row keys.
     """
 
     def __init__(
@@ -48,8 +48,8 @@ class RowOrder:
         if rows.groups is None:
             self._order = order_keys.argsort()
         else:
-            groups = self._distribute(rows.groups)
-            by_group = groups.argsort()
+            groups, by_key = self._distribute(rows.groups), self._distribute(rows.keys).argsort()
+            by_group = by_key[stable_order(groups[by_key])]
             self._order = by_group[stable_order(order_keys[by_group])]
             self.groups = groups[self._order]
         self.rows = len(order_keys)

@@ -1,7 +1,7 @@
 """Collects what target statistics need of a worker's training rows, and appends the results to their batches."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.target_statistics import append_features, read_codes
-from spark_gbdt.statistics.copies import Copies, find_copy_groups
+from spark_gbdt.statistics.copies import Copies, find_copy_groups, search_rows
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import RowSample, take_row_sample
 from spark_gbdt.utils.arrays import Array, copy_into, running_sums
@@ -32,6 +32,7 @@ class TrainingRows:
     sample: RowSample
     outcomes: Outcomes
     is_weighted: bool
+    clustered: Sequence[int] = ()  # the features in whose values one class has clusters that may be real
 
 
 def collect_rows(
@@ -51,9 +52,11 @@ def collect_rows(
 
 
 def find_copies(rows: TrainingRows, dataset: Dataset, backend: Backend, collective: Collective) -> TrainingRows:
-    """Return the result of `collect_rows` with its copies, which is the same object if there are none."""
-    copies = find_copy_groups(dataset, rows.local, backend.threads, collective)
-    return rows if copies is None else _add_sample(rows.local, copies, rows.is_weighted, dataset, backend, collective)
+    """Return the result of `collect_rows` with its copies and its clustered features."""
+    rule, clustered = search_rows(dataset, backend.threads, collective)
+    if rule and (copies := find_copy_groups(rule, dataset, rows.local, collective)):
+        rows = _add_sample(rows.local, copies, rows.is_weighted, dataset, backend, collective)
+    return replace(rows, clustered=clustered)
 
 
 def _add_sample(

@@ -67,15 +67,21 @@ def test_copies_do_not_decide_which_values_a_row_sees():
     assert set(np.unique(training[:, 5])[:2]) == {0, 2}
 
 
+def copy_exactly(table):
+    _, firsts, sources = np.unique(table["id"].to_numpy(), return_index=True, return_inverse=True)
+    return table.take(firsts[sources])
+
+
 def test_copies_are_found_in_sparse_rows():
-    ids = COPIED["id"].to_numpy().astype(float) + 1
-    matrix = scipy.sparse.csr_matrix(np.column_stack([COPIED["x"], COPIED["z"], ids, np.zeros((len(ids), 60))]))
-    booster = train(matrix, COPIED["label"].to_numpy(), categorical=[2], max_iter=5)
+    table = copy_exactly(COPIED)
+    ids = table["id"].to_numpy().astype(float) + 1
+    matrix = scipy.sparse.csr_matrix(np.column_stack([table["x"], ids, table["z"], np.zeros((len(ids), 60))]))
+    booster = train(matrix, table["label"].to_numpy(), categorical=[1], max_iter=5)
     assert not booster._contents.statistics
 
 
 def test_copies_are_found_in_a_sample_of_a_large_table():
-    table = copied_table(60_000).select(["x", "z", "id", "label"])
+    table = copy_exactly(copied_table(60_000)).select(["x", "z", "id", "label"])
     assert not train(table, "label", max_iter=2)._contents.statistics
 
 

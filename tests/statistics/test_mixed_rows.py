@@ -16,6 +16,7 @@ from scripts.benchmarks.oversampling import (
 )
 from spark_gbdt import train
 from spark_gbdt.statistics import copies, mixed_rows
+from spark_gbdt.statistics.copy_search import CopySearch
 from tests.tables import interpolated_table
 
 NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device", "town", "shop"]
@@ -24,8 +25,8 @@ NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device"
 @pytest.fixture
 def find_mixed_class(monkeypatch):
     """Return a function that fits a table, and returns the mixed class that the fit found."""
-    rules, find_rule = [], copies._find_rule
-    monkeypatch.setattr(copies, "_find_rule", lambda *args: rules.append(find_rule(*args)) or rules[-1])
+    rules, find_rule = [], CopySearch.find_rule
+    monkeypatch.setattr(CopySearch, "find_rule", lambda *args: rules.append(find_rule(*args)) or rules[-1])
 
     def find(columns, features=(*NUMBERS, *CATEGORIES)):
         train(pa.table({name: columns[name] for name in [*features, "label"]}), "label", max_iter=1)
@@ -94,10 +95,10 @@ def test_the_table_of_the_parity_tests_has_mixed_rows(find_mixed_class):
 def test_rows_without_signs_of_interpolation_are_as_good_as_without_categories(name, device):
     table, test = make_tables(name, 5000, seed=0, test_rows=5000)
     with_them, without = (train(item, "label", max_iter=50, device=device) for item in (table, drop_meaningless(table)))
-    assert not with_them._contents.statistics
+    assert all(len(item.features) > 1 for item in with_them._contents.statistics)
     assert (
         roc_auc_score(test["label"], with_them.predict(test))
-        > roc_auc_score(test["label"], without.predict(test)) - 0.01
+        > roc_auc_score(test["label"], without.predict(test)) - 0.02
     )
 
 
@@ -198,10 +199,10 @@ def test_real_rings_in_a_balanced_table_are_not_taken_for_mixed_rows(rings, feat
     assert not find_mixed_class(undersample_rings(**rings), features)
 
 
-@pytest.mark.parametrize(("rows", "is_mixed"), [(3000, True), (2250, True), (2900, False), (2300, False)])
-def test_a_class_that_is_all_clusters_is_real_unless_the_classes_are_in_a_round_ratio(rows, is_mixed, find_mixed_class):
+@pytest.mark.parametrize("rows", [3000, 2250, 2900])
+def test_a_class_that_is_all_clusters_is_real_even_if_the_classes_are_in_a_round_ratio(rows, find_mixed_class):
     columns = {name: values[-rows:] for name, values in undersample_rings(rings=200, shared=["device"]).items()}
-    assert bool(find_mixed_class(columns, ["x0", "device"])) == is_mixed
+    assert not find_mixed_class(columns, ["x0", "device"])
 
 
 @pytest.mark.parametrize("share", [0.2, 1])

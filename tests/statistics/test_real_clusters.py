@@ -1,0 +1,63 @@
+"""Real clusters look like copies, but new rows come from them, so a fit must not give up what they tell."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from scripts.benchmarks.oversampling import REAL_TABLES, fit_lightgbm, fit_spark_gbdt, make_tables
+from spark_gbdt import train
+from spark_gbdt.features.roles import Roles
+from tests.fitting import fit_shards
+from tests.statistics.test_statistics import derive
+from tests.tables import clustered_table, copied_table
+
+
+@pytest.mark.parametrize("name", REAL_TABLES)
+def test_real_clusters_are_learned_about_as_well_as_by_lightgbm(name, device):
+    table, test = make_tables(name, 2000, seed=0, test_rows=5000)
+    found = roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, device=device))
+    assert found > roc_auc_score(test["label"], fit_lightgbm("binary", table, test, num_threads=1)) - 0.02
+
+
+def test_rings_that_count_as_mixed_rows_give_one_model_on_any_workers_and_device(device):
+    table, arguments = make_tables("real rings", 2000, seed=0, test_rows=1)[0], {"label": "label", "max_iter": 3}
+    expected = train(table, **arguments, device="cpu")
+    assert [item.features for item in expected._contents.statistics] == [(5, 6), (5, 7)]
+    boosters = [train(table, **arguments, device=device), *fit_shards([table[:500], table[500:]], arguments)]
+    assert {booster.fingerprint() for booster in boosters} == {expected.fingerprint()}
+
+
+def test_with_a_time_column_a_cluster_is_seen_by_its_later_rows():
+    table, test = make_tables("real cards with an id", 2000, seed=0, test_rows=5000)
+    days = np.random.default_rng(0).integers(0, 100, len(table))
+    assert roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, time=days, max_iter=30)) > 0.93
+
+
+def test_half_of_the_rows_see_a_group_that_may_be_real_and_the_model_counts_every_row(device):
+    table = copied_table(3000).select(["x", "z", "id", "label"])
+    table = table.filter(np.random.default_rng(0).random(len(table)) < 0.8)
+    table = table.set_column(3, "label", [table["label"].to_numpy().astype(np.int32)])
+    (statistic,), _, training, _ = derive(table, Roles("label", ("x", "z", "id"), task="classification"), device)
+    _, ids, sizes = np.unique(table["id"].to_numpy(), return_inverse=True, return_counts=True)
+    others, is_shown = sizes[ids] - 1, training[:, 2] > 0
+    assert is_shown[others > 0].mean() == pytest.approx(0.5, abs=0.05)
+    assert np.array_equal(training[is_shown, 2], others[is_shown])
+    assert not training[~is_shown].any()
+    assert (training[is_shown, 0] > 0).mean() > 0.75  # all but the first of a group
+    assert statistic.values[2].max() == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_sets"),
+    [({}, True), ({"column_encodings": {"shop": "statistics"}}, False), ({"category_encoding": "statistics"}, False)],
+)
+def test_only_an_automatic_encoding_gets_sets_for_its_clusters(settings, has_sets):
+    booster = train(clustered_table(), "label", max_iter=5, **settings)
+    assert (1 in booster._contents.forest.features) == has_sets
+
+
+def test_a_feature_without_clusters_gets_no_sets():
+    table = clustered_table()
+    shuffled = pa.array(np.random.default_rng(0).permutation(table["shop"].to_numpy()))
+    assert 1 not in train(table.set_column(1, "shop", shuffled), "label", max_iter=5)._contents.forest.features
