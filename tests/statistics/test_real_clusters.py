@@ -21,7 +21,8 @@ def test_real_clusters_are_learned_about_as_well_as_by_lightgbm(name, device):
 
 
 def test_rings_that_count_as_mixed_rows_give_one_model_on_any_workers_and_device(device):
-    table, arguments = make_tables("real rings", 2000, seed=0, test_rows=1)[0], {"label": "label", "max_iter": 3}
+    table = make_tables("real rings", 2000, seed=0, test_rows=1)[0]
+    arguments = {"label": "label", "features": table.column_names[:-1], "objective": "squared", "max_iter": 3}
     expected = train(table, **arguments, device="cpu")
     assert [item.features for item in expected._contents.statistics] == [(5, 6), (5, 7)]
     boosters = [train(table, **arguments, device=device), *fit_shards([table[:500], table[500:]], arguments)]
