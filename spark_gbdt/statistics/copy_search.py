@@ -53,7 +53,7 @@ class CopyRule:
     is_one_sided: bool  # whether the rows of some labels have almost no copies, as after oversampling
     edges: Mapping[int, np.ndarray] = field(default_factory=dict)  # by feature, the values at which its rank rises
     tolerance: int = 0
-    is_proven: bool = False  # whether real clusters cannot look so: by exact copies, interpolation or exact counts
+    is_proven: bool = False  # whether a group is one row with its copies, as exact copies or exact counts show
     mixed_class: MixedClass | None = None  # a class whose rows mix several others, so that no group can hold them
 
     @property
@@ -259,9 +259,10 @@ class CopySearch:
         if found is None:
             return rule
         if rule and not unexplained:
-            return replace(rule, is_proven=found.is_proven)
+            # Interpolation does not prove that a group was one row, since real clusters may be oversampled too.
+            return replace(rule, is_proven=found.has_exact_counts)
         found = replace(found, meaningless=self._find_meaningless(found))
-        return CopyRule((CONTENTS,), 1.0, True, True, is_proven=found.is_proven, mixed_class=found)
+        return CopyRule((CONTENTS,), 1.0, True, True, mixed_class=found)
 
     def _find_meaningless(self, mixed_class: MixedClass) -> frozenset[int]:
         """Return the features of few values that have no signal, alone or together with any other feature."""

@@ -115,12 +115,12 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
 
 
 def find_telltale_tables(tables: Sequence[Members], rows: TrainingRows) -> list[Members]:
-    """Among mixed rows that may be real clusters, return the tables whose values nearly determine the label.
+    """Among mixed rows, return the tables whose values nearly determine the label.
 
-    A new row hardly ever has such a value by chance. So their statistics cost little if the rows are oversampled, and
-    find the new rows of a cluster if they are real. They must be hidden from half of the rows.
+    A new row hardly ever has such a value by chance. So their statistics cost little if the rows are only oversampled,
+    and find the new rows of any real clusters among them. They must be hidden from half of the rows.
     """
-    if rows.copies is None or rows.copies.rule.is_proven or not rows.copies.rule.mixed_class:
+    if rows.copies is None or not rows.copies.rule.mixed_class:
         return []
     residuals = _center(rows.outcomes, rows.sample)
     needed = _MIN_TELLTALE_SHARE * math.fsum(add_in_order(item**2) for item in residuals)

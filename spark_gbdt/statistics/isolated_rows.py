@@ -61,16 +61,20 @@ def find_relatives(
                 return None
             tested.append(found)
     is_complete = any(item.share <= _NEARLY_ALL for item in tested)
-    if is_complete and _has_exact_counts(tested[0].values):
+    if is_complete and _has_exact_counts(tested[0]):
         return Relatives(tested[0].relatives, are_exact=True)
     # A ring of fraudsters may use several cards and several shops, so two features need further evidence.
     is_enough = len(tested) > 2 or (len(tested) == 2 and is_complete and size * _MAX_IMBALANCE >= real_size)
     return Relatives(tested[0].relatives, are_exact=False) if is_enough and _are_borrowed(*tested[:2]) else None
 
 
-def _has_exact_counts(values: np.ndarray) -> bool:
-    """Tell whether each row was copied equally often. A round ratio of the classes is no sign: undersampling has it."""
-    return bool(np.gcd.reduce(np.unique(values, return_counts=True)[1]) > 1)
+def _has_exact_counts(found: _Isolation) -> bool:
+    """Tell whether each row was copied equally often, and has few other relatives, as a real cluster's row would.
+
+    A round ratio of the classes is no such sign, since undersampling gives one too.
+    """
+    copies = int(np.gcd.reduce(np.unique(found.values, return_counts=True)[1]))
+    return copies > 1 and found.relatives < 2 * copies
 
 
 def _are_borrowed(first: _Isolation, second: _Isolation) -> bool:

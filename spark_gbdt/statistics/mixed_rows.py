@@ -53,7 +53,7 @@ class MixedClass:
 
     share: float  # of the table's rows
     relatives: float  # with how many of them one of its rows shares a value, which is at least 1
-    is_proven: bool  # by interpolation or exact counts; otherwise the rows may also be real clusters
+    has_exact_counts: bool = False  # whether every row has equally many copies, and those are its relatives
     meaningless: frozenset[int] = frozenset()  # the features of few values that explain no more than relatives do
 
     def explain_by_relatives(self, sampled_share: float) -> float:
@@ -140,7 +140,7 @@ class Suspicion:
         """
         share = len(self.suspect.rows) / rows
         if self._is_interpolated(numeric, table):
-            return MixedClass(share, relatives, is_proven=True)
+            return MixedClass(share, relatives)
         found = self._find_relatives_in_table(numeric, categorical, relatives, table)
         return MixedClass(share, max(relatives, found.count), found.are_exact) if found else None
 

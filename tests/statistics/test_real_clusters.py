@@ -1,11 +1,21 @@
 """Real clusters look like copies, but new rows come from them, so a fit must not give up what they tell."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scripts.benchmarks.oversampling import REAL_TABLES, fit_lightgbm, fit_spark_gbdt, make_tables
+from scripts.benchmarks.oversampling import (
+    REAL_TABLES,
+    RealClusters,
+    fit_lightgbm,
+    fit_spark_gbdt,
+    interpolate,
+    jitter,
+    make_tables,
+)
 from spark_gbdt import train
 from spark_gbdt.features.roles import Roles
 from tests.fitting import fit_shards
@@ -18,6 +28,20 @@ def test_real_clusters_are_learned_about_as_well_as_by_lightgbm(name, device):
     table, test = make_tables(name, 2000, seed=0, test_rows=5000)
     found = roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, device=device))
     assert found > roc_auc_score(test["label"], fit_lightgbm("binary", table, test, num_threads=1)) - 0.02
+
+
+@pytest.mark.parametrize(
+    "copy", [jitter, interpolate, partial(interpolate, borrows=True)], ids=["jitter", "SMOTE", "NC"]
+)
+def test_real_clusters_keep_their_signal_when_they_are_oversampled(copy):
+    table, test = RealClusters(("id", "device"), spread=0.3, is_undersampled=False).draw(
+        6000, 5000, np.random.default_rng(0)
+    )
+    columns = {name: table[name].to_numpy() for name in table.column_names}
+    unused = {name: np.zeros(len(table)) for name in ("branch", "town", "shop")}
+    copied = copy(columns | unused | {"is_rare": columns["label"] == 1}, np.random.default_rng(1))
+    table = pa.table({name: copied[name] for name in columns})
+    assert roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, max_iter=30)) > 0.98
 
 
 def test_rings_that_count_as_mixed_rows_give_one_model_on_any_workers_and_device(device):
