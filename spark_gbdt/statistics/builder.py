@@ -26,7 +26,7 @@ from spark_gbdt.statistics.copy_tables import (
     avoid_sets,
     drop_borrowed,
     find_telltale_tables,
-    hide_from_half,
+    limit_trust,
     mark_half,
     may_avoid_sets,
 )
@@ -128,7 +128,7 @@ def add_statistics(
             statistics += builder.build(wanted, entries, encoded)
         for index, members in enumerate(wanted):
             if members in telltale:
-                hide_from_half(encoded[index], rows.local.keys)
+                limit_trust(encoded[index], members, rows)
     dataset = replace(dataset, categories=add_sets(dataset.categories, rows))
     if not statistics:
         return dataset

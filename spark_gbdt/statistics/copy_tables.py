@@ -17,6 +17,7 @@ from spark_gbdt.features.target_statistics import combine_keys
 from spark_gbdt.statistics.copies import may_have_sets
 from spark_gbdt.statistics.mixed_rows import MIN_SIGNAL
 from spark_gbdt.statistics.outcomes import Outcomes
+from spark_gbdt.statistics.pairs import count_equal
 from spark_gbdt.statistics.rows import SAMPLE_ROWS, RowSample
 from spark_gbdt.statistics.training_rows import TrainingRows
 from spark_gbdt.utils.arrays import Array, add_in_order, namespace, to_host
@@ -26,7 +27,7 @@ _MIN_ROWS_PER_VALUE = 100  # with fewer telling rows for each value, a set split
 _FEW_VALUES = 8  # sets of so few values fit too little noise to be worth a search for copies
 _MAX_ROWS_PER_TELLING_ROW = 50  # as after a class of 4% has been oversampled to half of the rows
 _MIN_ROWS_IN_ADDED_SETS = (5, 20)  # of a value in the sample, for the first column of bins and for further ones
-_MIN_TELLTALE_SHARE = 0.95  # of the label's variance
+_MIN_TELLTALE_SHARES = (0.7, 0.95)  # of the label's variance, for a single feature and for a combination
 
 
 def may_avoid_sets(categories: Mapping[int, Categories], total_rows: int) -> bool:
@@ -115,27 +116,33 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
 
 
 def find_telltale_tables(tables: Sequence[Members], rows: TrainingRows) -> list[Members]:
-    """Among mixed rows, return the tables whose values nearly determine the label.
+    """Among mixed rows, return the tables whose values largely determine the label. They need `limit_trust`.
 
-    A new row hardly ever has such a value by chance. So their statistics cost little if the rows are only oversampled,
-    and find the new rows of any real clusters among them. They must be hidden from half of the rows.
+    A new row seldom has a value of the mixed class by chance. So their statistics cost little if the rows are only
+    oversampled, and find the new rows of any real clusters among them.
     """
     if rows.copies is None or not rows.copies.rule.mixed_class:
         return []
     residuals = _center(rows.outcomes, rows.sample)
-    needed = _MIN_TELLTALE_SHARE * math.fsum(add_in_order(item**2) for item in residuals)
-    return [members for members in tables if _explain(members, rows.sample, residuals)[0] >= needed]
+    total = math.fsum(add_in_order(item**2) for item in residuals)
+    shares = {members: _explain(members, rows.sample, residuals)[0] / total for members in tables}
+    return [members for members in tables if shares[members] >= _MIN_TELLTALE_SHARES[len(members) > 1]]
 
 
-def hide_from_half(table: Array, keys: Array) -> None:
-    """Give a random half of the rows the features of an unseen value, so that trees also learn to do without them.
+def limit_trust(table: Array, members: Members, rows: TrainingRows) -> None:
+    """Keep only the means that point to the mixed class, in half of the rows. The rest become those of an unseen value.
 
-    `table` is (features per table, rows), and is changed in place.
+    Trees then also learn to do without the table, and never learn that the other class's values rule the mixed one out,
+    which only the copies make so. `table` is (features per table, rows), and is changed in place.
     """
-    xp = namespace(table)
-    is_shown = xp.asarray(to_host(mark_half(keys)))
-    for column in table:
-        column[...] = xp.where(is_shown, column, np.float32(0))
+    xp, keys = namespace(table), combine_keys(rows.sample.codes[feature] for feature in members)
+    is_shown, sizes = xp.asarray(to_host(mark_half(rows.local.keys))), count_equal(keys)
+    # The mixed class is the one whose values repeat more.
+    is_high = [add_in_order(item * sizes) > 0 for item in _center(rows.outcomes, rows.sample)]
+    for index, column in enumerate(table[:-1]):
+        points_to_class = column > 0 if is_high[index // len(rows.outcomes.priors)] else column < 0
+        column[...] = xp.where(is_shown & points_to_class, column, np.float32(0))
+    table[-1] = 0  # the counter
 
 
 def mark_half(keys: Array) -> Array:

@@ -16,7 +16,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, count_derived_features
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.builder import OrderedStatisticsBuilder
-from spark_gbdt.statistics.copy_tables import find_telltale_tables, hide_from_half
+from spark_gbdt.statistics.copy_tables import find_telltale_tables, limit_trust
 from spark_gbdt.statistics.training_rows import allocate, append_columns, collect_rows, find_copies
 from spark_gbdt.utils.arrays import add_in_order, copy_into
 from spark_gbdt.utils.memory import SpillFolder
@@ -54,7 +54,7 @@ def encode_seen_rows(
     for statistic in stored:
         (fresh,) = builder.build([statistic.features], settings.max_combination_entries, table)
         if find_telltale_tables([statistic.features], rows):
-            hide_from_half(table[0], rows.local.keys)
+            limit_trust(table[0], statistic.features, rows)
         candidates = fresh.look_up(sample.codes).astype(np.float64)
         # The model keeps only the features that its trees use. With these rows in common, each has one close match.
         for values in statistic.look_up(sample.codes):

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from scripts.benchmarks.oversampling import (
     REAL_TABLES,
     RealClusters,
+    draw_rows,
     fit_lightgbm,
     fit_spark_gbdt,
     interpolate,
@@ -42,6 +43,22 @@ def test_real_clusters_keep_their_signal_when_they_are_oversampled(copy):
     copied = copy(columns | unused | {"is_rare": columns["label"] == 1}, np.random.default_rng(1))
     table = pa.table({name: copied[name] for name in columns})
     assert roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, max_iter=30)) > 0.98
+
+
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_a_meaningless_category_that_seldom_repeats_costs_little_among_mixed_rows(is_flipped, device):
+    random = np.random.default_rng(0)
+    tables = [draw_rows(5000, "binary", random) | {"shop": random.integers(0, 12_000, 5000).astype(str)} for _ in "ab"]
+    names = ["x0", "x1", "x2", "x3", "x4", "shop"]
+    table, test = (
+        pa.table({name: columns[name] for name in names} | {"label": columns["label"] != is_flipped})
+        for columns in (interpolate(tables[0], random, borrows=True, copies=9), tables[1])
+    )
+    with_it, without = (
+        roc_auc_score(test["label"], fit_spark_gbdt("binary", item, test, max_iter=30, device=device))
+        for item in (table, table.drop_columns("shop"))
+    )
+    assert with_it > without - 0.02
 
 
 def test_rings_that_count_as_mixed_rows_give_one_model_on_any_workers_and_device(device):
