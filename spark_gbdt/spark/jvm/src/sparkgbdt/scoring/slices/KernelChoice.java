@@ -12,7 +12,7 @@ import java.util.concurrent.TimeUnit;
  */
 public final class KernelChoice {
   public static final Kernels SCALAR = new ScalarKernels();
-  private static final int EAGER_TRIALS = 1000; // enough for the JIT to take notice. Later ones only wait for it
+  private static final int EAGER_TRIALS = 2500; // twice what the JIT needs to see. Later ones only wait for it
   private static final long MAX_NANOS = TimeUnit.SECONDS.toNanos(30);
   private static final int MAX_BYTES = 256; // which asking for the allocated bytes may take itself
 
