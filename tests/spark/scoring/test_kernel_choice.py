@@ -14,7 +14,7 @@ import sparkgbdt.scoring.slices.KernelChoice;
 
 class Choose {
   public static void main(String[] arguments) throws InterruptedException {
-    KernelChoice.startTrial();
+    KernelChoice.noteWork(60_000_000_000L);
     for (Thread thread : Thread.getAllStackTraces().keySet()) {
       if (thread.getName().startsWith("spark-gbdt")) thread.join();
     }

@@ -4,6 +4,7 @@ import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
 
 /**
  * Chooses between the kernels, which give the same results. The vector kernels are over twice as fast once the JIT has
@@ -15,9 +16,12 @@ public final class KernelChoice {
   private static final int EAGER_TRIALS = 2500; // twice what the JIT needs to see. Later ones only wait for it
   private static final long MAX_NANOS = TimeUnit.SECONDS.toNanos(30);
   private static final int MAX_BYTES = 256; // which asking for the allocated bytes may take itself
+  /** What the trial and its compiling cost. Fewer than four cores have none to spare, and first see if it will pay. */
+  private static final long PATIENCE = Runtime.getRuntime().availableProcessors() < 4 ? TimeUnit.SECONDS.toNanos(3) : 0;
 
+  private static final AtomicLong WORK_NANOS = new AtomicLong();
   private static volatile Kernels fastest = SCALAR;
-  private static boolean hasStarted;
+  private static volatile boolean hasStarted;
 
   private KernelChoice() {}
 
@@ -35,8 +39,13 @@ public final class KernelChoice {
     }
   }
 
+  /** Adds to the time that batches have taken, and starts the trial once that is enough. */
+  public static void noteWork(long nanos) {
+    if (!hasStarted && WORK_NANOS.addAndGet(nanos) >= PATIENCE) startTrial();
+  }
+
   /** Starts the trial, unless this JVM has had it. After any error the scalar kernels stay. */
-  public static synchronized void startTrial() {
+  private static synchronized void startTrial() {
     if (hasStarted) return;
     hasStarted = true;
     Thread thread = new Thread(new FutureTask<>(() -> fastest = awaitCompiled(vector())), "spark-gbdt vector trial");

@@ -88,10 +88,7 @@ public final class Margins implements Serializable {
 
   private static Supplier<Kernels> chooseKernels(Model model) {
     String setting = SQLConf.get().getConfString(KERNELS, "");
-    if (setting.isEmpty() && model.isSliced) {
-      KernelChoice.startTrial();
-      return KernelChoice::fastest;
-    }
+    if (setting.isEmpty() && model.isSliced) return KernelChoice::fastest;
     Kernels fixed = setting.equals("vector") ? KernelChoice.vector() : KernelChoice.SCALAR;
     return () -> fixed;
   }

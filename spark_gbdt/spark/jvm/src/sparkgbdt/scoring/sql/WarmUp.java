@@ -51,7 +51,7 @@ final class WarmUp {
    */
   private static int run(Margins margins) {
     InputFileBlockHolder.unset(); // a new thread shares that variable with its task, and `InputFiles` writes to it
-    if (margins.isBatched && margins.decode().isSliced) KernelChoice.startTrial();
+    if (margins.isBatched && margins.decode().isSliced) KernelChoice.noteWork(0);
     InternalRow[] rows = margins.makeUpRows(TASK_ROWS);
     long start = System.nanoTime();
     int tasks = 0;
