@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
+import sparkgbdt.scoring.OutOfLine;
 import sparkgbdt.scoring.slices.KernelChoice;
 import sparkgbdt.scoring.slices.Kernels;
 import sparkgbdt.scoring.slices.SlicedRows;
@@ -42,7 +43,7 @@ public final class Batch {
     Model model = row.model;
     for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], model.baseMargins[output]);
     long start = System.nanoTime();
-    sliced.add(count);
+    OutOfLine.run(() -> sliced.add(count));
     KernelChoice.noteWork(System.nanoTime() - start);
     for (int position = 0; position < count; position++) {
       for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][position];

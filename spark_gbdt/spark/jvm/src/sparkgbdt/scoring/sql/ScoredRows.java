@@ -11,6 +11,7 @@ import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.unsafe.Platform;
 import sparkgbdt.scoring.BadInput;
+import sparkgbdt.scoring.OutOfLine;
 import sparkgbdt.scoring.input.RowReader;
 import sparkgbdt.scoring.model.Batch;
 import sparkgbdt.scoring.model.Model;
@@ -49,7 +50,8 @@ final class ScoredRows implements Iterator<InternalRow> {
 
   @Override
   public boolean hasNext() {
-    return position < count || advance();
+    if (position == count) OutOfLine.run(this::advance);
+    return position < count;
   }
 
   @Override
@@ -60,8 +62,8 @@ final class ScoredRows implements Iterator<InternalRow> {
     return joined.withLeft(rows[position++]);
   }
 
-  /** Scores the next batch. Returns whether it has a row. */
-  private boolean advance() {
+  /** Scores the next batch, which is empty at the end. */
+  private void advance() {
     position = count = 0;
     Kernels chosen = kernels.get();
     if (batch == null || batch.kernels != chosen) {
@@ -79,7 +81,6 @@ final class ScoredRows implements Iterator<InternalRow> {
     if (count > 0) margins = batch.score(count);
     else if (error instanceof BadInput) RowFunction.raise((BadInput) error);
     else if (error != null) Platform.throwException(error);
-    return count > 0;
   }
 
   /** Adds the input's next row to the batch, if there is one, and returns its bytes. */
