@@ -38,6 +38,7 @@ _MIN_SHARE = 0.02  # of the labels' variance, which the copies must hold
 # more rows may be taken for copies that only happen to be alike.
 _MAX_NOISE, _MAX_NOISE_IF_OVERSAMPLED = 0.02, 0.25
 _KEPT_SHARES = (0.97, 0.8)  # copies keep a feature if the pairs that agree on it hold this share of the evidence
+_MIN_ID_SHARE = 0.97  # an id has at least this many values for each distinct row
 _MAX_NEAR_FEATURES, _MAX_VARIED_FEATURES = 8, 12  # that are compared to find near copies, and mixed rows
 _TOLERANCES = (32, 16, 8, 4, 2)  # in ranks
 _MAX_ROWS_FOR_SIGNALS = 2**16
@@ -192,9 +193,11 @@ class CopySearch:
         are_close = self._find_close_features(pairs)
         is_whole = all(are_close) and set(self._categorical) <= set(equal)
         rule = CopyRule(equal, sum(are_close) / max(len(are_close), 1), is_whole, self._are_one_sided(equal, pairs))
-        # One equal number may be a repeated amount.
+        # One equal number may be a repeated amount, but not if each id has only one distinct row.
         are_exact = set(self._repeated) <= set(equal) and len(set(self._varied) & set(equal)) > 1
-        rule = replace(rule, is_proven=are_exact and rule.is_oversampled)
+        are_ids = max(self._values[item] for item in self._categorical) >= _MIN_ID_SHARE * self._values[CONTENTS]
+        are_duplicates = CONTENTS in equal and len(self._varied) >= (1 if are_ids else 2)
+        rule = replace(rule, is_proven=are_duplicates or (are_exact and rule.is_oversampled))
         return rule if noise <= _MAX_NOISE or (is_whole and rule.is_one_sided) else None
 
     def _find_near_rule(self, pairs: _Pairs) -> CopyRule | None:
