@@ -42,6 +42,7 @@ _INSPECTION_ERRORS: tuple[type[Exception], ...] = (*SPARK_ERRORS, KeyError, Recu
 _SAMPLED_FOOTERS = 4  # so that most refusals cost no Spark job; the workers check every footer
 
 # What these hooks of an extension add is already in a DataFrame's plan, where it is understood or refused.
+_OWN_STRATEGY = "sparkgbdt.scoring.plan.ScoreStrategy"  # scoring adds it, and it changes no row
 _VOCABULARY = ("parserBuilders", "injectedFunctions", "injectedTableFunctions")
 # These rules have run before the plan is inspected. Later ones, such as columnar rules, are refused from anyone.
 _EARLY_RULES = (
@@ -121,7 +122,8 @@ def _check_extensions(java_session: Any) -> None:
             owner = get_class_name(builder).partition("$")[0]  # a lambda is named after the class that holds it
             if name not in _EARLY_RULES or owner not in _TABLE_FORMATS:
                 raise UnsupportedScan(f"the Spark session has the extension {owner}, which could rewrite the plan")
-    if not (experimental.extraStrategies().isEmpty() and experimental.extraOptimizations().isEmpty()):
+    strategies = set(map(get_class_name, iterate_scala(experimental.extraStrategies())))
+    if strategies - {_OWN_STRATEGY} or not experimental.extraOptimizations().isEmpty():
         raise UnsupportedScan("the Spark session has experimental rules, which could rewrite the plan")
 
 

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions
 
-from spark_gbdt import GBDTRegressionModel, train
+from spark_gbdt import GBDTRegressionModel, GBDTRegressor, train
 from tests.spark.scoring.support import plan_of
 from tests.spark.support import configured
 
@@ -118,3 +118,11 @@ def test_the_rows_of_a_stream_do_not_wait(spark, model, folder, expected, tmp_pa
     assert query.awaitTermination(120)
     assert "GbdtScore" not in plan_of(query, capsys)
     assert [row.prediction for row in spark.table("streamed").sort("x").collect()] == expected[193:393]
+
+
+@pytest.mark.classic("a client never reads files directly")
+def test_fits_still_read_files_directly_after_scoring(spark, model, stored):
+    model.register(spark, "batched")
+    estimator = GBDTRegressor(inputCols=["x"], labelCol="part", maxIter=1, device="cpu")
+    assert estimator.fit(stored).summary.read_way == "direct"
+    assert estimator.fit(stored.selectExpr("batched(x) AS x", "part")).summary.read_way == "general"
