@@ -169,7 +169,7 @@ def test_the_command_takes_the_same_choices(tmp_path, capsys):
 @pytest.mark.parametrize("values", [["b", "a", "d", "c"], [5, 2, 9, 7]])
 def test_a_pandas_category_column_is_refused(values, tmp_path):
     frame = pd.DataFrame({"kind": pd.Categorical(values * 30), "x": np.arange(120.0)})
-    booster = train(frame, [1.0, 5, 2, 9] * 30, **FIT, exportable_to="xgboost")
+    booster = train(frame, [1.0, 5, 2, 9] * 30, features=list(frame), **FIT, exportable_to="xgboost")
     for format, message in (("xgboost", "feature_names mismatch"), ("lightgbm", "categorical_feature do not match")):
         booster.export(path := tmp_path / f"{format}.json", format)
         with pytest.raises(ValueError, match=message):
