@@ -138,7 +138,7 @@ def test_filters_and_column_pruning_reach_the_scan(request, vectors_on_disk, mod
 
     scored = request.getfixturevalue(model).transform(vectors_on_disk)
     narrowed = scored.where("id = 5").select("probability", "prediction")
-    assert "EqualTo(id,5)" in plan(narrowed).toString() and plan(narrowed).toString().count("gbdt_margins") == 1
+    assert "EqualTo(id,5)" in plan(narrowed).toString() and plan(narrowed).toString().count("GbdtScore") == 1
     assert columns_read(narrowed) == set(read.split())
     assert columns_read(scored.select("late")) == {"late"}
     assert "gbdt_margins" not in plan(scored.select("late")).toString()
