@@ -102,7 +102,7 @@ def test_every_type_of_vectors(spark, typed, tmp_path, request, source, is_off_h
 
 def is_columnar(frame):
     plan = frame._jdf.queryExecution().executedPlan()
-    return java_class(frame.sparkSession, "handoff.ColumnarPlan").find(plan) is not None
+    return java_class(frame.sparkSession, "handoff.plan.ColumnarPlan").find(plan) is not None
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
@@ -239,7 +239,7 @@ def java_array(spark, *items):
 
 
 def load_class(spark, name):
-    java_class(spark, "handoff.ColumnarPlan")  # so that this thread finds the jar's classes
+    java_class(spark, "handoff.plan.ColumnarPlan")  # so that this thread finds the jar's classes
     return spark._jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass(f"sparkgbdt.{name}")
 
 

@@ -18,17 +18,17 @@ import org.apache.spark.rdd.DeterministicLevel;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
-import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.execution.QueryExecution;
 import org.apache.spark.sql.execution.SQLExecution;
 import org.apache.spark.sql.types.StructType;
-import org.apache.spark.sql.vectorized.ColumnarBatch;
 import org.apache.spark.storage.StorageLevel;
 import scala.Option;
 import scala.Tuple2;
 import scala.reflect.ClassTag$;
 import scala.runtime.AbstractFunction0;
 import sparkgbdt.Scala;
+import sparkgbdt.handoff.plan.ColumnarPlan;
+import sparkgbdt.handoff.plan.Tasks;
 
 /**
  * The driver's side of a hand-off: a job in which each task stores its rows as blocks on its own executor.
@@ -115,13 +115,14 @@ public final class HandOff implements AutoCloseable {
       QueryExecution query, StructType schema, String forms, Broadcast<byte[]> arrowSchema) {
     ColumnarPlan columnar = ColumnarPlan.find(query.executedPlan());
     if (columnar == null) {
-      JavaRDD<InternalRow> rows = query.toRdd().toJavaRDD();
-      return () -> rows.mapPartitions(part -> new BlockWriter(schema, forms, arrowSchema).writeRows(part));
+      return Tasks.plan(
+          query.executedPlan(), query.toRdd(), rows -> new BlockWriter(schema, forms, arrowSchema).writeRows(rows));
     }
-    JavaRDD<ColumnarBatch> batches = columnar.source.executeColumnar().toJavaRDD();
     int[] ordinals = columnar.ordinals;
-    return () ->
-        batches.mapPartitions(part -> new BlockWriter(schema, forms, arrowSchema).writeVectors(part, ordinals));
+    return Tasks.plan(
+        columnar.source,
+        columnar.source.executeColumnar(),
+        batches -> new BlockWriter(schema, forms, arrowSchema).writeVectors(batches, ordinals));
   }
 
   private static int[] findLost(int[] partitions, Map<Integer, List<Block>> byPartition) {

@@ -1,4 +1,4 @@
-package sparkgbdt.handoff;
+package sparkgbdt.handoff.plan;
 
 import java.util.List;
 import java.util.stream.Collectors;
@@ -13,8 +13,8 @@ import sparkgbdt.Scala;
 
 /** The part of a plan that gives vectors, if the rest only makes rows of them, and picks or renames columns. */
 public final class ColumnarPlan {
-  final SparkPlan source;
-  final int[] ordinals; // for each column of the whole plan, its vector in the source's batches
+  public final SparkPlan source;
+  public final int[] ordinals; // for each column of the whole plan, its vector in the source's batches
 
   private ColumnarPlan(SparkPlan source, int[] ordinals) {
     this.source = source;

@@ -1,0 +1,67 @@
+package sparkgbdt.handoff.plan;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.Iterator;
+import java.util.List;
+import java.util.function.Supplier;
+import org.apache.spark.Partition;
+import org.apache.spark.SparkContext;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.function.FlatMapFunction;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.datasources.FilePartition;
+import org.slf4j.LoggerFactory;
+import scala.Tuple2;
+import scala.reflect.ClassTag$;
+import sparkgbdt.Scala;
+
+/** Plans the tasks of a query's last stage: Spark's own, or tasks that share the same files more evenly. */
+public final class Tasks {
+  private Tasks() {}
+
+  /** Returns a maker of RDDs in which each task gives its part of `rdd` to `work`. `plan` has produced `rdd`. */
+  public static <T> Supplier<JavaRDD<String>> plan(
+      SparkPlan plan, RDD<T> rdd, FlatMapFunction<Iterator<T>, String> work) {
+    List<Object> placed = repack(plan, rdd);
+    if (placed.isEmpty()) return () -> rdd.toJavaRDD().mapPartitions(work);
+    RDD<?> partitions =
+        (RDD<?>) Scala.call(rdd.context(), "makeRDD", Scala.toSeq(placed), ClassTag$.MODULE$.apply(Partition.class));
+    return () -> partitions.toJavaRDD().flatMap(partition -> work.call(compute(rdd, (Partition) partition)));
+  }
+
+  /** Returns the new partitions, each with the hosts that it prefers, or none to keep Spark's. */
+  private static List<Object> repack(SparkPlan plan, RDD<?> rdd) {
+    SparkContext context = rdd.context();
+    List<Object> placed = new ArrayList<>();
+    try {
+      int slots = context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile());
+      FilePacking packing = new FilePacking(slots, plan.conf().filesOpenCostInBytes());
+      for (FilePartition partition : packing.improve(FileScan.findPartitions(plan, rdd))) {
+        placed.add(new Tuple2<>(partition, Scala.toSeq(Arrays.asList(partition.preferredLocations()))));
+      }
+      return placed;
+    } catch (LinkageError error) { // vendors change these classes, and the rest of the hand-off does not need them
+      LoggerFactory.getLogger(Tasks.class).warn("The fit keeps this Spark's division of the files: {}", "" + error);
+      return Collections.emptyList();
+    }
+  }
+
+  private static <T> Iterator<T> compute(RDD<T> rdd, Partition partition) {
+    scala.collection.Iterator<T> items = rdd.iterator(partition, TaskContext.get());
+    return new Iterator<T>() {
+      @Override
+      public boolean hasNext() {
+        return items.hasNext();
+      }
+
+      @Override
+      public T next() {
+        return items.next();
+      }
+    };
+  }
+}
