@@ -41,6 +41,7 @@ def stands_in(request, monkeypatch):
 def small_batches(monkeypatch):
     monkeypatch.setattr(inputs, "_BATCH_BYTES", 100_000)
     monkeypatch.setattr(upload, "_TASK_BYTES", 700)
+    monkeypatch.setattr(uploading, "_MAX_JOINED", 3)
 
 
 def without_upload():
@@ -181,11 +182,14 @@ def test_bad_columns_give_the_hosts_errors(device, values, message):
         train(pa.table({"x": values, "label": [0.0, 1.0]}), categorical=["x"], device=device)
 
 
-def test_reading_runs_only_a_little_ahead(monkeypatch):
+@pytest.mark.parametrize(("host", "gpu", "joined"), [(1, 80, 3), (80, 1, 3), (20, 80, 5), (80, 80, 8)])
+def test_reading_runs_only_as_far_ahead_as_memory_allows(monkeypatch, host, gpu, joined):
+    monkeypatch.setattr(uploading, "free_host_bytes", lambda: host << 30)
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: gpu << 30)
     monkeypatch.setattr(inputs, "_BATCH_BYTES", 16_000)
-    batches, roles = iter([pa.record_batch({"label": np.zeros(600), "x": np.ones(600)})] * 20), Roles("label", ("x",))
+    batches, roles = iter([pa.record_batch({"label": np.zeros(600), "x": np.ones(600)})] * 40), Roles("label", ("x",))
     with open_backend("cpu", 2) as backend:
         rows = uploading.upload_rows(rows_of_batches(batches, roles), roles, backend)
-        assert next(rows).features.rows == 1800
+        assert next(rows).features.rows == 600 * joined
         rows.close()
-    assert len(list(batches)) == 11
+    assert len(list(batches)) == 40 - 3 * joined

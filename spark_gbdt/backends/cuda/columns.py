@@ -15,7 +15,7 @@ from spark_gbdt.backends.columns import CountedSlot, DeviceColumn
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks
 from spark_gbdt.utils.arrays import Array
 
-_PIECE_BYTES = 4 << 20
+_PIECE_BYTES = 16 << 20  # large, since each call for a piece must take the GIL back from other threads
 _MAX_SLOT_BLOCKS = 16
 
 Arguments = ParamSpec("Arguments")

@@ -16,7 +16,7 @@ from spark_gbdt.features.values import columns, vectors
 from spark_gbdt.features.values.dictionaries import IndexedValues, index_values
 from spark_gbdt.utils.arrays import Array
 
-_TASK_BYTES = 8 << 20
+_TASK_BYTES = 32 << 20
 _ALIGNMENT = 256
 _INDICES = NumberType(SIGNED, 4)
 
