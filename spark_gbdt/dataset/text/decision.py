@@ -7,6 +7,7 @@ a column that may hold codes needs another pass over the rows.
 import json
 import re
 import reprlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from spark_gbdt.features.text_targets import FEW_VALUES
 from spark_gbdt.features.values.numbers_and_dates import SHAPES, SHAPES_BY_MARK, THOUSANDS
 from spark_gbdt.features.values.text_values import MARKS, parse_numbers
 
+_VALUES_PER_SEARCH = 1 << 16
 _CODE_WIDTH = 5  # whole numbers that all have this many digits or more look like postcodes or ids
 _STRAY_CODES, _STRAY_WORDS = 0.01, 0.05  # the shares of the rows up to which these do not define a column
 _DOTTED_CODE = re.compile(r"[A-Z]\d+(\.\d+)?|\d+(\.\d+){2,}")  # such as V57.1 and 14.7.1
@@ -113,8 +115,8 @@ def _gather_profiles(
         return {}
     parts, flags = [part for part in counted if part[0] in features], np.zeros(max(features) + 1, np.int64)
     with ThreadPoolExecutor(threads) as pool:
-        for part, is_candidate in zip(parts, pool.map(lambda part: has_candidates(part[1]), parts), strict=True):
-            flags[part[0]] |= is_candidate
+        for feature, is_candidate in pool.map(lambda part: (part[0], has_candidates(part[1])), _join_values(parts)):
+            flags[feature] |= is_candidate
         collective.max(flags)
         parts = [part for part in parts if flags[part[0]]]
         found: dict[int, list[dict]] = {feature: [] for feature in np.flatnonzero(flags).tolist()}
@@ -124,6 +126,16 @@ def _gather_profiles(
         return {}
     payloads = collective.all_gather(json.dumps([vars(TextProfile.merge(own)) for own in found.values()]).encode())
     return dict(zip(found, map(TextProfile.merge, zip(*map(json.loads, payloads), strict=True)), strict=True))
+
+
+def _join_values(parts: Sequence[CategoryCounts]) -> Iterator[tuple[int, pa.Array]]:
+    """Yield features with their values in arrays that are long enough to be worth compiling a pattern for."""
+    pending: dict[int, list[pa.Array]] = defaultdict(list)
+    for feature, values, _ in parts:
+        pending[feature].append(values.cast(pa.large_string()))
+        if sum(map(len, pending[feature])) >= _VALUES_PER_SEARCH:
+            yield feature, pa.concat_arrays(pending.pop(feature))
+    yield from ((feature, pa.concat_arrays(arrays)) for feature, arrays in pending.items())
 
 
 def _find_mark(profile: TextProfile) -> str | None:
