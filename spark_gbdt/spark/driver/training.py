@@ -41,7 +41,7 @@ from spark_gbdt.spark.executor.warm_task import WarmUp
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, first_line
 from spark_gbdt.spark.runtime.shipping import attach_secrets, count_free_bytes
 from spark_gbdt.spark.scan.planning import plan_scan
-from spark_gbdt.spark.schema.columns import path_of
+from spark_gbdt.spark.schema.columns import select_fields
 from spark_gbdt.spark.storage.checkpoints import CheckpointDir, Task
 from spark_gbdt.training.progress.callbacks import Callback, Callbacks
 from spark_gbdt.training.progress.display import show_progress
@@ -103,7 +103,7 @@ class _Training:
     def __init__(self, dataset: DataFrame, fits: Sequence[FitRequest]) -> None:
         fields, settings, cluster_settings = fits[0].fields, fits[0].config.settings, fits[0].cluster_settings
         # mapInArrow fails on a name with a dot, so the workers put the names back.
-        self._frame = dataset.select(*map(path_of, fields)).toDF(*(f"column_{index}" for index in range(len(fields))))
+        self._frame = select_fields(dataset, fields).toDF(*(f"column_{index}" for index in range(len(fields))))
         if self._frame.isStreaming:
             raise DataError(
                 "A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams."

@@ -98,7 +98,7 @@ def _plan_scan(frame: DataFrame) -> Scan:
     if convert_java_type(node.schema()) != pa.struct([*stored, *partition]):
         raise UnsupportedScan("the scan gives other columns than those of its files and folders")
     pushes_filters = _get_setting(session, "spark.sql.parquet.filterPushdown") == "true"
-    steps = translate(session._jvm, node, operators, pushes_filters)
+    steps = translate(session._jvm, operators, pushes_filters)
     apply_steps(steps, [pa.array([], field.type) for field in (*stored, *partition)])  # refuses by type
 
     opener, files = list_files(session._jvm, node, partition, hadoop_conf)

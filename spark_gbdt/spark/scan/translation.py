@@ -31,8 +31,6 @@ _LOGIC: dict[str, Any] = {
     "IsNotNull": "is_valid",
 }
 
-Positions = dict[tuple[str, int], int]  # maps Catalyst's expression id to the index of an operator's input column
-
 
 @dataclass(eq=False)
 class Node:
@@ -47,11 +45,6 @@ class Node:
     def name(self) -> str:
         """The expression's class name. A class from outside Catalyst keeps its package."""
         return self.fields["class"].removeprefix(_EXPRESSIONS)
-
-    @property
-    def identifier(self) -> tuple[str, int]:
-        """The expression id of an attribute or alias, as (JVM id, number)."""
-        return self.fields["exprId"]["jvmId"], self.fields["exprId"]["id"]
 
     def to_java(self) -> Any:
         """Return the expression's JVM object, for constants and functions, which JSON does not give exactly."""
@@ -71,29 +64,29 @@ def split_plan(plan: Any) -> tuple[Any, list[Any]]:
     return plan, operators
 
 
-def translate(jvm: Any, scan: Any, operators: Sequence[Any], pushes_filters: bool) -> list[Step]:
+def translate(jvm: Any, operators: Sequence[Any], pushes_filters: bool) -> list[Step]:
     """Translate the operators above a scan into the steps that the workers apply to its rows."""
-    output = _fetch_trees(jvm, scan.output())
     steps: list[Step] = []
     for operator in operators:
-        positions = {attribute.identifier: position for position, attribute in enumerate(output)}
         if operator.nodeName() == "Filter":
-            (condition,) = _fetch_trees(jvm, operator.expressions())
-            steps.append(expressions.Filter(_translate_expression(condition, positions), pushes_filters))
+            (condition,) = _fetch_trees(jvm, operator.expressions(), operator.child())
+            steps.append(expressions.Filter(_translate_expression(condition), pushes_filters))
         else:
-            output = _fetch_trees(jvm, operator.projectList())
+            output = _fetch_trees(jvm, operator.projectList(), operator.child())
             if not output:
                 raise UnsupportedScan("the plan has a step without columns")
-            steps.append(expressions.Projection(_translate_all(output, positions)))
+            steps.append(expressions.Projection(_translate_all(output)))
     return steps
 
 
-def _fetch_trees(jvm: Any, sequence: Any) -> list[Node]:
-    """Return a tree of `Node`s for each expression in a Scala sequence.
+def _fetch_trees(jvm: Any, sequence: Any, source: Any) -> list[Node]:
+    """Return a tree of `Node`s for each expression in a Scala sequence, whose columns come from the plan `source`.
 
     All come in one call to the JVM, since a call for each node takes seconds on a wide table.
     """
-    holder = getattr(jvm, _EXPRESSIONS + "CreateArray")(sequence, False)
+    columns = getattr(jvm, _EXPRESSIONS + "package$AttributeSeq")(source.output())
+    by_position = getattr(jvm, _EXPRESSIONS + "BindReferences").bindReferences(sequence, columns)
+    holder = getattr(jvm, _EXPRESSIONS + "CreateArray")(by_position, False)
     return _build_tree(iter(json.loads(holder.toJSON())), holder, 0).children
 
 
@@ -103,46 +96,46 @@ def _build_tree(parents_first: Iterator[dict[str, Any]], owner: Any, position: i
     return node
 
 
-def _translate_expression(node: Node, positions: Positions) -> Expression:
+def _translate_expression(node: Node) -> Expression:
     match node.name, node.children:
-        case "AttributeReference", []:
-            return expressions.Column(positions[node.identifier])
+        case "BoundReference", []:
+            return expressions.Column(node.fields["ordinal"])
         case "Alias", [child]:
-            return _translate_expression(child, positions)
+            return _translate_expression(child)
         case "Literal", []:
             return expressions.Constant(convert_value(node.to_java().value(), convert_type(node.fields["dataType"])))
         case "GetStructField", [child]:
-            return expressions.StructField(_translate_expression(child, positions), node.fields["ordinal"])
+            return expressions.StructField(_translate_expression(child), node.fields["ordinal"])
         case "Cast", [child]:
-            return expressions.Cast(_translate_expression(child, positions), convert_type(node.fields["dataType"]))
+            return expressions.Cast(_translate_expression(child), convert_type(node.fields["dataType"]))
         case name, [_, _] if name in _COMPARISONS:
-            return expressions.Comparison(_COMPARISONS[name], *_translate_all(node.children, positions))
+            return expressions.Comparison(_COMPARISONS[name], *_translate_all(node.children))
         case name, children if name in _LOGIC:
-            return expressions.Logic(_LOGIC[name], _translate_all(children, positions))
+            return expressions.Logic(_LOGIC[name], _translate_all(children))
         case "IsNaN", [child]:
-            return expressions.IsNaN(_translate_expression(child, positions))
+            return expressions.IsNaN(_translate_expression(child))
         case "AtLeastNNonNulls", [_, *_]:
-            return expressions.AtLeastNonNull(node.fields["n"], _translate_all(node.children, positions))
+            return expressions.AtLeastNonNull(node.fields["n"], _translate_all(node.children))
         case "In", [child, *members] if all(member.name == "Literal" for member in members):
-            return _translate_membership(child, [member.to_java().value() for member in members], positions)
+            return _translate_membership(child, [member.to_java().value() for member in members])
         case "InSet", [child]:
-            return _translate_membership(child, list(iterate_scala(node.to_java().hset())), positions)
+            return _translate_membership(child, list(iterate_scala(node.to_java().hset())))
         case "ScalaUDF", [inputs] if get_class_name(node.to_java().function()).startswith(_ASSEMBLER):
-            return _translate_assembler(node.to_java().function(), inputs, positions)
+            return _translate_assembler(node.to_java().function(), inputs)
     raise UnsupportedScan(f"the plan has the expression {node.name}")
 
 
-def _translate_all(nodes: Sequence[Node], positions: Positions) -> tuple[Expression, ...]:
-    return tuple(_translate_expression(node, positions) for node in nodes)
+def _translate_all(nodes: Sequence[Node]) -> tuple[Expression, ...]:
+    return tuple(_translate_expression(node) for node in nodes)
 
 
-def _translate_membership(operand: Node, members: Sequence[Any], positions: Positions) -> Expression:
+def _translate_membership(operand: Node, members: Sequence[Any]) -> Expression:
     dtype = convert_java_type(operand.to_java().dataType())  # Spark has cast the members to it
     values = pa.array([convert_value(member, dtype) for member in members], dtype)
-    return expressions.Membership(_translate_expression(operand, positions), values)
+    return expressions.Membership(_translate_expression(operand), values)
 
 
-def _translate_assembler(function: Any, inputs: Node, positions: Positions) -> Expression:
+def _translate_assembler(function: Any, inputs: Node) -> Expression:
     # handleInvalid shows only in what the function has captured: each input's length, and whether to keep NaN.
     captured = list(function.getClass().getDeclaredFields())
     shape = [*(member.getType().getName() for member in captured), inputs.name]
@@ -150,4 +143,4 @@ def _translate_assembler(function: Any, inputs: Node, positions: Positions) -> E
         raise UnsupportedScan("the plan has a VectorAssembler of an unknown form")
     captured[1].setAccessible(True)
     values = inputs.children[1::2]  # each follows its name
-    return expressions.Assembly(_translate_all(values, positions), captured[1].get(function))
+    return expressions.Assembly(_translate_all(values), captured[1].get(function))

@@ -20,6 +20,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 from spark_gbdt.errors import DataError, SettingError, suggestion
 from spark_gbdt.features.encoders import FEATURE_TYPES, find_kind
 from spark_gbdt.features.values.struct_fields import split_path
+from spark_gbdt.spark.runtime.session import is_connect
 from spark_gbdt.spark.schema.timestamps import find_session_zone
 
 VECTOR_TYPES = (VectorUDT, OldVectorUDT)
@@ -158,6 +159,16 @@ def reference(name: str) -> Column:
 def path_of(field: types.StructField) -> str:
     """Return a field's quoted name, for `select` and the like. A Column takes several times as many JVM calls."""
     return quoted(*field.path) if isinstance(field, NestedField) else quoted(field.name)
+
+
+def select_fields(frame: DataFrame, fields: Sequence[types.StructField]) -> DataFrame:
+    """Return a frame of these fields, of which there is at least one."""
+    first, *rest = map(path_of, fields)
+    if is_connect(frame.sparkSession):
+        return frame.select(first, *rest)
+    # PySpark's `select` makes a Column of each name, in several calls to the JVM.
+    classic: Any = frame
+    return DataFrame(classic._jdf.select(first, classic._jseq(rest)), frame.sparkSession)
 
 
 def column_of(field: types.StructField) -> Column:
