@@ -25,7 +25,7 @@ class Table(NamedTuple):
     objective: str
     numbers: Sequence[str]
     strings: Sequence[str]
-    ids: Sequence[str]  # integer columns, which only the step "ids" trains on
+    ids: Sequence[str]  # integer columns, which only the steps "ids" and "ids-again" train on
     write: Callable[[SparkSession, Path, float, str], None]  # takes a folder, a share of the rows and the device
     read: Callable[[SparkSession, Path, str], DataFrame]  # takes that folder, and "train" or "test"
 

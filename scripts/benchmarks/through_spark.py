@@ -26,13 +26,16 @@ from benchmarks.workloads import DEPTH, TREES
 from spark_gbdt.backends.devices import usable_cores
 
 _OURS = "spark_gbdt"
-_FITS = ["fit", "fit-again", "general", "general-again", "ids"]
-_STEPS = [*_FITS, "transform", "transform-again", "spark-alone"]
+_FITS = ["fit", "fit-again", "general", "general-again", "ids", "ids-again"]
+_ALONE = ["spark-alone", "spark-alone-ids", "spark-alone-ids-new"]
+_STEPS = [*_FITS, "transform", "transform-again", *_ALONE]
 _STEPS_HELP = """They run in the order given. "general" is a fit with a filter and a derived column, and "ids" one with
 the table's id columns. "transform" scores with the first model, and of a joined table keeps an id and the score.
-"spark-alone" is the second of two runs that compute the training columns and discard them."""
+"spark-alone" is the second of two runs that compute the training columns and discard them, and
+"spark-alone-ids" the same with the id columns, which is the reference for "ids-again". "spark-alone-ids-new" is the
+reference for "ids": one run with the columns in another order, so that the JVM has yet to compile the query's code."""
 _CACHES = ["NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"]
-_COLUMNS = "{:17}{:17}{:>9}{:>8}  {}"
+_COLUMNS = "{:17}{:21}{:>9}{:>8}  {}"
 _QUIET_LOG = Path(__file__).parents[2] / "conf/quiet-log4j2.properties"
 
 
@@ -70,7 +73,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--files", type=Path, help="a folder that keeps this table's files for later runs")
     parser.add_argument("--limit", type=float, help="seconds after which a library is stopped")
     options = parser.parse_args()
-    options.peer_steps = options.peer_steps or [step for step in options.steps if step != "spark-alone"]
+    options.peer_steps = options.peer_steps or [step for step in options.steps if step not in _ALONE]
     options.table, _, options.scale = options.table.partition(":")
     if options.table not in TABLES:
         parser.error(f"unknown table {options.table!r}")
@@ -142,14 +145,17 @@ class _Job:
 
     def time_step(self, step: str) -> float:
         """Return a step's seconds, from the finished DataFrame on."""
-        if step == "spark-alone":
-            names = [*self._table.numbers, *self._table.strings, "label"]
+        ids = self._table.ids if "ids" in step else ()
+        if step in _ALONE:
+            names = [*self._table.numbers, *self._table.strings, *ids, "label"]
+            if step.endswith("new"):
+                return _time(_discard, self._read("train").select(names[::-1]))
             return [_time(_discard, self._read("train").select(names)) for _ in range(2)][-1]
         if step not in _FITS:
             model, ids = next(iter(self.models.values())), self._table.ids
             kept = [ids[0], "probability"] if ids else ["*"]
             return _time(lambda frame: _discard(model.transform(frame).select(kept)), self._read("train"))
-        frame, setting = self._read("train"), self._setting._replace(ids=self._table.ids if step == "ids" else ())
+        frame, setting = self._read("train"), self._setting._replace(ids=ids)
         library = LIBRARIES[self._name](self._spark, setting)
         if step.startswith("general"):
             first, second, third = setting.numbers[:3]
