@@ -11,7 +11,7 @@ from tests.spark.support import configured
 
 pytestmark = pytest.mark.spark
 
-ROWS = 2000  # in each of nine files. Spark gives each task two, so one of the three slots reads four
+ROWS = 2500  # in each of nine files. Spark gives each task two, so one of the three slots reads four
 
 
 @pytest.fixture
@@ -43,7 +43,9 @@ def join(scan, is_left):
     "plan",
     [
         lambda scan: scan,
-        lambda scan: scan.where("id % 3 > 0").selectExpr("id", "explode(array(id, -id)) as signed"),
+        lambda scan: scan.where("id % 3 > 0").selectExpr(
+            "id", "explode(array(id, -id)) as signed"
+        ),  # past a head start
         lambda scan: join(scan, is_left=False),
         lambda scan: join(scan, is_left=True),
     ],

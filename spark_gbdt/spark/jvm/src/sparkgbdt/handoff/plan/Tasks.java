@@ -2,7 +2,6 @@ package sparkgbdt.handoff.plan;
 
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.Iterator;
 import java.util.List;
 import java.util.function.Supplier;
@@ -14,6 +13,7 @@ import org.apache.spark.api.java.function.FlatMapFunction;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.datasources.FilePartition;
+import org.apache.spark.sql.execution.datasources.PartitionedFile;
 import org.slf4j.LoggerFactory;
 import scala.Tuple2;
 import scala.reflect.ClassTag$;
@@ -26,28 +26,30 @@ public final class Tasks {
   /** Returns a maker of RDDs in which each task gives its part of `rdd` to `work`. `plan` has produced `rdd`. */
   public static <T> Supplier<JavaRDD<String>> plan(
       SparkPlan plan, RDD<T> rdd, FlatMapFunction<Iterator<T>, String> work) {
-    List<Object> placed = repack(plan, rdd);
-    if (placed.isEmpty()) return () -> rdd.toJavaRDD().mapPartitions(work);
-    RDD<?> partitions =
-        (RDD<?>) Scala.call(rdd.context(), "makeRDD", Scala.toSeq(placed), ClassTag$.MODULE$.apply(Partition.class));
-    return () -> partitions.toJavaRDD().flatMap(partition -> work.call(compute(rdd, (Partition) partition)));
-  }
-
-  /** Returns the new partitions, each with the hosts that it prefers, or none to keep Spark's. */
-  private static List<Object> repack(SparkPlan plan, RDD<?> rdd) {
-    SparkContext context = rdd.context();
-    List<Object> placed = new ArrayList<>();
     try {
-      int slots = context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile());
-      FilePacking packing = new FilePacking(slots, plan.conf().filesOpenCostInBytes());
-      for (FilePartition partition : packing.improve(FileScan.findPartitions(plan, rdd))) {
-        placed.add(new Tuple2<>(partition, Scala.toSeq(Arrays.asList(partition.preferredLocations()))));
-      }
-      return placed;
+      List<FilePartition> partitions = FileScan.findPartitions(plan, rdd);
+      if (!partitions.isEmpty()) return planScan(plan, rdd, partitions, work);
     } catch (LinkageError error) { // vendors change these classes, and the rest of the hand-off does not need them
       LoggerFactory.getLogger(Tasks.class).warn("The fit keeps this Spark's division of the files: {}", "" + error);
-      return Collections.emptyList();
     }
+    return () -> rdd.toJavaRDD().mapPartitions(work);
+  }
+
+  private static <T> Supplier<JavaRDD<String>> planScan(
+      SparkPlan plan, RDD<T> rdd, List<FilePartition> partitions, FlatMapFunction<Iterator<T>, String> work) {
+    SparkContext context = rdd.context();
+    int slots = context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile());
+    List<Object> placed = new ArrayList<>();
+    for (FilePartition partition : new FilePacking(slots, plan.conf().filesOpenCostInBytes()).improve(partitions)) {
+      placed.add(new Tuple2<>(partition, Scala.toSeq(Arrays.asList(partition.preferredLocations()))));
+    }
+    FilePartition empty = new FilePartition(0, new PartitionedFile[0]);
+    FlatMapFunction<Iterator<T>, String> task =
+        plan.supportsColumnar() ? work : rows -> work.call(HeadStart.of(rows, () -> compute(rdd, empty)));
+    if (placed.isEmpty()) return () -> rdd.toJavaRDD().mapPartitions(task);
+    RDD<?> packed =
+        (RDD<?>) Scala.call(context, "makeRDD", Scala.toSeq(placed), ClassTag$.MODULE$.apply(Partition.class));
+    return () -> packed.toJavaRDD().flatMap(partition -> task.call(compute(rdd, (Partition) partition)));
   }
 
   private static <T> Iterator<T> compute(RDD<T> rdd, Partition partition) {
