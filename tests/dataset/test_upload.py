@@ -95,6 +95,7 @@ def test_long_chunks_are_copied_without_being_joined(device, monkeypatch):
     monkeypatch.setattr(columns, "_LONG_CHUNK_ROWS", 1)
     if device == "cuda":
         monkeypatch.setattr("spark_gbdt.backends.cuda.columns._PIECE_BYTES", 1000)
+        monkeypatch.setattr("spark_gbdt.backends.cuda.columns._SMALL_BYTES", 100)
     compare(TABLE[3:400].to_batches(91), ROLES, device)
 
 

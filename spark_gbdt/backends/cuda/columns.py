@@ -16,6 +16,7 @@ from spark_gbdt.backends.cuda.launcher import Launcher, blocks
 from spark_gbdt.utils.arrays import Array
 
 _PIECE_BYTES = 16 << 20  # large, since each call for a piece must take the GIL back from other threads
+_SMALL_BYTES = 1 << 20  # the piece of a small copy, since CuPy keeps the pinned memory of each thread that copies
 _MAX_SLOT_BLOCKS = 16
 
 Arguments = ParamSpec("Arguments")
@@ -56,14 +57,15 @@ class CudaColumns:
     def copy_in(self, target: Array, *sources: np.ndarray) -> None:
         total = sum(source.nbytes for source in sources)
         assert total <= target.nbytes
-        pinned, sent = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), cupy.cuda.Event(disable_timing=True)
-        staged, first, filled = np.frombuffer(pinned, np.uint8, _PIECE_BYTES), 0, 0
+        piece = _SMALL_BYTES if total <= _SMALL_BYTES else _PIECE_BYTES
+        pinned, sent = cupy.cuda.alloc_pinned_memory(piece), cupy.cuda.Event(disable_timing=True)
+        staged, first, filled = np.frombuffer(pinned, np.uint8, piece), 0, 0
         for source in sources:
             data = source.reshape(-1).view(np.uint8)
-            while count := min(len(data), _PIECE_BYTES - filled):
+            while count := min(len(data), piece - filled):
                 staged[filled : filled + count] = data[:count]
                 data, filled = data[count:], filled + count
-                if filled == _PIECE_BYTES or first + filled == total:
+                if filled == piece or first + filled == total:
                     (target.data + first).copy_from_host_async(pinned.ptr, filled, self.stream)
                     sent.record(self.stream)
                     sent.synchronize()
