@@ -22,6 +22,7 @@ from spark_gbdt.jobs.outputs.catalog import TableName
 from spark_gbdt.jobs.outputs.exact_types import cast_exact_types
 from spark_gbdt.jobs.outputs.output import Output
 from spark_gbdt.params.objectives import OBJECTIVES
+from spark_gbdt.spark.evaluation import evaluate
 from spark_gbdt.spark.model import BoostingModel
 
 logger = logging.getLogger("spark_gbdt")
@@ -86,7 +87,7 @@ def run_evaluation(
     with labels.advise_on_errors(label), _suppress_progress():
         workers = model.getOrDefault("numWorkers") if "numWorkers" in params else None
         frame = labels.match_model_classes(model, data, data.find_column(label, "--label"))
-        history, rows = model._evaluate(frame, names, workers)
+        history, rows = evaluate(model, model.booster, frame, names, workers)
     return rows, {name: values[-1] for name, values in history.items()}
 
 

@@ -16,8 +16,9 @@ from spark_gbdt.model.booster import contents_of
 from spark_gbdt.spark.driver.score_columns import Output, Scores, StoredVector
 from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.executor.score_results import ClassResults
-from spark_gbdt.spark.model import BoostingModel, Features
+from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.params import HasPredictionsCol, declare_param, with_getters, with_setters
+from spark_gbdt.spark.single_rows import Features
 
 _SCORES_TYPE = types.StructType().add("prediction", types.DoubleType())
 _SCORES_TYPE.add("raw", StoredVector()).add("probability", StoredVector())

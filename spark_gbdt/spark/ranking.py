@@ -3,7 +3,8 @@
 from pyspark.ml import PredictionModel, Predictor
 
 from spark_gbdt.spark.estimator import BoostingEstimator
-from spark_gbdt.spark.model import BoostingModel, Features
+from spark_gbdt.spark.model import BoostingModel
+from spark_gbdt.spark.single_rows import Features
 
 
 class GBDTRankingModel(BoostingModel, PredictionModel):

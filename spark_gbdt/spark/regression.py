@@ -11,8 +11,9 @@ from spark_gbdt.model.booster import contents_of
 from spark_gbdt.spark.driver.score_columns import Output, Scores
 from spark_gbdt.spark.estimator import BoostingEstimator
 from spark_gbdt.spark.executor.score_results import predict_vectors
-from spark_gbdt.spark.model import REGRESSION_SCORES, BoostingModel, Features
+from spark_gbdt.spark.model import REGRESSION_SCORES, BoostingModel
 from spark_gbdt.spark.params import HasPredictionsCol, declare_param, with_getters, with_setters
+from spark_gbdt.spark.single_rows import Features
 
 
 @with_getters("quantilesCol")
