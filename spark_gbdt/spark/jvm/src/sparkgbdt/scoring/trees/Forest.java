@@ -18,7 +18,6 @@ public final class Forest {
   final int trees;
   final Splits splits;
   private final int depth, leafWidth;
-  private final boolean hasShifts;
   private final long[] heap; // the tests of the places above the last level
   private final float[] heapValues; // by place of the last level, if the heap holds whole trees with one value a leaf
   private final int[] heapNodes; // or else the node at each such place
@@ -30,7 +29,6 @@ public final class Forest {
   public Forest(Nodes nodes, int[] tableSizes) {
     long[] tests = new long[nodes.features.length];
     splits = new Splits(nodes, tableSizes, tests);
-    hasShifts = splits.hasShifts;
     trees = nodes.trees();
     leafWidth = nodes.leafWidth;
     double meanSize = (double) tests.length / Math.max(trees, 1);
@@ -63,11 +61,11 @@ public final class Forest {
 
   /** Adds the leaves that a row reaches to `sums`, in the order of the trees. The int arrays are scratch, by tree. */
   void add(long[] keys, int[] places, int[] unfinished, float[] sums) {
-    leaveRoots(heap, keys, places, hasShifts);
+    leaveRoots(heap, keys, places, splits.hasShifts);
     boolean addsAtOnce = heapValues != null && sums.length == 1 && depth > 1;
-    for (int level = addsAtOnce ? 2 : 1; level < depth; level++) descend(heap, keys, places, hasShifts);
+    for (int level = addsAtOnce ? 2 : 1; level < depth; level++) descend(heap, keys, places, splits.hasShifts);
     if (addsAtOnce) {
-      sums[0] = descendAndAdd(heap, keys, places, hasShifts, heapValues, sums[0]);
+      sums[0] = descendAndAdd(heap, keys, places, splits.hasShifts, heapValues, sums[0]);
     } else if (heapValues != null) {
       addLeaves(heapValues, places, heap.length, sums);
     } else {
@@ -117,7 +115,7 @@ public final class Forest {
     int kept = 0;
     for (int i = 0; i < count; i++) {
       int tree = unfinished[i], node = nodes[tree];
-      nodes[tree] = node = lefts[node] + (int) Splits.goesRight(tests[node], keys, hasShifts);
+      nodes[tree] = node = lefts[node] + (int) Splits.goesRight(tests[node], keys, splits.hasShifts);
       unfinished[kept] = tree;
       kept += -lefts[node] >>> 31;
     }
