@@ -68,14 +68,18 @@ def count_warm_up_rows(spark, scored):
         return member
 
     plan = scored._jdf.queryExecution().analyzed()
+    no_arguments, arguments = (spark.sparkContext._gateway.new_array(spark._jvm.Object, size) for size in (0, 1))
     while "gbdt_margins" not in plan.expressions().mkString():
         plan = plan.child()
     value = plan.expressions().last().child()
     for name in ("function", "margins"):
         value = opened(value.getClass().getDeclaredFields(), name).get(value)
+    operator = scored._jdf.queryExecution().sparkPlan()
+    while operator.nodeName() != "GbdtScore":
+        operator = operator.child()
+    batched = opened(operator.getClass().getDeclaredMethods(), "prepareMargins").invoke(operator, no_arguments)
     warm_up = value.getClass().getClassLoader().loadClass("sparkgbdt.scoring.sql.WarmUp")
-    arguments = spark.sparkContext._gateway.new_array(spark._jvm.Object, 1)
     counts = []
-    for arguments[0] in (value, value.forBatches()):
+    for arguments[0] in (value, batched):
         counts.append(opened(warm_up.getDeclaredMethods(), "run").invoke(None, arguments))
     return min(counts)

@@ -126,3 +126,37 @@ def test_fits_still_read_files_directly_after_scoring(spark, model, stored):
     estimator = GBDTRegressor(inputCols=["x"], labelCol="part", maxIter=1, device="cpu")
     assert estimator.fit(stored).summary.read_way == "direct"
     assert estimator.fit(stored.selectExpr("batched(x) AS x", "part")).summary.read_way == "general"
+
+
+@pytest.mark.parametrize(
+    ("expression", "operators"),
+    [
+        ("z + batched(text)", 1),
+        ("z + batched(CAST(text AS DOUBLE))", 1),
+        ("greatest(z + batched(text), 1 + 0 * z + batched(text) - 9)", 1),
+        ("z + batched(text) / 1", 0),
+        ("batched(text) / (z + 1)", 0),
+    ],
+)
+def test_a_function_skips_the_rows_whose_other_operand_is_null(spark, model, expected, capsys, expression, operators):
+    model.register(spark, "batched")
+    rows = spark.range(9, numPartitions=1).selectExpr(
+        "if(id = 4, NULL, 0) AS z", "if(id = 4, 'oops', string(id)) AS text"
+    )
+    scored = rows.localCheckpoint().selectExpr(expression)
+    assert plan_of(scored, capsys).count("GbdtScore") == operators
+    assert [value for (value,) in scored.collect()] == [None if x == 4 else expected[x] for x in range(9)]
+
+
+def test_the_outputs_of_transform_are_batched_in_any_place(model, stored, expected, capsys):
+    scored = model.transform(stored).selectExpr("x", "x - 2 * prediction")
+    assert "gbdt_margins(" not in plan_of(scored, capsys)
+    assert sorted(map(tuple, scored.collect())) == [(x, x - 2 * expected[x]) for x in range(sum(SIZES))]
+
+
+def test_an_exploded_column_that_the_query_needs_stays(spark, model, expected):
+    model.register(spark, "batched")
+    once, twice = (spark.range(1).selectExpr("id", f"explode(array({items})) AS x") for items in ("3", "3, 4"))
+    assert once.selectExpr("batched(x)").first()[0] == expected[3]
+    assert tuple(once.selectExpr("x", "batched(id)").first()) == (3, expected[0])
+    assert [value for (value,) in twice.selectExpr("batched(id)").collect()] == [expected[0]] * 2

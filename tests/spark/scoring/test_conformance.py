@@ -78,7 +78,7 @@ def accepts_any(case):
 def revealing_model(schema, features):
     """Its stumps split just below and above each feature, so that no other feature gives the same prediction."""
     thresholds = np.array([-np.inf, *features[features == features]], np.float32)
-    thresholds = np.append(thresholds, np.nextafter(thresholds, np.float32(np.inf)))
+    thresholds = np.append(thresholds, np.nextafter(thresholds, np.float32(np.inf))).repeat(4)  # enough to be sliced
     stumps, zeros = len(thresholds), np.zeros(3 * len(thresholds), np.int32)
     forest = TreeEnsemble(
         base_margins=np.zeros(1, np.float32),
@@ -117,7 +117,9 @@ def test_java(spark, case):
     model = GBDTRegressionModel(Booster(contents))
     with configured(spark, {"session.timeZone": "America/New_York"}):
         scored = model.transform(frame_of(spark, case, [value for value, _ in case["encoded"]]))
-        assert [row.prediction for row in scored.select("prediction").collect()] == expected.tolist()
+        single = functions.when(functions.spark_partition_id() >= 0, functions.col("single"))  # which is not batched
+        rows = model.transform(scored, {model.predictionCol: "single"}).select("prediction", single).collect()
+        assert list(map(tuple, rows)) == [(value, value) for value in expected.tolist()]
         for value, message in case.get("refused", []):
             with pytest.raises(Exception, match=f"DataError: .*'c' .*{re.escape(message)}"):
                 model.transform(frame_of(spark, case, [value])).select("prediction").collect()

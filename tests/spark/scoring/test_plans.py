@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +39,10 @@ def list_functions(spark):
 def test_the_trees_are_walked_once_for_the_outputs_that_are_used(model, stored, capsys):
     scored = model.copy().setShapCol("shap").transform(stored)
     plan = plan_of(scored.select("probability", "prediction"), capsys)
-    assert [plan.count(f"gbdt_{step}(") for step in ("margins", "probability", "prediction", "raw")] == [0, 1, 1, 0]
-    assert plan.count("GbdtScore") == 1
+    assert re.findall(r"GbdtScore .*", re.sub(r"#\d+", "", plan)) == [
+        "GbdtScore gbdt_margins, [probability, prediction]"
+    ]
+    assert "gbdt_margins(" not in plan
     assert "Python" not in plan and "Python" in plan_of(scored.select("shap"), capsys)
     assert "gbdt_margins" not in plan_of(scored.select("shap"), capsys)
 

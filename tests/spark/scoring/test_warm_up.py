@@ -15,9 +15,13 @@ package sparkgbdt.scoring.sql;
 
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.rdd.InputFileBlockHolder;
+import org.apache.spark.sql.types.DataType;
+import sparkgbdt.scoring.batch.RowLayout;
 
 /** A model's broadcast, which names another input file on the thread that reads it. */
 class Renaming extends Broadcast<byte[]> {
+  static final RowLayout LAYOUT = new RowLayout(new DataType[0], new int[0], new Output[0]);
+
   Renaming() { super(0, scala.reflect.ClassTag$.MODULE$.apply(byte[].class)); }
   public void doUnpersist(boolean blocking) {}
   public void doDestroy(boolean blocking) {}
@@ -30,7 +34,7 @@ class Renaming extends Broadcast<byte[]> {
 
   public static void main(String[] arguments) {
     InputFileBlockHolder.set("scanned", 0, 1);
-    WarmUp.OF_BATCHES.start(new Margins(new Renaming(), null, null, null).forBatches());
+    WarmUp.OF_BATCHES.start(new Margins(new Renaming(), null, null, null).forBatches(LAYOUT));
     WarmUp.OF_BATCHES.await();
     System.out.println(InputFileBlockHolder.getInputFilePath());
   }

@@ -15,7 +15,7 @@ final class ValueReader extends ColumnReader {
   private static final Pattern WHOLE_END = Pattern.compile("\\.0([,\\])])"); // pandas writes (0, 1] as (0.0, 1.0] too
 
   final ValueType valueType;
-  private final DataType type;
+  final DataType type;
   private final boolean isCategory, isDate, isTimestamp, hasMicros;
   private final ZoneId zone; // in which the input is converted to the model's clock; null if it need not be
 
@@ -38,12 +38,13 @@ final class ValueReader extends ColumnReader {
 
   @Override
   public void read(InternalRow row, int at, Column target, Row out) {
-    Feature feature = target.features[0];
-    float value;
-    if (valueType == ValueType.STRING) value = ofText(row.getUTF8String(at), feature);
-    else if (hasMicros) value = ofTime(row.getLong(at), feature);
-    else value = valueType.encode(row, at, type, typeName, feature);
-    out.set(target.first, value);
+    out.set(target.first, encode(row, at, target.features[0]));
+  }
+
+  /** Encodes a value that is not null. */
+  float encode(InternalRow row, int at, Feature feature) {
+    if (valueType == ValueType.STRING) return ofText(row.getUTF8String(at), feature);
+    return hasMicros ? ofTime(row.getLong(at), feature) : valueType.encode(row, at, type, typeName, feature);
   }
 
   private float ofTime(long micros, Feature feature) {

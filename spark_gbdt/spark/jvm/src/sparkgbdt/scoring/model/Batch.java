@@ -1,54 +1,67 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
-import sparkgbdt.scoring.OutOfLine;
-import sparkgbdt.scoring.slices.KernelChoice;
+import java.util.stream.IntStream;
 import sparkgbdt.scoring.slices.Kernels;
 import sparkgbdt.scoring.slices.SlicedRows;
 
-/** One thread's rows, which are scored together if the trees gain from that, and otherwise as they come. */
+/** One thread's rows as a column for each feature, for a model whose trees are sliced. */
 public final class Batch {
-  public final Kernels kernels;
-  /** Holds the features of the row that `add` takes. */
+  public static final int ROWS = 512;
+
+  /** By feature and row. The features that are only checked share one array. */
+  public final float[][] features;
+  /** Holds the features that `take` takes. */
   public final Row row;
-  private final SlicedRows sliced; // or null
-  private final double[] offsets;
-  private final double[][] margins;
+  private final Model model;
+  private final int[][] used; // by column: its features that a tree or a statistic reads
+  private final int[] entries = new int[ROWS];
   private final float[] sums;
+  private SlicedRows sliced;
 
-  /** Takes up to `kernels.rows()` rows. */
-  public Batch(Model model, Kernels kernels) {
-    this.kernels = kernels;
+  public Batch(Model model) {
+    this.model = model;
+    row = new Row(model, false);
     sums = new float[model.baseMargins.length];
-    sliced = model.isSliced ? new SlicedRows(model.slicedForest(), kernels, sums.length) : null;
-    row = new Row(model, sliced == null);
-    offsets = new double[kernels.rows()];
-    margins = new double[kernels.rows()][];
-  }
-
-  /** Puts `row` at this position. `offset` is NaN if there is none. */
-  public void add(int position, double offset) {
-    if (sliced == null) {
-      margins[position] = row.margins(offset);
-    } else {
-      row.deriveStatistics();
-      sliced.set(position, row.values);
-      offsets[position] = offset;
+    float[] unused = new float[ROWS];
+    features = new float[model.width][];
+    Arrays.fill(features, unused);
+    for (int feature : model.slicedForest().features()) features[feature] = new float[ROWS];
+    for (Statistic statistic : model.statistics) {
+      for (int feature : statistic.members) {
+        if (features[feature] == unused) features[feature] = new float[ROWS];
+      }
+    }
+    used = new int[model.columns.length][];
+    for (Column column : model.columns) {
+      IntStream all = IntStream.range(column.first, column.first + column.slots.length);
+      used[column.index] = all.filter(feature -> features[feature] != unused).toArray();
     }
   }
 
-  /** Returns the margins by position, of which the first `count` are those of the rows that were just added. */
-  public double[][] score(int count) {
-    if (sliced == null) return margins;
-    Model model = row.model;
-    for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], model.baseMargins[output]);
-    long start = System.nanoTime();
-    OutOfLine.run(() -> sliced.add(count));
-    KernelChoice.noteWork(System.nanoTime() - start);
-    for (int position = 0; position < count; position++) {
-      for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][position];
-      margins[position] = model.toMargins(sums, offsets[position]);
+  /** Copies a column's features from `row` to this position. */
+  public void take(Column column, int position) {
+    for (int feature : used[column.index]) features[feature][position] = row.values[feature];
+  }
+
+  /** Writes the margins of the first `count` rows. An offset is NaN if there is none. */
+  public void score(int count, Kernels kernels, double[] offsets, double[][] margins) {
+    for (Statistic statistic : model.statistics) statistic.derive(features, count, entries);
+    if (sliced == null || sliced.kernels != kernels) {
+      sliced = new SlicedRows(model.slicedForest(), kernels, sums.length);
     }
-    return margins;
+    for (int first = 0; first < count; first += kernels.rows()) {
+      int rows = Math.min(kernels.rows(), count - first);
+      for (int output = 0; output < sums.length; output++) Arrays.fill(sliced.sums[output], model.baseMargins[output]);
+      sliced.add(features, first, rows);
+      writeMargins(first, rows, offsets, margins);
+    }
+  }
+
+  private void writeMargins(int first, int rows, double[] offsets, double[][] margins) {
+    for (int at = 0; at < rows; at++) {
+      for (int output = 0; output < sums.length; output++) sums[output] = sliced.sums[output][at];
+      margins[first + at] = model.toMargins(sums, offsets[first + at]);
+    }
   }
 }

@@ -67,14 +67,17 @@ public final class Feature {
     return table == null ? null : table.pick(random);
   }
 
-  /** Returns the nearest double. Dividing one exact double by another rounds correctly, and is quicker than parsing. */
+  /** Returns the nearest double. */
   public static double toDouble(Decimal value) {
     int scale = value.scale();
-    if (value.precision() < POWERS_OF_TEN.length && scale >= 0 && scale < POWERS_OF_TEN.length) {
-      double unscaled = value.toUnscaledLong();
-      if (Math.abs(unscaled) < WHOLE_IN_DOUBLE) return unscaled / POWERS_OF_TEN[scale];
-    }
-    return Double.parseDouble(value.toJavaBigDecimal().toString());
+    boolean isSmall = value.precision() < POWERS_OF_TEN.length && scale >= 0 && scale < POWERS_OF_TEN.length;
+    return isSmall ? toDouble(value.toUnscaledLong(), scale) : Double.parseDouble(value.toJavaBigDecimal().toString());
+  }
+
+  /** The scale is from 0 to 18. Dividing one exact double by another rounds correctly, and is quicker than parsing. */
+  public static double toDouble(long unscaled, int scale) {
+    if (Math.abs((double) unscaled) < WHOLE_IN_DOUBLE) return unscaled / POWERS_OF_TEN[scale];
+    return Double.parseDouble(BigDecimal.valueOf(unscaled, scale).toString());
   }
 
   /** Rounds by way of the nearest double. For a wide decimal, an estimate of that double nearly always suffices. */

@@ -52,13 +52,9 @@ public final class Row {
 
   /** Walks the trees with the features as they are. */
   public void sumTrees() {
-    deriveStatistics();
+    for (Statistic statistic : model.statistics) statistic.derive(this);
     System.arraycopy(model.baseMargins, 0, sums, 0, sums.length);
     walk.add(values, sums);
     changes = 0;
-  }
-
-  void deriveStatistics() {
-    for (Statistic statistic : model.statistics) statistic.derive(this);
   }
 }

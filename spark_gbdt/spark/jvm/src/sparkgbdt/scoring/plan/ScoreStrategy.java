@@ -1,27 +1,27 @@
 package sparkgbdt.scoring.plan;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashSet;
 import java.util.List;
-import java.util.stream.Collectors;
+import java.util.Set;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.Alias;
-import org.apache.spark.sql.catalyst.expressions.And;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.AttributeSet;
 import org.apache.spark.sql.catalyst.expressions.AttributeSet$;
-import org.apache.spark.sql.catalyst.expressions.BinaryExpression;
-import org.apache.spark.sql.catalyst.expressions.ConditionalExpression;
+import org.apache.spark.sql.catalyst.expressions.Explode;
+import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
-import org.apache.spark.sql.catalyst.expressions.LambdaFunction;
+import org.apache.spark.sql.catalyst.expressions.Literal;
 import org.apache.spark.sql.catalyst.expressions.NamedExpression;
-import org.apache.spark.sql.catalyst.expressions.Or;
-import org.apache.spark.sql.catalyst.expressions.TryEval;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.Generate;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.OneRowRelation;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
+import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.execution.FilterExec;
 import org.apache.spark.sql.execution.PlanLater;
 import org.apache.spark.sql.execution.ProjectExec;
@@ -29,6 +29,7 @@ import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.SparkStrategy;
 import sparkgbdt.Scala;
 import sparkgbdt.scoring.sql.Call;
+import sparkgbdt.scoring.sql.RowFunction;
 
 /**
  * Plans a projection that calls a model for every row as a `GbdtScoreExec`, which scores batches. Other calls stay
@@ -45,8 +46,10 @@ public final class ScoreStrategy extends SparkStrategy implements PortableStrate
 
   /** Plans a projection of this call, to throw a LinkageError if this Spark lacks anything that takes. */
   public static void check(Call call) {
-    Object outputs = Scala.toSeq(Collections.singletonList(name(call, "checked")));
-    plan(Scala.create(Project.class, outputs, new OneRowRelation())).canonicalized();
+    Object outputs = Scala.toSeq(Collections.singletonList(Results.name(call, "checked")));
+    SparkPlan planned = plan(Scala.create(Project.class, outputs, new OneRowRelation()));
+    planned.canonicalized();
+    planned.outputPartitioning();
   }
 
   @Override
@@ -61,60 +64,87 @@ public final class ScoreStrategy extends SparkStrategy implements PortableStrate
    */
   private static SparkPlan plan(Project project) {
     List<Expression> outputs = Scala.listOf(project, "projectList", Expression.class);
-    Filter filter = project.child() instanceof Filter ? (Filter) project.child() : null;
-    Call filtered = filter != null && filter.child() instanceof Generate ? findCall(filter.condition()) : null;
-    Call call = filtered != null ? filtered : findCall(outputs);
-    if (call == null) return null;
-
-    Attribute margins = name(call.margins(), "gbdt_margins").toAttribute();
-    outputs.replaceAll(output -> replace(output, call, margins));
-    Expression condition = filtered == null ? null : replace(filter.condition(), call, margins);
-    AttributeSet needed = AttributeSet$.MODULE$.apply(Scala.toSeq(outputs));
-    if (filtered != null) needed = needed.$plus$plus(condition.references());
-
-    LogicalPlan input = selectArguments(call, needed, filtered == null ? project.child() : filter.child());
-    SparkPlan scored = new GbdtScoreExec(call.function, margins, new PlanLater(input));
-    if (filtered != null) scored = new FilterExec(condition, scored);
-    return Scala.create(ProjectExec.class, Scala.toSeq(outputs), scored);
-  }
-
-  /** Returns the projection of the call's arguments, and then of the other columns that are needed. */
-  private static LogicalPlan selectArguments(Call call, AttributeSet needed, LogicalPlan child) {
-    List<NamedExpression> columns = Scala.toList(call.children(), Expression.class).stream()
-        .map(argument -> argument instanceof Attribute ? (Attribute) argument : name(argument, "gbdt_argument"))
-        .collect(Collectors.toCollection(ArrayList::new));
-    AttributeSet others = needed.$minus$minus(Scala.toSeq(columns));
-    for (Attribute column : Scala.listOf(child, "output", Attribute.class)) {
-      if (others.contains(column)) columns.add(column);
+    LogicalPlan child = project.child();
+    if (child instanceof Filter && ((Filter) child).child() instanceof Generate) {
+      List<Expression> condition = Arrays.asList(((Filter) child).condition());
+      Call call = EagerCalls.find(condition);
+      if (call != null) return plan(call, outputs, condition.get(0), ((Filter) child).child());
     }
-    return Scala.create(Project.class, Scala.toSeq(columns), child);
+    Call call = EagerCalls.find(outputs);
+    if (call != null) return plan(call, outputs, null, child);
+    return child instanceof Project ? planTogether(outputs, (Project) child) : null;
   }
 
-  private static Call findCall(List<Expression> expressions) {
-    return expressions.stream().map(ScoreStrategy::findCall).filter(call -> call != null).findFirst().orElse(null);
+  /** Plans a projection with the one below, if that only adds a call. `transform` gives such a pair for its outputs. */
+  private static SparkPlan planTogether(List<Expression> outputs, Project below) {
+    List<Expression> added = Scala.listOf(below, "projectList", Expression.class);
+    added.removeIf(Attribute.class::isInstance);
+    if (added.size() != 1 || !(added.get(0) instanceof Alias) || below.child() instanceof Filter) return null;
+    Alias alias = (Alias) added.get(0);
+    Attribute result = alias.toAttribute();
+    if (!EagerCalls.callsModel(alias.child())) return null;
+    if (outputs.stream().anyMatch(output -> output instanceof Attribute && output.semanticEquals(result))) return null;
+    outputs.replaceAll(output -> replace(output, result, alias.child()));
+    return plan((Call) alias.child(), outputs, null, below.child());
   }
 
-  /** Returns a call of a model that Spark evaluates whenever it does this expression, or null. */
-  private static Call findCall(Expression value) {
-    if (callsModel(value)) return (Call) value;
-    if (!value.exists(Scala.function(ScoreStrategy::callsModel))) return null;
-    if (value instanceof And || value instanceof Or) return findCall(((BinaryExpression) value).left());
-    if (value instanceof LambdaFunction || value instanceof TryEval) return null;
-    String inputs = value instanceof ConditionalExpression ? "alwaysEvaluatedInputs" : "children";
-    return findCall(Scala.listOf(value, inputs, Expression.class));
+  /** `condition` filters the rows before `outputs` are computed, or is null. */
+  private static SparkPlan plan(Call call, List<Expression> outputs, Expression condition, LogicalPlan child) {
+    Results results = new Results(call);
+    boolean isWhole = condition == null && outputs.stream().allMatch(results::isColumn);
+    outputs.replaceAll(isWhole ? results::toColumn : results::replace);
+    if (condition != null) condition = results.replace(condition);
+    AttributeSet needed = AttributeSet$.MODULE$.apply(Scala.toSeq(outputs));
+    if (condition != null) needed = needed.$plus$plus(condition.references());
+
+    List<Attribute> passed = new ArrayList<>(), columns = new ArrayList<>();
+    for (Attribute column : Scala.listOf(child, "output", Attribute.class)) {
+      if (needed.contains(column)) passed.add(column);
+    }
+    if (isWhole) {
+      for (Expression output : outputs) columns.add((Attribute) output);
+    } else {
+      columns.addAll(passed);
+      columns.addAll(results.columns());
+    }
+    List<RowFunction> functions = new ArrayList<>();
+    for (Attribute column : columns) functions.add(results.functionOf(column));
+    SparkPlan input = new PlanLater(selectArguments(call, passed, child));
+    SparkPlan scored = new GbdtScoreExec(call.function, Scala.toSeq(columns), functions, input);
+    if (condition != null) scored = new FilterExec(condition, scored);
+    return isWhole ? scored : Scala.create(ProjectExec.class, Scala.toSeq(outputs), scored);
   }
 
-  private static boolean callsModel(Expression value) {
-    return value instanceof Call && ((Call) value).function.margins != null && value.deterministic();
+  /**
+   * Returns the projection of the call's arguments, and then of the other columns that pass. The guard of `transform`
+   * has done its work once the plan is optimized, and is left out, since it would copy every row.
+   */
+  private static LogicalPlan selectArguments(Call call, List<Attribute> passed, LogicalPlan child) {
+    List<Expression> arguments = Scala.toList(call.children(), Expression.class), columns = new ArrayList<>();
+    Set<ExprId> selected = new HashSet<>();
+    for (Expression argument : arguments.subList(0, call.function.margins.types.length())) {
+      Expression column = argument instanceof Attribute ? argument : Results.name(argument, "gbdt_argument");
+      selected.add(((NamedExpression) column).exprId());
+      columns.add(column);
+    }
+    for (Attribute column : passed) {
+      if (selected.add(column.exprId())) columns.add(column);
+    }
+    boolean skips = repeatsOnce(child)
+        && AttributeSet$.MODULE$.apply(Scala.toSeq(columns)).subsetOf(((Generate) child).child().outputSet());
+    return Scala.create(Project.class, Scala.toSeq(columns), skips ? ((Generate) child).child() : child);
   }
 
-  private static Expression replace(Expression value, Call call, Attribute margins) {
-    if (value.equals(call)) return call.fromMargins(margins);
-    return value.mapChildren(Scala.function(child -> replace(child, call, margins)));
+  /** Returns whether a plan explodes a constant array of one element. */
+  private static boolean repeatsOnce(LogicalPlan plan) {
+    if (!(plan instanceof Generate && ((Generate) plan).generator() instanceof Explode)) return false;
+    Expression array = ((Explode) ((Generate) plan).generator()).child();
+    Object value = array instanceof Literal ? ((Literal) array).value() : null;
+    return value instanceof ArrayData && ((ArrayData) value).numElements() == 1;
   }
 
-  private static NamedExpression name(Expression value, String name) {
-    Object none = Scala.toSeq(Collections.emptyList());
-    return Scala.create(Alias.class, value, name, NamedExpression.newExprId(), none, scala.Option.empty(), none);
+  private static Expression replace(Expression value, Attribute column, Expression replacement) {
+    if (value instanceof Attribute) return value.semanticEquals(column) ? replacement : value;
+    return value.mapChildren(Scala.function(child -> replace(child, column, replacement)));
   }
 }

@@ -5,6 +5,7 @@ import java.lang.management.ManagementFactory;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import sparkgbdt.scoring.OutOfLine;
 
 /**
  * Chooses between the kernels, which give the same results. The vector kernels are over twice as fast once the JIT has
@@ -37,6 +38,14 @@ public final class KernelChoice {
     } catch (ReflectiveOperationException error) {
       throw new LinkageError("The vector kernels are missing.", error);
     }
+  }
+
+  /** Runs the trees on a batch. It is timed only until the trial has begun. */
+  public static void run(Runnable batch) {
+    boolean isTimed = !hasStarted;
+    long start = isTimed ? System.nanoTime() : 0;
+    OutOfLine.run(batch);
+    if (isTimed) noteWork(System.nanoTime() - start);
   }
 
   /** Adds to the time that batches have taken, and starts the trial once that is enough. */

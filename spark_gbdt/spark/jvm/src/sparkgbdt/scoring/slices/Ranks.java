@@ -54,17 +54,17 @@ final class Ranks {
     return Arrays.binarySearch(keys, 0, count, Splits.ordered(threshold) - 1L) + 1;
   }
 
-  /** Writes the ranks of the first `rows` values, with `count + 1` for NaN. `scratch` is as long as `values`. */
-  void find(float[] values, int rows, long[] scratch, long[] ranks) {
-    start(values, rows, scratch, ranks);
+  /** Writes the ranks of so many values from `first` on, with `count + 1` for NaN. `scratch` is as long as `ranks`. */
+  void find(float[] values, int first, int rows, long[] scratch, long[] ranks) {
+    start(values, first, rows, scratch, ranks);
     for (int step = firstStep; step > 0; step /= 2) advance(keys, step, rows, scratch, ranks);
   }
 
   // Each loop is a method, so that the JIT compiles it early and keeps its few values in registers.
 
-  private void start(float[] values, int rows, long[] valueKeys, long[] ranks) {
+  private void start(float[] values, int first, int rows, long[] valueKeys, long[] ranks) {
     for (int row = 0; row < rows; row++) {
-      float value = values[row];
+      float value = values[first + row];
       valueKeys[row] = Splits.ordered(value);
       ranks[row] = value == value ? firsts[findCell(value)] : count + 1;
     }

@@ -45,6 +45,11 @@ public final class SlicedForest {
     values = leafValues == null ? nodes.values : null;
   }
 
+  /** Returns the features that have a split. */
+  public int[] features() {
+    return splits.features;
+  }
+
   /** The rows in a place's mask go to its second child. */
   private void fill(Nodes nodes, int node, int place, int[] tests, int[] reached) {
     if (place >= reached.length) {

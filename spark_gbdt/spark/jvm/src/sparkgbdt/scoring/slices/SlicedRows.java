@@ -10,7 +10,6 @@ public final class SlicedRows {
   /** By output and row. */
   public final float[][] sums;
   private final SlicedForest forest;
-  private final float[][] columns;
   private final Masks masks;
   private final long[] reached;
   private final long[][] leaves; // by tree of a pass: a byte for each row
@@ -19,20 +18,14 @@ public final class SlicedRows {
     this.forest = forest;
     this.kernels = kernels;
     sums = new float[outputs][kernels.rows()];
-    columns = new float[forest.splits.features.length][kernels.rows()];
     masks = new Masks(kernels, forest.splits.count);
     reached = new long[2 * forest.blocks * kernels.words];
     leaves = new long[TREES][Kernels.MAX_DEPTH * kernels.words];
   }
 
-  public void set(int row, float[] features) {
-    int[] used = forest.splits.features;
-    for (int column = 0; column < used.length; column++) columns[column][row] = features[used[column]];
-  }
-
-  /** Adds the leaves that each of the first `rows` rows reaches to `sums`, in the order of the trees. */
-  public void add(int rows) {
-    forest.splits.compute(columns, rows, masks);
+  /** Adds the leaves that so many rows from `first` on reach to `sums`, in the order of the trees. */
+  public void add(float[][] features, int first, int rows) {
+    forest.splits.compute(features, first, rows, masks);
     if (forest.leafValues == null) {
       for (int tree = 0; tree < forest.tests.length; tree++) addVectors(tree, rows);
     } else {

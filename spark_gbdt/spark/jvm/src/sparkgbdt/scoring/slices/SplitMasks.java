@@ -74,27 +74,28 @@ final class SplitMasks {
     return nodes.isCategorical(node) && nodes.missingGoesLeft[node] == 0;
   }
 
-  /** Computes all masks but `sets`, for the first `rows` values of each of `features`. */
-  void compute(float[][] values, int rows, Masks masks) {
+  /** Computes all masks but `sets`, for so many rows from `first` on. `values` is by feature and row. */
+  void compute(float[][] values, int first, int rows, Masks masks) {
     masks.clear(firstUnion);
     for (int column = 0; column < features.length; column++) {
       Thresholds thresholds = numeric[column];
       if (thresholds != null) {
-        thresholds.ranks.find(values[column], rows, masks.scratch, masks.positions);
+        thresholds.ranks.find(values[features[column]], first, rows, masks.scratch, masks.positions);
         masks.setBits(thresholds.first, rows);
         masks.kernels.accumulate(masks.words, thresholds.first + 1, thresholds.first + thresholds.ranks.count);
       }
       if (categorical[column] != null) {
-        findCodes(values[column], rows, categorical[column].positions, masks.positions);
+        findCodes(values[features[column]], first, rows, categorical[column].positions, masks.positions);
         masks.setBits(categorical[column].first, rows);
       }
     }
     shared.compute(masks.kernels, masks.words);
   }
 
-  private static void findCodes(float[] values, int rows, int[] positions, long[] found) {
+  private static void findCodes(float[] values, int first, int rows, int[] positions, long[] found) {
     for (int row = 0; row < rows; row++) {
-      found[row] = positions[values[row] == values[row] ? (int) values[row] : positions.length - 1];
+      float value = values[first + row];
+      found[row] = positions[value == value ? (int) value : positions.length - 1];
     }
   }
 

@@ -57,7 +57,8 @@ final class CallBuilder extends AbstractFunction1<Object, Expression> {
       offset = new OffsetReader(signature.offset, columns.get(readers.length).dataType());
     }
     String identity = digest + result.kind + zone + (output.isEmpty() ? "" : Arrays.deepToString(orders));
-    Margins margins = new Margins(model, Call.typesOf(columns), readers, offset);
+    List<Expression> read = columns.subList(0, readers.length + (offset == null ? 0 : 1)); // without any guard
+    Margins margins = new Margins(model, Call.typesOf(read), readers, offset);
     return new Call(new RowFunction(shownName, identity, margins, result), Scala.toSeq(columns));
   }
 }

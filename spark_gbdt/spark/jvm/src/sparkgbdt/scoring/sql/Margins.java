@@ -3,7 +3,6 @@ package sparkgbdt.scoring.sql;
 import java.io.IOException;
 import java.io.ObjectInputStream;
 import java.io.Serializable;
-import java.util.Arrays;
 import java.util.Iterator;
 import java.util.Map;
 import java.util.WeakHashMap;
@@ -11,10 +10,12 @@ import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.catalyst.InternalRow;
-import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 import sparkgbdt.scoring.Decoder;
+import sparkgbdt.scoring.batch.BatchScorer;
+import sparkgbdt.scoring.batch.RowLayout;
+import sparkgbdt.scoring.batch.ScoredRows;
 import sparkgbdt.scoring.input.ColumnReader;
 import sparkgbdt.scoring.input.MadeUpRows;
 import sparkgbdt.scoring.input.OffsetReader;
@@ -35,9 +36,9 @@ public final class Margins implements Serializable {
    */
   private static final Map<byte[], AtomicReference<Model>> DECODED = new WeakHashMap<>();
 
-  final boolean isBatched; // whether it serves `append` and not `compute`
+  public final StructType types; // of the arguments that it reads
+  final RowLayout layout; // of the rows that `score` gives, or null if it serves `compute`
   private final Broadcast<byte[]> message;
-  private final StructType types; // of the arguments
   private final ColumnReader[] readers;
   private final OffsetReader offset; // or null
   private transient State state;
@@ -55,12 +56,12 @@ public final class Margins implements Serializable {
   }
 
   Margins(Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset) {
-    this(message, types, readers, offset, false);
+    this(message, types, readers, offset, null);
   }
 
   private Margins(
-      Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset, boolean isBatched) {
-    this.isBatched = isBatched;
+      Broadcast<byte[]> message, StructType types, ColumnReader[] readers, OffsetReader offset, RowLayout layout) {
+    this.layout = layout;
     this.message = message;
     this.types = types;
     this.readers = readers;
@@ -71,30 +72,30 @@ public final class Margins implements Serializable {
     State own = state;
     if (own == null || own.owner != Thread.currentThread()) own = open();
     own.reader.read(arguments, own.row);
-    return own.row.margins(readOffset(arguments));
+    return own.row.margins(offset == null ? Double.NaN : offset.read(arguments, readers.length));
   }
 
-  public Margins forBatches() {
-    return new Margins(message, types, readers, offset, true);
+  public boolean hasOffset() {
+    return offset != null;
   }
 
-  /** Returns a task's rows, each with its margins as one more column. */
-  public Iterator<InternalRow> append(Iterator<InternalRow> rows) {
-    if (!rows.hasNext()) return rows; // this opens the input, which the warm-up need not hold up
-    warmUp().await();
-    Model model = decode();
-    return new ScoredRows(rows, model, chooseKernels(model), new RowReader(readers, model), this::readOffset);
+  public Margins forBatches(RowLayout scored) {
+    return new Margins(message, types, readers, offset, scored);
   }
 
-  private static Supplier<Kernels> chooseKernels(Model model) {
+  /** Returns a task's rows in the layout. */
+  public Iterator<InternalRow> score(Iterator<InternalRow> rows) {
+    return new ScoredRows(rows, layout, () -> {
+      warmUp().await();
+      return new BatchScorer(decode(), readers, offset, chooseKernels());
+    });
+  }
+
+  private static Supplier<Kernels> chooseKernels() {
     String setting = SQLConf.get().getConfString(KERNELS, "");
-    if (setting.isEmpty() && model.isSliced) return KernelChoice::fastest;
+    if (setting.isEmpty()) return KernelChoice::fastest;
     Kernels fixed = setting.equals("vector") ? KernelChoice.vector() : KernelChoice.SCALAR;
     return () -> fixed;
-  }
-
-  private double readOffset(InternalRow arguments) {
-    return offset == null ? Double.NaN : offset.read(arguments, readers.length);
   }
 
   /** Returns one without state, as a new task has. */
@@ -102,16 +103,12 @@ public final class Margins implements Serializable {
     return new Margins(message, types, readers, offset);
   }
 
-  /** Returns rows of the class that tasks will pass, since the JIT compiles for the classes that it has seen. */
   InternalRow[] makeUpRows(int count) {
-    InternalRow[] rows = MadeUpRows.make(types, readers, decode(), count);
-    if (!isBatched) return rows;
-    UnsafeProjection toBinary = UnsafeProjection.create(types);
-    return Arrays.stream(rows).map(row -> toBinary.apply(row).copy()).toArray(InternalRow[]::new);
+    return MadeUpRows.make(types, readers, decode(), count);
   }
 
   private WarmUp warmUp() {
-    return isBatched ? WarmUp.OF_BATCHES : WarmUp.OF_ROWS;
+    return layout == null ? WarmUp.OF_ROWS : WarmUp.OF_BATCHES;
   }
 
   private State open() {

@@ -11,16 +11,16 @@ import org.apache.spark.unsafe.types.UTF8String;
 import sparkgbdt.scoring.model.Outputs;
 
 /** One of a model's outputs, as a value of a Spark type. */
-final class Output implements Serializable {
+public final class Output implements Serializable {
   private static final long serialVersionUID = 1L;
   private static final Byte DENSE = 1;
 
   enum Kind { MARGINS, RAW, PROBABILITY, PREDICTION, ALL, LABEL }
 
+  public final boolean isVector;
   final Kind kind;
   final DataType type;
   private final Outputs outputs;
-  private final boolean isVector;
   private final Object[] labels;
 
   /** The margins themselves. */
@@ -55,14 +55,29 @@ final class Output implements Serializable {
     type = kind == Kind.LABEL ? labelType : kind == Kind.PREDICTION ? DataTypes.DoubleType : several;
   }
 
+  public boolean isLabel() {
+    return kind == Kind.LABEL;
+  }
+
+  public boolean isNumber() {
+    return kind == Kind.PREDICTION;
+  }
+
+  /** Like the next two, it may overwrite the margins. */
+  public double computeNumber(double[] margins) {
+    return outputs.prediction(margins);
+  }
+
+  public double[] computeNumbers(double[] margins) {
+    if (kind == Kind.RAW) return outputs.raw(margins);
+    if (kind == Kind.PROBABILITY) return outputs.probabilities(margins);
+    return kind == Kind.ALL ? outputs.all(margins) : margins;
+  }
+
   Object compute(double[] margins) {
-    if (kind == Kind.PREDICTION) return outputs.prediction(margins);
-    if (kind == Kind.LABEL) return labels[(int) outputs.prediction(margins)];
-    double[] values = margins;
-    if (kind == Kind.RAW) values = outputs.raw(margins);
-    else if (kind == Kind.PROBABILITY) values = outputs.probabilities(margins);
-    else if (kind == Kind.ALL) values = outputs.all(margins);
-    UnsafeArrayData array = UnsafeArrayData.fromPrimitiveArray(values);
+    if (isNumber()) return computeNumber(margins);
+    if (isLabel()) return labels[(int) computeNumber(margins)];
+    UnsafeArrayData array = UnsafeArrayData.fromPrimitiveArray(computeNumbers(margins));
     return isVector ? new GenericInternalRow(new Object[] {DENSE, null, null, array}) : array;
   }
 }

@@ -60,7 +60,7 @@ public final class Registry {
   private static String check(SparkSession session) {
     try {
       List<Expression> arguments = Collections.singletonList(new Literal(0, DataTypes.IntegerType));
-      Margins margins = new Margins(null, null, null, null);
+      Margins margins = new Margins(null, Call.typesOf(arguments), null, null);
       Call call = new Call(new RowFunction(CHECK, "", margins, new Output()), Scala.toSeq(arguments));
       call.canonicalized().genCode(new CodegenContext());
       ScoreStrategy.check(call);

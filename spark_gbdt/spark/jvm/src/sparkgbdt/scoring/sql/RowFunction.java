@@ -18,7 +18,7 @@ public final class RowFunction implements Function<InternalRow, Object>, Seriali
   final DataType resultType;
   private final String identity; // equal for functions that give equal results, so that Spark can share and cache them
   public final Margins margins; // null if the one argument holds the margins
-  final Output output;
+  public final Output output;
 
   RowFunction(String name, String identity, Margins margins, Output output) {
     this.name = name;
@@ -42,7 +42,7 @@ public final class RowFunction implements Function<InternalRow, Object>, Seriali
   }
 
   /** Fails as `raise_error` does, whose exception every driver and client knows. */
-  static Object raise(BadInput error) {
+  public static Object raise(BadInput error) {
     UTF8String message = UTF8String.fromString("spark_gbdt.errors.DataError: " + error.getMessage());
     return new RaiseError(new Literal(message, DataTypes.StringType)).eval(null);
   }

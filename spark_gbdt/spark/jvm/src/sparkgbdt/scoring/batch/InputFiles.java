@@ -1,14 +1,15 @@
-package sparkgbdt.scoring.sql;
+package sparkgbdt.scoring.batch;
 
 import org.apache.spark.rdd.InputFileBlockHolder;
 import org.apache.spark.unsafe.types.UTF8String;
+import sparkgbdt.scoring.model.Batch;
 
 /**
  * Keeps `input_file_name()` right for rows that were read ahead. Spark takes it from a variable of the task, which a
  * scan sets on opening a file.
  */
 final class InputFiles {
-  private Block[] byRow = {};
+  private final Block[] byRow = new Block[Batch.ROWS];
   private Block latest = new Block(), shown = latest; // the scan's, and the variable's
 
   /** What the variable holds now. */
@@ -17,9 +18,8 @@ final class InputFiles {
     final long start = InputFileBlockHolder.getStartOffset(), length = InputFileBlockHolder.getLength();
   }
 
-  /** Gives the variable back to the scan, for a batch of up to so many rows. */
-  void resume(int rows) {
-    if (byRow.length < rows) byRow = new Block[rows];
+  /** Gives the variable back to the scan. */
+  void resume() {
     show(latest);
   }
 
