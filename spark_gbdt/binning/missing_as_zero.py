@@ -5,7 +5,6 @@ sparse row leaves out, so only such trees have an exact export for sparse rows. 
 since dense and sparse rows must give the same model.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -30,20 +29,17 @@ class ValueShares(NamedTuple):
 
 
 def choose_features(dataset: Dataset, shares: Mapping[int, ValueShares], is_for_xgboost: bool) -> np.ndarray:
-    """Return the features without missing values in which 0 is typical, or all of them in a table of mostly zeros.
+    """Return the features without missing values in which 0 is typical, or all of them if the fit is for XGBoost.
 
-    A numeric feature that `shares` lacks is 0 in every row.
+    Where 0 is not typical, reading a missing value as 0 makes worse predictions than following most rows does.
     """
-    width = len(dataset.schema.feature_names)
-    own = {feature: found for feature, found in shares.items() if feature < width}  # not the target statistics
-    filled = len(dataset.schema.categories) + math.fsum(1 - found.zero_share for found in own.values())
-    takes_all = is_for_xgboost or 2 * filled < width
+    width = len(dataset.schema.feature_names)  # further features are target statistics
 
     def is_chosen(found: ValueShares) -> bool:
         is_zero_typical = found.is_zero_most_common and found.zero_share >= _MIN_ZERO_SHARE
-        return not found.has_missing and (takes_all or is_zero_typical)
+        return not found.has_missing and (is_for_xgboost or is_zero_typical)
 
-    return np.array(sorted(feature for feature, found in own.items() if is_chosen(found)), np.int64)
+    return np.array(sorted(feature for feature in shares if feature < width and is_chosen(shares[feature])), np.int64)
 
 
 def fill_missing(batches: list[EncodedRows], features: np.ndarray) -> list[EncodedRows]:

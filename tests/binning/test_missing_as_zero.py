@@ -41,8 +41,9 @@ def find_features_that_read_missing_as_zero(booster, matrix):
         (0, {"grow_policy": "oblivious"}, [0]),
         (0, {"max_bins": 600, "monotone_constraints": {"f0": 1}}, [0]),
         (0, {"exportable_to": "xgboost"}, [0, 1, 2]),
-        (30, {}, [0, 1, 2]),
-        (4100, {}, [0, 1, 2]),
+        (30, {}, [0]),
+        (4100, {}, [0]),
+        (4100, {"exportable_to": "xgboost"}, [0, 1, 2]),
     ],
 )
 def test_the_values_decide_and_not_their_storage(empty_columns, settings, expected, device):

@@ -187,11 +187,9 @@ def with_missing_values(matrix):
     return matrix, csr_matrix(matrix)
 
 
-@pytest.mark.parametrize("table", ["mostly empty", "mostly filled", "numbers and indicators"])
-def test_sparse_tables_export_with_nothing_set_and_agree_on_missing_values(table, tmp_path, caplog):
-    matrix, label = sparse_rows(0, {"mostly empty": 0.08, "mostly filled": 0.7}.get(table, 1))
-    if table == "numbers and indicators":
-        matrix, label = np.hstack([matrix, np.eye(12, dtype="f4")[np.arange(400) % 12]]), label + np.arange(400) % 2
+@pytest.mark.parametrize("filled", [0.08, 0.7])
+def test_sparse_tables_export_with_nothing_set_and_agree_on_missing_values(filled, tmp_path, caplog):
+    matrix, label = sparse_rows(0, filled)
     first = train(csr_matrix(matrix), label, **FIT)
     for booster in (first, train(csr_matrix(matrix[::2]), -label[::2], **FIT, initial_model=first)):
         for rows in with_missing_values(matrix):
@@ -199,9 +197,11 @@ def test_sparse_tables_export_with_nothing_set_and_agree_on_missing_values(table
     assert not caplog.text
 
 
-def test_a_filled_feature_among_sparse_rows_needs_a_choice_or_a_fit_for_xgboost(tmp_path):
+@pytest.mark.parametrize("indicators", [0, 12])
+def test_a_filled_feature_among_sparse_rows_needs_a_choice_or_a_fit_for_xgboost(indicators, tmp_path):
     (matrix, label), path = sparse_rows(0, filled=1), tmp_path / "model.json"
     matrix[::2, 0] = 0
+    matrix = np.hstack([matrix, np.eye(12, indicators, dtype="f4")[np.arange(400) % 12]])
     with pytest.raises(SettingError, match=r"missing values in 'f[1-4]' from 0.*exportable_to='xgboost'"):
         train(csr_matrix(matrix), label, **FIT).export(path)
     booster = train(csr_matrix(matrix), label, **FIT, exportable_to="xgboost")
