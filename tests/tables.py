@@ -119,13 +119,16 @@ def copied_table(rows=1200, is_joined=False, seed=6):
     return pa.table(columns)
 
 
-def interpolated_table(rows=1500, seed=6, z_scale=1):
+def interpolated_table(rows=1500, seed=6, z_scale=1, cluster_rows=1):
     """As after SMOTE-NC, three new rows lie between each row with label 1 and its neighbours, whose shops they take."""
     random = np.random.default_rng(seed)
     numbers, shop, kind = random.normal(size=(rows, 2)), random.integers(0, 300, rows), random.integers(0, 12, rows)
     numbers[:, 1] *= z_scale
     label = numbers.sum(axis=1) + 2 * (shop % 2) + random.logistic(size=rows) > 3
     rare = np.flatnonzero(label)
+    if cluster_rows > 1:  # the real rows with label 1 then come in clusters, each with one kind and nearly one place
+        first = rare[np.arange(len(rare)) // cluster_rows]
+        numbers[rare], kind[rare] = numbers[first] + random.normal(0, 0.1, (len(rare), 2)), kind[first]
     nearest = rare[((numbers[rare, None] - numbers[rare]) ** 2).sum(axis=2).argsort(axis=1)]
     partners, shops, kinds = np.take_along_axis(nearest, random.integers(1, 6, (len(rare), 9)), 1).T.reshape(3, -1)
     starts = numbers[np.tile(rare, 3)]
@@ -246,6 +249,7 @@ _ids = id_table()
 IDS = {"features": ["user", "item", "store", "kind", "hour", "noise"], "categorical": ["item", "store", "hour"]}
 _AMOUNT_BY_IDS = IDS | {"label": "amount", "objective": "squared", "max_iter": 4}
 _copied = copied_table()
+_joined = copied_table(is_joined=True)
 _COPIES = {"features": ["x", "z", "id", "shop", "kind"], "label": "label", "objective": "logistic", "max_iter": 4}
 _ORDERED = {"boosting_type": "ordered", "grow_policy": "oblivious", "max_depth": 4}
 
@@ -436,8 +440,10 @@ FRESH_CASES = {
     "near copies": (_copied, _COPIES | {"features": ["x", "z", "shop"]}),
     "interpolated rows": (interpolated_table(), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
     "interpolated rows with one number": (interpolated_table(z_scale=0), _COPIES | {"features": ["x", "shop", "kind"]}),
+    "interpolated clusters": (interpolated_table(cluster_rows=8), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
+    "duplicates in groups": (_joined.take(np.arange(2 * len(_joined)) // 2), _COPIES),
     "real clusters": (clustered_table(), _COPIES | {"features": ["x", "shop"]}),
-    "joined rows": (copied_table(is_joined=True), _COPIES),
+    "joined rows": (_joined, _COPIES),
     "statistics of many classes": (
         _ids,
         IDS | {"label": "grade", "objective": "softmax", "max_iter": 1, "max_depth": 3, "grow_policy": "leafwise"},

@@ -38,6 +38,11 @@ def copy_exactly(columns: Columns, random: np.random.Generator) -> Columns:
     return _repeat(columns, np.where(columns["is_rare"], _COPIES, 1))[0]
 
 
+def copy_at_random(columns: Columns, random: np.random.Generator) -> Columns:
+    """Add copies that are drawn with replacement, so that their numbers vary."""
+    return _repeat(columns, np.where(columns["is_rare"], 1 + random.poisson(_COPIES - 1, len(columns["label"])), 1))[0]
+
+
 def copy_with_row_ids(columns: Columns, random: np.random.Generator) -> Columns:
     return _add_row_ids(copy_exactly(columns, random), random)
 
@@ -157,6 +162,7 @@ class RealClusters:
     loyalty: float = 1.0  # the share of a cluster's rows that have one of its values in a category
     favourites: int = 1  # the number of those values
     is_undersampled: bool = True  # to as many rows with label 0 as with label 1
+    copy: Copier | None = None  # how the rows with label 1 are oversampled instead
 
     def draw(self, rows: int, test_rows: int, random: np.random.Generator) -> tuple[pa.Table, pa.Table]:
         """Return training rows and new rows from the same clusters, which have about eight training rows each."""
@@ -171,7 +177,11 @@ class RealClusters:
             columns[name][members] = np.where(
                 random.random(len(members)) < self.loyalty, values, columns[name][members]
             )
-        table = pa.table({name: columns[name] for name in [*numbers, *self.categories, "label"]})
+        names = [*numbers, *self.categories, "label"]
+        table = pa.table({name: columns[name] for name in names})
+        if self.copy:
+            copied = self.copy({name: columns[name][:rows] for name in [*names, *_ALL, "is_rare"]}, random)
+            return pa.table({name: copied[name] for name in names}), table[rows:]
         rare, common = (np.flatnonzero(columns["label"][:rows] == label) for label in (1, 0))
         return table.take(np.append(rare, common[: len(rare)] if self.is_undersampled else common)), table[rows:]
 
@@ -183,6 +193,8 @@ REAL_TABLES = {
     "real rings, one category": RealClusters(("shop",), numbers=1, spread=0.05, share=0.85),
     "real bursts, one number": RealClusters(("town",), numbers=1, spread=0.02),
     "real repeated amounts": RealClusters(("town",), numbers=1, spread=0, share=0.85, is_undersampled=False),
+    "real bursts, SMOTE-NC": RealClusters(("town",), numbers=3, copy=partial(interpolate, borrows=True)),
+    "real rings, copied": RealClusters(("id", "town", "device"), 2, 0.03, 0.85, favourites=3, copy=copy_at_random),
 }
 
 

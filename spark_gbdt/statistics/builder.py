@@ -21,7 +21,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, trim_recodes
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.statistics.copy_tables import (
+from spark_gbdt.statistics.copies.tables import (
     add_sets,
     avoid_sets,
     drop_borrowed,
@@ -119,7 +119,8 @@ def add_statistics(
     if rows.copies is not None:
         dataset = replace(dataset, categories=avoid_sets(dataset.categories, rows))
         telltale = find_telltale_tables(singles + of_clusters, rows)
-        added = of_clusters[-_MAX_COMBINATIONS_OF_CLUSTERS:] if rows.copies.may_recur else telltale
+        is_hedged = rows.copies.may_recur and not rows.copies.rule.mixed_class
+        added = of_clusters[-_MAX_COMBINATIONS_OF_CLUSTERS:] if is_hedged else telltale
         chosen = drop_borrowed(singles + choose(rows.sample.drop_copies()), rows, sum(dataset.rows))
         wanted = _merge_tables(chosen, added, settings.max_combinations)
         encoded = allocate_tables(len(wanted))
@@ -184,15 +185,16 @@ class OrderedStatisticsBuilder:
         self._move, self._at_once = _plan_placement(total_rows // collective.size, outcomes, backend, collective)
         self._row_order = row_order = RowOrder(local, rows.sample.order_keys, self._move, collective)
         weights = row_order.sort(local.weights) if rows.is_weighted else None
-        self._has_copies, groups, sees_group = False, total_rows, None
+        self._has_copies, groups, sees_group, contents = False, total_rows, None, None
         if copies is not None and copies.may_recur:
             sees_group = mark_half(row_order.sort(local.keys))
+            contents = None if local.contents is None else row_order.sort(local.contents)
         elif copies is not None:
             weights = (1.0 if weights is None else weights.astype(np.float64)) / row_order.sort(copies.sizes)
             self._has_copies, groups = True, copies.count
         terms = Terms.of(outcomes, row_order.sort(local.labels), weights, total_rows, groups, collective)
         has_times = dataset.empty_batch.times is not None
-        self._ordered_rows = OrderedRows(row_order, terms, outcomes.priors, total_rows, has_times, sees_group)
+        self._ordered_rows = OrderedRows(row_order, terms, outcomes.priors, total_rows, has_times, sees_group, contents)
 
     def build(self, wanted: Tables, entries_left: int, encoded: Array) -> Iterator[Statistic]:
         """Yield the model's statistic for each feature tuple in `wanted`, and write the training rows' values.

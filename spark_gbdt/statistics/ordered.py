@@ -41,6 +41,7 @@ class OrderedRows:
     has_times: bool
     # If the groups may be real clusters, every row counts, and this marks those that see their group's earlier rows.
     sees_group: Array = None
+    contents: Array = None  # if given, those rows still do not see the rows that have the same hash here
 
     def means(self, rows: Array, sums: Sequence[Array]) -> Iterator[Array]:
         """Yield, for each outcome and then each prior, the category mean minus the global mean, shrunk by the prior.
@@ -114,10 +115,14 @@ class CategorySums:
         others = self._rows[groups] - 1  # leave out the row itself, as when a new row is scored
         is_kept = self._is_kept[groups]
         if ordered_rows.sees_group is not None:
-            sees_group, (firsts, runs) = ordered_rows.sees_group[self._order], number_runs(self._starts_group)
+            # A row is blind to its run of rows, which is its group, or else only itself and its duplicates.
+            sees_group, starts = ordered_rows.sees_group[self._order], self._xp.ones(len(groups), bool)
+            if ordered_rows.contents is not None:
+                starts = self._starts_group | mark_runs(ordered_rows.contents[self._order])
+            (group_firsts, group_ends), (firsts, ends) = map(self._find_runs, (self._starts_group, starts))
             for item, total in zip(sums, self._prefix_sums, strict=True):
-                item += (total[:-1] - total[firsts][runs]) * sees_group
-            others -= (self._find_ends(firsts) - firsts - 1)[runs] * ~sees_group
+                item += (total[firsts] - total[group_firsts]) * sees_group
+            others -= self._xp.where(sees_group, ends - firsts, group_ends - group_firsts) - 1
             is_kept &= others >= self._min_rows - 1  # a value that only the group has saved would give the group away
         for item in (*sums, others):
             item *= is_kept
@@ -126,6 +131,11 @@ class CategorySums:
             earlier_rows = (tie_starts + row_order.first_row).clip(1, None)
             others = rows * float(ordered_rows.total_rows) / earlier_rows
         return row_order.unsort([*ordered_rows.means(rows, sums), _round_counts(others)], self._order)
+
+    def _find_runs(self, is_first: Array) -> tuple[Array, Array]:
+        """Return for each row where its run starts and ends."""
+        firsts, runs = number_runs(is_first)
+        return firsts[runs], self._find_ends(firsts)[runs]
 
     def _find_ends(self, firsts: Array) -> Array:
         return self._xp.concatenate([firsts, self._xp.full(1, len(self._order), np.int64)])[1:]

@@ -29,7 +29,7 @@ class RowOrder:
 
     Rows are sorted by their order key (`order_keys`): the time, or else a hash of the query or the row. Rows with equal
     order keys stay on one worker, and none of them counts as earlier than another. Copies of a row have one order key,
-    and follow each other in the order of their row keys.
+    and follow each other in the order of their row keys, or of their contents if the rows have those.
     """
 
     def __init__(
@@ -48,7 +48,8 @@ class RowOrder:
         if rows.groups is None:
             self._order = order_keys.argsort()
         else:
-            groups, by_key = self._distribute(rows.groups), self._distribute(rows.keys).argsort()
+            groups = self._distribute(rows.groups)
+            by_key = self._distribute(rows.keys if rows.contents is None else rows.contents).argsort()
             by_group = by_key[stable_order(groups[by_key])]
             self._order = by_group[stable_order(order_keys[by_group])]
             self.groups = groups[self._order]
@@ -85,6 +86,7 @@ class RowSample:
     weights: Array
     codes: Mapping[int, Array]  # category codes, by feature index
     groups: Array = None  # the lowest key among each row and its copies, or None if the table has no copies
+    contents: Array = None  # a hash of the features, if identical rows within a group must not see each other
 
     @property
     def by_row(self) -> dict[str, Array]:

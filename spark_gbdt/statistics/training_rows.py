@@ -13,7 +13,7 @@ from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.target_statistics import append_features, read_codes
-from spark_gbdt.statistics.copies import Copies, find_copy_groups, search_rows
+from spark_gbdt.statistics.copies.groups import Copies, find_copy_groups, search_rows
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import RowSample, take_row_sample
 from spark_gbdt.utils.arrays import Array, copy_into, running_sums
@@ -77,7 +77,8 @@ def group_copies(rows: RowSample, copies: Copies | None, backend: Backend) -> Ro
     """Return the rows with their groups, if they have any, and with one place in the order for each group."""
     if copies is None:
         return rows
-    return replace(rows, groups=backend.to_device(copies.groups), order_keys=backend.to_device(copies.order_keys))
+    arrays = {"groups": copies.groups, "order_keys": copies.order_keys, "contents": copies.contents}
+    return replace(rows, **{name: backend.to_device(array) for name, array in arrays.items() if array is not None})
 
 
 def append_columns(batches: list[EncodedRows], columns: Array, backend: Backend) -> list[EncodedRows]:

@@ -126,13 +126,16 @@ def test_a_refit_on_rows_that_the_model_has_seen(device):
 
 
 @pytest.mark.parametrize(("numbers", "values"), [(1, 10**9), (2, 1000)], ids=["an id", "a category"])
-@pytest.mark.parametrize("copies", [(1, 5), (3, 3)], ids=["one class", "all rows"])
+@pytest.mark.parametrize("copies", ["one class", "all rows", "with replacement", "with row ids"])
 def test_the_trees_do_not_lean_on_a_category_that_exact_copies_share(numbers, values, copies):
     random = np.random.default_rng(0)
     x = random.normal(size=(numbers, 3000))
     label = random.random(3000) < 1 / (1 + np.exp(2.5 - 1.5 * x[0]))
     table = pa.table({f"x{index}": column for index, column in enumerate(x)} | {"label": label})
     table = table.append_column("id", [[f"u{value}" for value in random.integers(0, values, 3000)]])
-    table = table.take(np.repeat(np.arange(3000), np.take(copies, label)))
+    counts = {"all rows": 3, "with replacement": np.where(label, random.poisson(5, 3000), 1)}
+    table = table.take(np.repeat(np.arange(3000), counts.get(copies, np.where(label, 5, 1))))
+    if copies == "with row ids":
+        table = table.append_column("row", [random.permutation(len(table))])
     gains = train(table, "label", max_iter=30, device="cpu").feature_importance("gain")
     assert gains["id"] < 0.2 * sum(gains.values())

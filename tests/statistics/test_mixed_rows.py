@@ -15,8 +15,7 @@ from scripts.benchmarks.oversampling import (
     with_one_number,
 )
 from spark_gbdt import train
-from spark_gbdt.statistics import copies, mixed_rows
-from spark_gbdt.statistics.copy_search import CopySearch
+from spark_gbdt.statistics.copies import groups, mixed_rows
 from tests.tables import interpolated_table
 
 NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device", "town", "shop"]
@@ -25,12 +24,12 @@ NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device"
 @pytest.fixture
 def find_mixed_class(monkeypatch):
     """Return a function that fits a table, and returns the mixed class that the fit found."""
-    rules, find_rule = [], CopySearch.find_rule
-    monkeypatch.setattr(CopySearch, "find_rule", lambda *args: rules.append(find_rule(*args)) or rules[-1])
+    rules, examine = [], groups.examine
+    monkeypatch.setattr(groups, "examine", lambda *args: rules.append(examine(*args)) or rules[-1])
 
     def find(columns, features=(*NUMBERS, *CATEGORIES)):
         train(pa.table({name: columns[name] for name in [*features, "label"]}), "label", max_iter=1)
-        return rules[-1] and rules[-1].mixed_class
+        return rules[-1][0] and rules[-1][0].mixed_class
 
     return find
 
@@ -80,7 +79,7 @@ def test_one_number_is_enough_if_the_real_rows_round_it(find_mixed_class):
 
 
 def test_mixed_rows_are_found_in_a_sample_of_a_larger_table(find_mixed_class, monkeypatch):
-    monkeypatch.setattr(copies, "_SAMPLE_FACTOR", 30)
+    monkeypatch.setattr(groups, "_SAMPLE_FACTOR", 30)
     assert 2.5 < find_mixed_class(oversample(rows=12_000)).relatives < 5.5
 
 
@@ -109,7 +108,7 @@ def oversample_one_number(rows, change=lambda columns: {}):
 
 
 def test_isolated_rows_are_counted_in_a_part_of_a_large_class(find_mixed_class, monkeypatch):
-    monkeypatch.setattr(copies, "_SAMPLE_FACTOR", 30)
+    monkeypatch.setattr(groups, "_SAMPLE_FACTOR", 30)
     monkeypatch.setattr(mixed_rows, "_MAX_GATHERED_ROWS", 2000)
     assert 2.5 < find_mixed_class(oversample_one_number(12_000), ["x0", *CATEGORIES]).relatives < 5.5
 

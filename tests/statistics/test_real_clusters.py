@@ -65,7 +65,7 @@ def test_rings_that_count_as_mixed_rows_give_one_model_on_any_workers_and_device
     table = make_tables("real rings", 2000, seed=0, test_rows=1)[0]
     arguments = {"label": "label", "features": table.column_names[:-1], "objective": "squared", "max_iter": 3}
     expected = train(table, **arguments, device="cpu")
-    assert [item.features for item in expected._contents.statistics] == [(5, 6), (5, 7)]
+    assert [item.features for item in expected._contents.statistics] == [(5,)]
     boosters = [train(table, **arguments, device=device), *fit_shards([table[:500], table[500:]], arguments)]
     assert {booster.fingerprint() for booster in boosters} == {expected.fingerprint()}
 
@@ -103,3 +103,26 @@ def test_a_feature_without_clusters_gets_no_sets():
     table = clustered_table()
     shuffled = pa.array(np.random.default_rng(0).permutation(table["shop"].to_numpy()))
     assert 1 not in train(table.set_column(1, "shop", shuffled), "label", max_iter=5)._contents.forest.features
+
+
+def test_a_card_that_repeats_its_amount_is_not_taken_for_copies():
+    """Oversampling would not leave so many of the frauds single."""
+    cards = RealClusters(("id", "shop"), numbers=1, spread=0, share=0.85, is_undersampled=False)
+    table, test = cards.draw(8000, 5000, np.random.default_rng(0))
+    assert roc_auc_score(test["label"], fit_spark_gbdt("binary", table, test, max_iter=30)) > 0.92
+
+
+@pytest.mark.parametrize("is_null", [False, True])
+def test_a_row_may_see_its_group_but_never_its_duplicates(is_null, device):
+    random = np.random.default_rng(0)
+    ids = np.repeat(np.arange(3000), random.geometric(0.4, 3000))
+    x, shop, label = random.normal(size=3000)[ids], random.integers(0, 300, 3000)[ids], random.integers(0, 2, 3000)[ids]
+    columns = {"x": x, "price": random.random(len(ids)), "id": pa.array(ids, mask=is_null & (x > 1.5)), "shop": shop}
+    table, rows = pa.table(columns | {"label": label}), np.arange(3 * len(ids)) // 3
+    roles = Roles("label", tuple(columns), categorical=("id", "shop"), task="classification")
+    training = derive(table.take(rows), roles, device, max_combinations=0)[2]
+    is_alone, has_id = (np.bincount(ids) == 1)[ids[rows]], table["id"].is_valid().to_numpy()[rows]
+    assert not training[is_alone & has_id, :3].any()
+    assert (training[~is_alone & has_id, 2] > 0).mean() == pytest.approx(0.5, abs=0.05)
+    by_shop = training[is_alone, 3].reshape(-1, 3)
+    assert by_shop.any() and (by_shop == by_shop[:, :1]).all()

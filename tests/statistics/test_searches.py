@@ -10,7 +10,7 @@ from spark_gbdt import train
 from spark_gbdt.backends.cpu.combining import Workspace, group_by_code, sort_by_group
 from spark_gbdt.backends.cpu.pairing import compare_pairs
 from spark_gbdt.statistics import builder
-from spark_gbdt.statistics.pairs import hash_columns, pair_rows
+from spark_gbdt.statistics.copies.pairs import hash_columns, pair_rows
 
 UNSEEN = 40
 

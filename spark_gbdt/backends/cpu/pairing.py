@@ -13,7 +13,7 @@ from spark_gbdt.backends.cpu.runtime.kernel import kernel
 def compare_pairs(columns: Iterable[ndarray], outcomes: ndarray, expected: ndarray, max_rows: int) -> tuple[int, int]:
     """Return the sums of the squared differences of `outcomes`, and of `expected`, over pairs of equal rows.
 
-    The pairs are those of `statistics.pairs.pair_rows`, but are not stored. `outcomes` is int64 (outcomes, rows).
+    The pairs are those of `copies.pairs.pair_rows`, but are not stored. `outcomes` is int64 (outcomes, rows).
     """
     packed, sums = np.zeros(len(expected), uint64), np.zeros(2, int64)
     for column in columns:

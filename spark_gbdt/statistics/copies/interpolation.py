@@ -5,18 +5,22 @@ Columns are the unsigned integers of `ordered_bits`.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.statistics.pairs import count_equal
+from spark_gbdt.statistics.copies.pairs import count_equal
 
 _MIN_ROWS = 64
 _MIN_NEW_SHARE = 0.3  # of a class's rows, which must have values of their own to count as interpolated
 _MAX_LINES, _MIN_LINES = 256, 8  # how many are tried, and how many of them must have a third row
 _MAX_DIMENSIONS = 8
+_SOME_ON_LINES, _MOST_ON_LINES = 0.25, 0.6  # shares of a class's rows
 _MAX_STEPS = 2  # the distance of a third row from a line's middle, in lengths of the line
 _ROUNDING = 2.0**-23  # the relative spacing of float32 values
 _MIN_LENGTH = 8  # of a line, in units of rounding; a third row must be half as far from its ends
@@ -68,6 +72,61 @@ def lie_on_lines(
     parallels = replace(lines, starts=others, stops=others + (lines.stops - lines.starts))
     found = count(lines)
     return found >= _MIN_LINES and found >= _MIN_LINES + 2 * count(parallels)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The rows of a class from which its other rows were interpolated."""
+
+    rows: np.ndarray
+    are_typical: bool  # whether most were found; otherwise they are above all those with very near neighbours
+
+
+def find_sources(columns: Sequence[np.ndarray], classes: Sequence[np.ndarray], pool: Executor) -> list[Sources | None]:
+    """Return the sources of each class of distinct rows, or None for a class that was not interpolated.
+
+    A source is the end of several lines, whereas an interpolated row lies on only one. Real rows on a grid line up too,
+    but then so do those of the other classes.
+    """
+    # Imported late: a GPU fit needs Numba for little else.
+    from spark_gbdt.backends.cpu.lines import count_lines
+
+    def search(rows: np.ndarray) -> Sources | None:
+        is_exact = [_may_show_lines(column[rows]) for column in columns]
+        exact = list(compress(columns, is_exact))
+        features = [*exact, *(column for column, is_taken in zip(columns, is_exact, strict=True) if not is_taken)]
+
+        def measure(members: np.ndarray) -> float:
+            """Return the share of a class's first rows that are on a line."""
+            members, points = _read_points(features, members)
+            return np.count_nonzero(count_lines(points, len(exact), np.arange(len(members))[:_MIN_ROWS])) / _MIN_ROWS
+
+        def stands_out_from(other: np.ndarray) -> bool:
+            return 4 * measure(other) < share or any(has_new_values(column, rows, other) for column in exact)
+
+        if len(exact) < 2 or (share := measure(rows)) < _SOME_ON_LINES:
+            return None
+        if not any(stands_out_from(other) for other in classes if other is not rows and 2 * len(other) >= len(rows)):
+            return None
+        known, points = _read_points(features, rows)
+        parts = np.array_split(np.arange(len(known)), len(known) // _MAX_LINES + 1)
+        counts = np.concatenate(list(pool.map(partial(count_lines, points, len(exact)), parts)))
+        return Sources(known[counts > 1], bool(np.count_nonzero(counts) >= _MOST_ON_LINES * len(rows)))
+
+    return list(map(search, classes))
+
+
+def _may_show_lines(column: np.ndarray) -> bool:
+    """Tell whether a feature has many values, and was not rounded to whole numbers after any interpolation."""
+    values = _decode(np.unique(column))
+    return 8 * len(values) > len(column) and bool((values != values.round()).any())
+
+
+def _read_points(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of the rows that have no null, and their values as float64 (features, rows)."""
+    points = np.stack([_decode(column[rows]) for column in columns])
+    is_known = np.isfinite(points).all(axis=0)
+    return rows[is_known], np.ascontiguousarray(points[:, is_known])
 
 
 def _find_spacing(column: np.ndarray) -> float:

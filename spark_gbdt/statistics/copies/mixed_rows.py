@@ -17,18 +17,19 @@ from typing import Protocol
 
 import numpy as np
 
-from spark_gbdt.statistics.interpolation import Lines, has_new_values, lie_on_lines
-from spark_gbdt.statistics.isolated_rows import Relatives, find_relatives
-from spark_gbdt.statistics.pairs import hash_columns, pair_rows, rank_values
+from spark_gbdt.statistics.copies.interpolation import Lines, has_new_values, lie_on_lines
+from spark_gbdt.statistics.copies.isolated_rows import Relatives, find_relatives
+from spark_gbdt.statistics.copies.pairs import hash_columns, pair_rows, rank_values
 from spark_gbdt.utils.arrays import add_in_order, mark_runs
 
 MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
 _MIN_SIGNAL_OF_ONE_VALUE = 12  # one value alone is a signal if it explains as much as this many would have to
 _MAX_CLASSES, _MAX_KEY_COLUMNS = 4, 4
 _MIN_PAIRS, _MAX_PAIRS = 64, 2048  # of one class
+_PARTNERS = 7  # random ones for each pair; with fewer, what counts as very near varies much by chance
 _MIN_VALUES = 8  # a value that more than one in this many rows of a class have, as null often is, hides the relatives
 _NEAR, _VERY_NEAR = 8, 32  # one in this many random pairs is so
-_MIN_VERY_NEAR_PAIRS = 32
+_MIN_VERY_NEAR_PAIRS, _MIN_DEVIATIONS = 32, 4
 _MIN_INDEPENDENCE = 0.85  # a feature does not follow from a value if its rows keep this share of random rows' distance
 _MAX_GATHERED_ROWS = 2**16  # of one class, among which isolated rows are counted
 _MIN_SOURCES = 64  # a class with fewer clusters consists of a few kinds, and was not made from as many rows
@@ -72,7 +73,7 @@ class _ClassPairs:
     left: np.ndarray
     right: np.ndarray
     distances: np.ndarray
-    random_distances: np.ndarray  # of the same rows with other partners
+    random_distances: np.ndarray  # of the same rows with other partners, as (features, partners, pairs)
     pairs_per_value: float  # including the pairs that were left out
 
     @classmethod
@@ -84,16 +85,22 @@ class _ClassPairs:
         pairs_per_value, step = len(left) / (len(rows) - len(left)), -(-len(left) // _MAX_PAIRS)
         ends = rows[np.stack([left[::step], right[::step]])]
         first, second = np.stack([rank_values(column[ends.ravel()]).reshape(2, -1) for column in numeric], axis=1)
-        strangers = np.roll(second, second.shape[1] // 2, axis=1)
-        return cls(rows, ends[0], ends[1], np.abs(first - second), np.abs(first - strangers), pairs_per_value)
+        shifts = np.arange(1, _PARTNERS + 1) * second.shape[1] // (_PARTNERS + 1)
+        to_strangers = np.stack([np.abs(first - np.roll(second, shift, axis=1)) for shift in shifts], axis=1)
+        return cls(rows, ends[0], ends[1], np.abs(first - second), to_strangers, pairs_per_value)
+
+    def sum_distances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each feature the total distance of the pairs, and that of as many random pairs."""
+        return self.distances.sum(axis=1), self.random_distances.sum(axis=(1, 2)) / _PARTNERS
 
     def mark_independent(self) -> np.ndarray:
         """Return a mask of the features in which the pairs are about as far apart as random pairs."""
-        return self.distances.sum(axis=1) > _MIN_INDEPENDENCE * self.random_distances.sum(axis=1)
+        paired, random = self.sum_distances()
+        return paired > _MIN_INDEPENDENCE * random
 
     def mark_near(self, features: np.ndarray, one_in: int) -> np.ndarray:
         """Return a mask of the pairs that are nearer in these features than all but one in so many random pairs."""
-        random_distances = np.sort(self.random_distances[features].sum(axis=0))
+        random_distances = np.sort(self.random_distances[features].sum(axis=0), axis=None)
         return self.distances[features].sum(axis=0) < random_distances[len(random_distances) // one_in]
 
 
@@ -154,9 +161,7 @@ class Suspicion:
 
     def _is_near_in_all_features(self) -> bool:
         """Tell whether the pairs are near in every feature, unlike a burst of payments, which is near only in time."""
-        paired, random = (
-            item[self.features].sum(axis=1) for item in (self.suspect.distances, self.suspect.random_distances)
-        )
+        paired, random = (item[self.features] for item in self.suspect.sum_distances())
         gains = 1 - paired / random.clip(1)
         return bool(gains.min() >= gains.max() / 3 - 1 / math.sqrt(len(self.suspect.left)))
 
@@ -254,3 +259,16 @@ def compare_classes(
             if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, min_ratio * expected):
                 suspicions.append(Suspicion(suspect, real, features, found - expected))
     return suspicions
+
+
+def has_weak_clusters(classes: Sequence[np.ndarray], key: np.ndarray, numeric: Sequence[np.ndarray]) -> bool:
+    """Tell whether the pairs of one class are near more often than chance allows, where those of another are not."""
+    by_class = (_ClassPairs.of(rows, hash_columns([key[rows]]), numeric) for rows in classes)
+    for suspect, real in permutations(filter(None, by_class), 2):
+        independent = real.mark_independent()
+        for features in [independent, *np.diag(independent)[independent]]:
+            expected = max(float(real.mark_near(features, _NEAR).mean()), 1 / _NEAR) * len(suspect.left)
+            excess = suspect.mark_near(features, _NEAR).sum() - expected
+            if excess >= max(expected / 2, _MIN_DEVIATIONS * math.sqrt(expected)):
+                return True
+    return False

@@ -1,5 +1,6 @@
 """Pairs up the rows of a sample that have equal values, and ranks values so that pairs can be compared."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -35,6 +36,26 @@ def count_equal(values: np.ndarray) -> np.ndarray:
     """Return for each value how often it occurs."""
     _, numbers, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[numbers]
+
+
+def measure_dispersion(classes: Iterable[np.ndarray]) -> float:
+    """Return by how many standard deviations the counts of equal hashes vary more than Poisson counts do.
+
+    Sampling with replacement gives about 0, equally many copies give less, and recurring events more. It compares
+    factorial moments, since those hold for a sample of the rows too. The result is the highest of
+    the classes that have many pairs.
+    """
+    counts = [np.unique(hashes, return_counts=True)[1] for hashes in classes]
+    moments = [[int(item.sum()), int(item @ (item - 1)), int((item * (item - 1)) @ (item - 2))] for item in counts]
+    min_pairs = max(1, *(pairs // 4 for _, pairs, _ in moments))
+    return max(
+        (
+            (triples / pairs - pairs / rows) / math.sqrt((6 + 2 * pairs / rows) / rows)
+            for rows, pairs, triples in moments
+            if pairs >= min_pairs
+        ),
+        default=math.inf,
+    )
 
 
 def rank_values(values: np.ndarray) -> np.ndarray:

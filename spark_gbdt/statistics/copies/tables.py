@@ -14,10 +14,10 @@ import numpy as np
 from spark_gbdt.backends.records import BINS
 from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.features.target_statistics import combine_keys
-from spark_gbdt.statistics.copies import may_have_sets
-from spark_gbdt.statistics.mixed_rows import MIN_SIGNAL
+from spark_gbdt.statistics.copies.groups import may_have_sets
+from spark_gbdt.statistics.copies.mixed_rows import MIN_SIGNAL
+from spark_gbdt.statistics.copies.pairs import count_equal
 from spark_gbdt.statistics.outcomes import Outcomes
-from spark_gbdt.statistics.pairs import count_equal
 from spark_gbdt.statistics.rows import SAMPLE_ROWS, RowSample
 from spark_gbdt.statistics.training_rows import TrainingRows
 from spark_gbdt.utils.arrays import Array, add_in_order, namespace, to_host
@@ -57,13 +57,11 @@ def avoid_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict
         telling /= 1 + mixed_class.relatives
 
     def adapt(feature: int, column: Categories) -> Categories:
+        if feature in rows.clustered:
+            return column
         if mixed_class and feature in mixed_class.meaningless and column.may_combine:
             return replace(column, column_codes=[])
-        if (
-            feature in rows.clustered
-            or not _has_automatic_sets(column)
-            or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0])
-        ):
+        if not _has_automatic_sets(column) or telling >= _MIN_ROWS_PER_VALUE * len(column.column_codes[0]):
             return column
         return replace(column, encoding="one_hot", column_codes=list(column.column_codes[0][:, np.newaxis]))
 
@@ -112,7 +110,8 @@ def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int
     if mixed_class := copies.rule.mixed_class:
         by_copies += variance * mixed_class.explain_by_relatives(min(1, SAMPLE_ROWS / total_rows))
     needed = variance + MIN_SIGNAL * (by_copies - variance)
-    return [members for members in tables if set(members) <= set(copies.rule.equal) or explain(members) > needed]
+    kept = {*rows.clustered, *(copies.rule.equal if copies.rule.is_one_sided else ())}
+    return [members for members in tables if set(members) <= kept or explain(members) > needed]
 
 
 def find_telltale_tables(tables: Sequence[Members], rows: TrainingRows) -> list[Members]:
@@ -121,12 +120,15 @@ def find_telltale_tables(tables: Sequence[Members], rows: TrainingRows) -> list[
     A new row seldom has a value of the mixed class by chance. So their statistics cost little if the rows are only
     oversampled, and find the new rows of any real clusters among them.
     """
-    if rows.copies is None or not rows.copies.rule.mixed_class:
+    rule = rows.copies.rule if rows.copies else None
+    if rule is None or not rule.mixed_class or rule.is_proven or rule.may_be_real:
         return []
     residuals = _center(rows.outcomes, rows.sample)
     total = math.fsum(add_in_order(item**2) for item in residuals)
     shares = {members: _explain(members, rows.sample, residuals)[0] / total for members in tables}
-    return [members for members in tables if shares[members] >= _MIN_TELLTALE_SHARES[len(members) > 1]]
+    found = [members for members in tables if shares[members] >= _MIN_TELLTALE_SHARES[len(members) > 1]]
+    # A combination would take the place of such a member in the trees, and fewer new rows have its values.
+    return [members for members in found if len(members) == 1 or not any((item,) in found for item in members)]
 
 
 def limit_trust(table: Array, members: Members, rows: TrainingRows) -> None:

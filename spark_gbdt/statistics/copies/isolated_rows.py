@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spark_gbdt.statistics.pairs import count_equal
+from spark_gbdt.statistics.copies.pairs import count_equal
 
 _MIN_ROWS, _MAX_TRIED_ROWS = 64, 2048
 _MIN_VALUES = 8  # a value that more than one in this many rows have, as null often is, is near every row

@@ -18,17 +18,12 @@ from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.values.inputs import iterate_columns
-from spark_gbdt.statistics.copy_search import (
-    CONTENTS,
-    CopyRule,
-    CopySearch,
-    limit_group_size,
-    measure_distances,
-    rank_rows,
-)
-from spark_gbdt.statistics.interpolation import Lines, count_third_rows
+from spark_gbdt.statistics.copies.interpolation import Lines, count_third_rows
+from spark_gbdt.statistics.copies.oversampling import examine
+from spark_gbdt.statistics.copies.pairs import hash_columns
+from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule, limit_group_size, measure_distances, rank_rows
+from spark_gbdt.statistics.copies.sample import Sample
 from spark_gbdt.statistics.outcomes import Outcomes
-from spark_gbdt.statistics.pairs import hash_columns
 from spark_gbdt.statistics.rows import RowSample
 from spark_gbdt.utils.arrays import flush_subnormals, mark_runs, namespace, number_runs, ordered_bits, to_host, unsort
 
@@ -51,6 +46,7 @@ class Copies:
     rule: CopyRule
     # Whether a group could also be a real cluster, such as the frauds on one card, of which new rows will come.
     may_recur: bool
+    contents: np.ndarray | None  # the hash of each row's features, if such a cluster's identical rows are copies
 
 
 def may_have_sets(column: Categories) -> bool:
@@ -74,13 +70,12 @@ def search_rows(dataset: Dataset, threads: int, collective: Collective) -> tuple
     ]
     share = min(1.0, _SAMPLE_FACTOR / math.sqrt(total_rows))
     with ThreadPoolExecutor(threads) as pool:
-        labels, sample = _take_sample(dataset, features[1:], share, pool, collective)
+        labels, columns = _take_sample(dataset, features[1:], share, pool, collective)
         outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
         if dataset.classes and dataset.label_count == 1:
             outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-        search = CopySearch(dict(zip(features, sample, strict=True)), categorical, outcomes, share, pool)
-        rule = search.find_rule(_TrainingTable(dataset, labels, collective))
-        return rule, search.find_clustered(may_need_sets, rule)
+        sample = Sample(dict(zip(features, columns, strict=True)), categorical, outcomes, share, pool)
+        return examine(sample, may_need_sets, _TrainingTable(dataset, labels, collective))
 
 
 def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collective: Collective) -> Copies | None:
@@ -91,21 +86,27 @@ def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collecti
     has_times, total_rows = dataset.empty_batch.times is not None, sum(dataset.rows)
     keys, order_keys = to_host(rows.keys), to_host(rows.order_keys)
     blocks, ranks = _apply_rule(rule, dataset)
-    if has_times and not (rule.is_proven or rule.mixed_class):  # what recurs at a later time is taken as real
+    if has_times and rule.may_be_real:  # what recurs at a later time is taken as real
         blocks = mixed(blocks + order_keys)
     exchange = AllToAllExchange((blocks % np.uint64(collective.size)).view(np.int64), collective)
     blocks, ranks, row_keys, order_keys = map(exchange.send, (blocks, ranks, keys, order_keys))
     grouped = _group_rows(blocks, ranks, row_keys, order_keys, rule.tolerance, limit_group_size(total_rows))
+    contents = None
+    if rule.has_duplicates and rule.may_be_real:
+        contents = np.concatenate([np.empty(0, np.uint64), *(to_host(batch.contents) for batch in dataset.training)])
+        duplicates = _group_rows(exchange.send(contents), ranks, row_keys, order_keys, 0, limit_group_size(total_rows))
+        grouped = np.where(grouped[:, 1:2] > 0, grouped, duplicates)  # for rows whose value is too frequent to group
     groups, sizes, order_keys = exchange.answer(grouped).T.copy()
     counts = np.array([[np.count_nonzero(groups == keys), np.count_nonzero(sizes == 0)]])
     count, frequent = gather_rows(counts, collective).sum(axis=0).tolist()
     are_large = total_rows - frequent >= _MANY_ROWS * (count - frequent) and not rule.is_one_sided
-    if (count == total_rows and not rule.mixed_class) or (are_large and not rule.closeness and not has_times):
+    are_real = are_large and not (rule.closeness or rule.mixed_class or rule.has_duplicates or has_times)
+    if are_real or (count == total_rows and not rule.mixed_class):
         return None
     # Large groups have low minima, so without hashing again a row's place would tell whether it has been copied.
     order_keys = order_keys if has_times else mixed(~order_keys)
-    may_recur = not (has_times or rule.is_proven or rule.mixed_class)
-    return Copies(groups, sizes.astype(np.float64).clip(1), order_keys, count, rule, may_recur)
+    may_recur = rule.may_be_real and not has_times
+    return Copies(groups, sizes.astype(np.float64).clip(1), order_keys, count, rule, may_recur, contents)
 
 
 @dataclass(frozen=True)

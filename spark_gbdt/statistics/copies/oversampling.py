@@ -1,0 +1,119 @@
+"""Decides how a sample was oversampled, from its groups, its near rows and the rows that it was made from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from spark_gbdt.dataset.categories import MAX_FOR_SETS
+from spark_gbdt.statistics.copies.clusters import find_clustered, find_weakly_clustered
+from spark_gbdt.statistics.copies.interpolation import find_sources
+from spark_gbdt.statistics.copies.mixed_rows import (
+    MIN_SIGNAL,
+    MixedClass,
+    Suspicion,
+    WholeTable,
+    find_meaningless,
+    find_suspicions,
+    split_classes,
+)
+from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
+from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
+from spark_gbdt.statistics.copies.search import GroupSearch
+
+_MIN_SHARE_FOR_LINES = 0.25  # of the table; without other signs of copies, a smaller sample is not searched for lines
+_MIN_SOURCES = 128  # with fewer, a class's real clusters would go unnoticed
+
+
+def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> tuple[CopyRule | None, list[int]]:
+    """Return the rule of the copies, if there are any, and the features in whose values a class has real clusters.
+
+    Duplicates and interpolated rows can be told from their originals. The originals are then searched alone, since any
+    groups or clusters among them are not the work of oversampling.
+    """
+    if not sample.categorical:
+        return None, []
+    search, categorical = GroupSearch(sample), [sample.columns[feature] for feature in sample.categorical]
+    groups = search.find_rule()
+    suspicions = find_suspicions(sample.classes, categorical, list(sample.varied.values()), sample.pool)
+    relatives = max([1.0, *(item.count_relatives() / sample.share for item in suspicions)])
+    rule = _look_for_proof(sample, groups, suspicions, relatives, table)
+    if rule is None and sample.share < _MIN_SHARE_FOR_LINES:
+        return None, find_clustered(search, may_need_sets, None)
+    has_duplicates = rule is not None and search.has_duplicates()
+    originals, interpolated = _find_originals(sample, has_duplicates)
+    inner, clustered = None, []
+    if originals and originals.categorical:
+        inner_search = GroupSearch(originals)
+        inner = inner_search.find_rule()
+        clustered = find_clustered(inner_search, sample.categorical, inner)
+        if interpolated and not inner:
+            clustered = sorted({*clustered, *find_weakly_clustered(originals)})
+    if interpolated:
+        found = _describe(sample, replace(interpolated, relatives=relatives) if suspicions else interpolated)
+        found, is_proven = (rule and rule.mixed_class) or found, bool(originals) and not (inner or clustered)
+        if groups and not groups.is_one_sided:  # a join, of which one class was then oversampled
+            rule = replace(inner or groups, is_one_sided=False, mixed_class=found)
+        elif rule and rule.is_whole and not (rule.edges or rule.mixed_class):  # new rows keep their source's categories
+            rule = replace(rule, is_proven=rule.is_proven or is_proven)
+        elif not inner:
+            rule = replace(_mixed_rule(found), is_proven=is_proven)
+    elif inner and not (rule and rule.mixed_class):
+        rule = inner
+    clustered = clustered if originals else find_clustered(search, may_need_sets, rule)
+    return rule and replace(rule, has_duplicates=has_duplicates), clustered
+
+
+def _look_for_proof(
+    sample: Sample, rule: CopyRule | None, suspicions: list[Suspicion], relatives: float, table: WholeTable
+) -> CopyRule | None:
+    """Return `rule` with any further proof of it, or the rule of mixed rows if it misses a class's relatives."""
+    unexplained = [
+        item for item in suspicions if not (rule and item.is_explained(partial(rule.are_grouped, sample.columns)))
+    ]
+    if not suspicions or (rule and rule.is_proven and not unexplained):
+        return rule
+    strongest = max(unexplained or suspicions, key=lambda item: item.excess)
+    found = strongest.find_mixed_class(sample.varied, sample.categorical, relatives, sample.rows, table)
+    if found is None:
+        return rule
+    if rule and not unexplained:
+        # Interpolation does not prove that a group was one row, since real clusters may be oversampled too.
+        return replace(rule, is_proven=found.has_exact_counts)
+    return _mixed_rule(_describe(sample, found))
+
+
+def _mixed_rule(mixed_class: MixedClass) -> CopyRule:
+    return CopyRule((CONTENTS,), closeness=1.0, is_whole=True, is_one_sided=True, mixed_class=mixed_class)
+
+
+def _describe(sample: Sample, mixed_class: MixedClass) -> MixedClass:
+    """Add the features of few values that have no signal, alone or together with any other feature."""
+    rows = slice(MAX_ROWS_FOR_SIGNALS)
+    features = (item for item in sample.categorical if sample.values[item] <= MAX_FOR_SETS + 1)
+    coarse = {item: sample.columns[item][rows] for item in features}
+    numeric = (sample.columns[item][rows] for item in sample.numeric)
+    needed = 1 + MIN_SIGNAL * mixed_class.explain_by_relatives(sample.share_for_signals)
+    return replace(mixed_class, meaningless=find_meaningless(coarse, numeric, sample.outcomes[:, rows], needed))
+
+
+def _find_originals(sample: Sample, has_duplicates: bool) -> tuple[Sample | None, MixedClass | None]:
+    """Return the rows that are neither duplicates nor interpolated, and the largest interpolated class.
+
+    The first is None if the sample has neither kind of copy, or shows too few of a class's originals.
+    """
+    rows = np.sort(np.unique(sample.columns[CONTENTS][:MAX_ROWS_FOR_SIGNALS], return_index=True)[1])
+    classes = [rows[members] for members in split_classes(sample.outcomes[:, rows])]
+    by_class = zip(classes, find_sources(list(sample.varied.values()), classes, sample.pool), strict=True)
+    interpolated = [(members, sources) for members, sources in by_class if sources is not None]
+    if not interpolated:
+        return sample.take(rows, sample.share_for_signals) if has_duplicates else None, None
+    members, sources = interpolated[0]
+    rows_per_source = len(members) / max(len(sources.rows), _MIN_SOURCES / 2)
+    mixed_class = MixedClass(len(members) / len(rows), max(1.0, rows_per_source))
+    for members, sources in interpolated:
+        if not sources.are_typical or len(sources.rows) < _MIN_SOURCES:
+            return None, mixed_class
+        rows = np.union1d(np.setdiff1d(rows, members), sources.rows)
+    return sample.take(rows, sample.share_for_signals), mixed_class
