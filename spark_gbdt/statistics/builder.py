@@ -21,7 +21,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, trim_recodes
 from spark_gbdt.params.settings import Settings
-from spark_gbdt.statistics.copies.tables import (
+from spark_gbdt.statistics.copy_tables import (
     add_sets,
     avoid_sets,
     drop_borrowed,

@@ -16,7 +16,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, count_derived_features
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.builder import OrderedStatisticsBuilder
-from spark_gbdt.statistics.copies.tables import find_telltale_tables, limit_trust
+from spark_gbdt.statistics.copy_tables import find_telltale_tables, limit_trust
 from spark_gbdt.statistics.training_rows import allocate, append_columns, collect_rows, find_copies
 from spark_gbdt.utils.arrays import add_in_order, copy_into
 from spark_gbdt.utils.memory import SpillFolder

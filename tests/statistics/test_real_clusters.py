@@ -19,6 +19,7 @@ from scripts.benchmarks.oversampling import (
 )
 from spark_gbdt import train
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.statistics.copies import groups
 from tests.fitting import fit_shards
 from tests.statistics.test_statistics import derive
 from tests.tables import clustered_table, copied_table
@@ -126,3 +127,11 @@ def test_a_row_may_see_its_group_but_never_its_duplicates(is_null, device):
     assert (training[~is_alone & has_id, 2] > 0).mean() == pytest.approx(0.5, abs=0.05)
     by_shop = training[is_alone, 3].reshape(-1, 3)
     assert by_shop.any() and (by_shop == by_shop[:, :1]).all()
+
+
+@pytest.mark.parametrize("is_real", [True, False])
+def test_a_sample_that_shows_few_lines_tells_real_clusters_by_their_purity(is_real, monkeypatch):
+    monkeypatch.setattr(groups, "_SAMPLE_FACTOR", 40)
+    name, rows = ("real bursts, SMOTE-NC", 4000) if is_real else ("SMOTE-NC, one category", 16_000)
+    table = make_tables(name, rows, seed=0, test_rows=1)[0]
+    assert (train(table, "label", max_iter=5).feature_importance("gain")["town"] > 0) == is_real

@@ -1,4 +1,4 @@
-"""Counts the straight lines that a point shares with two or more of its neighbours. There is no CUDA twin."""
+"""Finds a point's neighbours, and the straight lines that it shares with two or more of them. There is no CUDA twin."""
 
 import numpy as np
 from numpy import ndarray
@@ -22,6 +22,14 @@ def count_lines(points: ndarray, exact: int, tried: ndarray) -> ndarray:
         find_nearest(points, point, distances, nearest)
         counts[index] = count_directions(points[:exact], point, nearest, offsets, distances)
     return counts
+
+
+def list_neighbours(points: ndarray, tried: ndarray, count: int) -> ndarray:
+    """Return the `count` nearest of each `tried` point, in order, as (tried, count). The first is usually itself."""
+    distances, nearest = np.empty(points.shape[1]), np.empty((len(tried), count), np.int64)
+    for point, found in zip(tried.tolist(), nearest, strict=True):
+        find_nearest(points, point, distances, found)
+    return nearest
 
 
 @kernel

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -92,28 +91,43 @@ def find_sources(columns: Sequence[np.ndarray], classes: Sequence[np.ndarray], p
     from spark_gbdt.backends.cpu.lines import count_lines
 
     def search(rows: np.ndarray) -> Sources | None:
-        is_exact = [_may_show_lines(column[rows]) for column in columns]
-        exact = list(compress(columns, is_exact))
-        features = [*exact, *(column for column, is_taken in zip(columns, is_exact, strict=True) if not is_taken)]
+        features, exact = _order_features(columns, rows)
 
         def measure(members: np.ndarray) -> float:
             """Return the share of a class's first rows that are on a line."""
             members, points = _read_points(features, members)
-            return np.count_nonzero(count_lines(points, len(exact), np.arange(len(members))[:_MIN_ROWS])) / _MIN_ROWS
+            return np.count_nonzero(count_lines(points, exact, np.arange(len(members))[:_MIN_ROWS])) / _MIN_ROWS
 
         def stands_out_from(other: np.ndarray) -> bool:
-            return 4 * measure(other) < share or any(has_new_values(column, rows, other) for column in exact)
+            return 4 * measure(other) < share or any(has_new_values(column, rows, other) for column in features[:exact])
 
-        if len(exact) < 2 or (share := measure(rows)) < _SOME_ON_LINES:
+        if exact < 2 or (share := measure(rows)) < _SOME_ON_LINES:
             return None
         if not any(stands_out_from(other) for other in classes if other is not rows and 2 * len(other) >= len(rows)):
             return None
         known, points = _read_points(features, rows)
         parts = np.array_split(np.arange(len(known)), len(known) // _MAX_LINES + 1)
-        counts = np.concatenate(list(pool.map(partial(count_lines, points, len(exact)), parts)))
+        counts = np.concatenate(list(pool.map(partial(count_lines, points, exact), parts)))
         return Sources(known[counts > 1], bool(np.count_nonzero(counts) >= _MOST_ON_LINES * len(rows)))
 
     return list(map(search, classes))
+
+
+def find_rows_off_lines(columns: Sequence[np.ndarray], rows: np.ndarray, tried: int) -> np.ndarray:
+    """Return the positions of those of a class's first rows that are on no line, or none if no line could show."""
+    from spark_gbdt.backends.cpu.lines import count_lines
+
+    features, exact = _order_features(columns, rows)
+    if exact < 2:
+        return np.empty(0, np.int64)
+    known, points = _read_points(features, rows)
+    return rows.searchsorted(known[:tried][count_lines(points, exact, np.arange(len(known))[:tried]) == 0])
+
+
+def _order_features(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[list[np.ndarray], int]:
+    """Return the columns with those first that may show a class's lines, and how many do."""
+    is_exact = [_may_show_lines(column[rows]) for column in columns]
+    return [columns[index] for index in np.argsort(np.logical_not(is_exact), kind="stable")], sum(is_exact)
 
 
 def _may_show_lines(column: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from spark_gbdt.dataset.categories import MAX_FOR_SETS
-from spark_gbdt.statistics.copies.clusters import find_clustered, find_weakly_clustered
+from spark_gbdt.statistics.copies.clusters import find_clustered, find_pure_features, find_weakly_clustered
 from spark_gbdt.statistics.copies.interpolation import find_sources
 from spark_gbdt.statistics.copies.mixed_rows import (
     MIN_SIGNAL,
@@ -61,7 +61,9 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
             rule = replace(_mixed_rule(found), is_proven=is_proven)
     elif inner and not (rule and rule.mixed_class):
         rule = inner
-    clustered = clustered if originals else find_clustered(search, may_need_sets, rule)
+    if not originals:
+        is_mixed = rule and rule.mixed_class and not rule.may_be_real
+        clustered = find_pure_features(sample) if is_mixed else find_clustered(search, may_need_sets, rule)
     return rule and replace(rule, has_duplicates=has_duplicates), clustered
 
 
