@@ -43,28 +43,49 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
         return None, find_clustered(search, may_need_sets, None)
     has_duplicates = rule is not None and search.has_duplicates()
     originals, interpolated = _find_originals(sample, has_duplicates)
-    inner, clustered = None, []
-    if originals and originals.categorical:
-        inner_search = GroupSearch(originals)
-        inner = inner_search.find_rule()
-        clustered = find_clustered(inner_search, sample.categorical, inner)
-        if interpolated and not inner:
-            clustered = sorted({*clustered, *find_weakly_clustered(originals)})
+    inner, clustered = _search_originals(originals, sample.categorical, are_sources=interpolated is not None)
     if interpolated:
-        found = _describe(sample, replace(interpolated, relatives=relatives) if suspicions else interpolated)
-        found, is_proven = (rule and rule.mixed_class) or found, bool(originals) and not (inner or clustered)
-        if groups and not groups.is_one_sided:  # a join, of which one class was then oversampled
-            rule = replace(inner or groups, is_one_sided=False, mixed_class=found)
-        elif rule and rule.is_whole and not (rule.edges or rule.mixed_class):  # new rows keep their source's categories
-            rule = replace(rule, is_proven=rule.is_proven or is_proven)
-        elif not inner:
-            rule = replace(_mixed_rule(found), is_proven=is_proven)
+        if rule and rule.mixed_class:
+            mixed_class = rule.mixed_class
+        else:
+            mixed_class = _describe(sample, replace(interpolated, relatives=relatives) if suspicions else interpolated)
+        is_proven = originals is not None and not (inner or clustered)
+        rule = _allow_for_interpolation(rule, groups, inner, mixed_class, is_proven)
     elif inner and not (rule and rule.mixed_class):
         rule = inner
-    if not originals:
+    if originals is None:
         is_mixed = rule and rule.mixed_class and not rule.may_be_real
         clustered = find_pure_features(sample) if is_mixed else find_clustered(search, may_need_sets, rule)
     return rule and replace(rule, has_duplicates=has_duplicates), clustered
+
+
+def _search_originals(
+    originals: Sample | None, features: Sequence[int], are_sources: bool
+) -> tuple[CopyRule | None, list[int]]:
+    """Return the rule of the original rows' own groups, and those of the `features` in which they have clusters."""
+    if originals is None or not originals.categorical:
+        return None, []
+    search = GroupSearch(originals)
+    rule = search.find_rule()
+    clustered = find_clustered(search, features, rule)
+    if are_sources and not rule:
+        clustered = sorted({*clustered, *find_weakly_clustered(originals)})
+    return rule, clustered
+
+
+def _allow_for_interpolation(
+    rule: CopyRule | None, groups: CopyRule | None, inner: CopyRule | None, mixed_class: MixedClass, is_proven: bool
+) -> CopyRule | None:
+    """Return what becomes of `rule` once a class is known to be interpolated.
+
+    `groups` is the rule of the groups among all rows, and `inner` that among the originals. `is_proven` tells that the
+    originals were searched, and have neither groups nor clusters.
+    """
+    if groups and not groups.is_one_sided:  # a join, of which one class was then oversampled
+        return replace(inner or groups, is_one_sided=False, mixed_class=mixed_class)
+    if rule and rule.is_whole and not (rule.edges or rule.mixed_class):  # new rows keep their source's categories
+        return replace(rule, is_proven=rule.is_proven or is_proven)
+    return rule if inner else replace(_mixed_rule(mixed_class), is_proven=is_proven)
 
 
 def _look_for_proof(

@@ -195,7 +195,6 @@ class GroupSearch:
         """Tell whether the rows at either end of some outcome are in pairs far less often than the others."""
         sample = self.sample
         sizes = count_equal(hash_columns(sample.columns[item] for item in equal))
-        sizes = count_equal(hash_columns(sample.columns[item] for item in equal))
         may_pair = sizes <= limit_group_size(sample.rows)
         is_paired = mask_of(np.append(pairs.left, pairs.right), sample.rows)
         ends = (is_paired[is_at_end & may_pair] for is_at_end in self._mark_ends())
