@@ -52,6 +52,24 @@ def test_real_rows_have_no_sources(kind):
     assert search(*np.split(points, [2 if kind == "two rows" else 1500])) == [None, None]
 
 
+@pytest.mark.parametrize("kind", ["equal amounts", "rates", "trends", "curve", "cents"])
+def test_real_lines_in_one_class_have_no_sources(kind):
+    random = np.random.default_rng(0)
+    rare, common = (draw(2000, 2, random, "") for _ in "ab")
+    if kind == "equal amounts":  # as when a fraud empties the account
+        rare[::2, 1] = rare[::2, 0]
+    if kind == "rates":
+        rare[:, 1] = rare[:, 0] * random.choice([0.02, 0.03, 0.05], 2000)
+    if kind == "trends":  # of 100 customers over 20 months
+        rare = np.repeat(rare[:100], 20, axis=0) + np.repeat(rare[-100:], 20, axis=0) * random.random((2000, 1)) / 2
+    if kind == "curve":  # which is nearly straight between neighbours
+        rare[:, 0] = random.uniform(10, 12, 2000)
+        rare[:, 1] = np.log(rare[:, 0])
+    if kind == "cents":  # both classes are rounded, but only the denser one lines up by chance
+        rare, common = (rare * 1.5).round(2), (common * 50).round(2)
+    assert search(rare, common) == [None, None]
+
+
 @pytest.mark.parametrize("share", [1, 0.1])
 def test_the_counts_of_copies_show_how_they_were_made(share):
     random = np.random.default_rng(0)
@@ -62,3 +80,7 @@ def test_the_counts_of_copies_show_how_they_were_made(share):
 
     assert measure(np.full(50_000, 5)) < -2.5 < measure(random.poisson(5, 50_000)) < 2.5
     assert measure(random.geometric(0.2, 50_000)) > 2.5
+
+
+def test_the_dispersion_of_a_very_frequent_row_does_not_overflow():
+    assert measure_dispersion([np.append(np.zeros(2_200_000, np.int32), np.arange(2_200_000, dtype=np.int32))]) > 2.5

@@ -20,6 +20,7 @@ _MIN_NEW_SHARE = 0.3  # of a class's rows, which must have values of their own t
 _MAX_LINES, _MIN_LINES = 256, 8  # how many are tried, and how many of them must have a third row
 _MAX_DIMENSIONS = 8
 _SOME_ON_LINES, _MOST_ON_LINES = 0.25, 0.6  # shares of a class's rows
+_MIN_SOURCES, _MAX_ROWS_PER_SOURCE = 4, 256  # fewer ends of several lines are found by chance
 _MAX_STEPS = 2  # the distance of a third row from a line's middle, in lengths of the line
 _ROUNDING = 2.0**-23  # the relative spacing of float32 values
 _MIN_LENGTH = 8  # of a line, in units of rounding; a third row must be half as far from its ends
@@ -84,8 +85,9 @@ class Sources:
 def find_sources(columns: Sequence[np.ndarray], classes: Sequence[np.ndarray], pool: Executor) -> list[Sources | None]:
     """Return the sources of each class of distinct rows, or None for a class that was not interpolated.
 
-    A source is the end of several lines, whereas an interpolated row lies on only one. Real rows on a grid line up too,
-    but then so do those of the other classes.
+    A source is the end of several lines, whereas an interpolated row lies on only one. Real rows line up too. On a grid
+    or a curve they mostly do so in the other classes as well, and also if each value is replaced by the next higher.
+    The lines of a fixed rate, or of each customer's steady trend, have no common ends.
     """
     # Imported late: a GPU fit needs Numba for little else.
     from spark_gbdt.backends.cpu.lines import count_lines
@@ -93,22 +95,27 @@ def find_sources(columns: Sequence[np.ndarray], classes: Sequence[np.ndarray], p
     def search(rows: np.ndarray) -> Sources | None:
         features, exact = _order_features(columns, rows)
 
-        def measure(members: np.ndarray) -> float:
-            """Return the share of a class's first rows that are on a line."""
-            members, points = _read_points(features, members)
-            return np.count_nonzero(count_lines(points, exact, np.arange(len(members))[:_MIN_ROWS])) / _MIN_ROWS
+        def measure(points: np.ndarray) -> float:
+            """Return the share of the first points that are on a line."""
+            return np.count_nonzero(count_lines(points, exact, np.arange(points.shape[1])[:_MIN_ROWS])) / _MIN_ROWS
 
         def stands_out_from(other: np.ndarray) -> bool:
-            return 4 * measure(other) < share or any(has_new_values(column, rows, other) for column in features[:exact])
+            has_few_lines = 4 * measure(_read_points(features, other)[1]) < share
+            return has_few_lines or any(has_new_values(column, rows, other) for column in features[:exact])
 
-        if exact < 2 or (share := measure(rows)) < _SOME_ON_LINES:
+        if exact < 2:
+            return None
+        known, points = _read_points(features, rows)
+        if (share := measure(points)) < _SOME_ON_LINES or 4 * measure(_shift_to_next_values(points)) >= share:
             return None
         if not any(stands_out_from(other) for other in classes if other is not rows and 2 * len(other) >= len(rows)):
             return None
-        known, points = _read_points(features, rows)
         parts = np.array_split(np.arange(len(known)), len(known) // _MAX_LINES + 1)
         counts = np.concatenate(list(pool.map(partial(count_lines, points, exact), parts)))
-        return Sources(known[counts > 1], bool(np.count_nonzero(counts) >= _MOST_ON_LINES * len(rows)))
+        sources, new_rows = known[counts > 1], int(np.count_nonzero(counts == 1))
+        if not max(_MIN_SOURCES, new_rows / _MAX_ROWS_PER_SOURCE) <= len(sources) <= new_rows:
+            return None
+        return Sources(sources, len(sources) + new_rows >= _MOST_ON_LINES * len(rows))
 
     return list(map(search, classes))
 
@@ -141,6 +148,12 @@ def _read_points(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[np.nd
     points = np.stack([_decode(column[rows]) for column in columns])
     is_known = np.isfinite(points).all(axis=0)
     return rows[is_known], np.ascontiguousarray(points[:, is_known])
+
+
+def _shift_to_next_values(points: np.ndarray) -> np.ndarray:
+    """Replace each value by the next higher one of its feature, if any. That breaks lines, but keeps a grid."""
+    by_feature = (np.unique(row, return_inverse=True) for row in points)
+    return np.stack([values.take(ranks + 1, mode="clip") for values, ranks in by_feature])
 
 
 def _find_spacing(column: np.ndarray) -> float:

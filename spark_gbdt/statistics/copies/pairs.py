@@ -42,11 +42,10 @@ def measure_dispersion(classes: Iterable[np.ndarray]) -> float:
     """Return by how many standard deviations the counts of equal hashes vary more than Poisson counts do.
 
     Sampling with replacement gives about 0, equally many copies give less, and recurring events more. It compares
-    factorial moments, since those hold for a sample of the rows too. The result is the highest of
-    the classes that have many pairs.
+    factorial moments, since those hold for a sample of the rows too. The result is the highest of the classes that
+    have many pairs.
     """
-    counts = [np.unique(hashes, return_counts=True)[1] for hashes in classes]
-    moments = [[int(item.sum()), int(item @ (item - 1)), int((item * (item - 1)) @ (item - 2))] for item in counts]
+    moments = [_sum_factorials(np.unique(hashes, return_counts=True)[1]) for hashes in classes]
     min_pairs = max(1, *(pairs // 4 for _, pairs, _ in moments))
     return max(
         (
@@ -56,6 +55,12 @@ def measure_dispersion(classes: Iterable[np.ndarray]) -> float:
         ),
         default=math.inf,
     )
+
+
+def _sum_factorials(counts: np.ndarray) -> list[int]:
+    """Return the numbers of rows, ordered pairs and ordered triples in groups of these sizes. They may pass 2^63."""
+    sizes, groups = (item.tolist() for item in np.unique(counts, return_counts=True))
+    return [sum(math.perm(size, k) * times for size, times in zip(sizes, groups, strict=True)) for k in (1, 2, 3)]
 
 
 def rank_values(values: np.ndarray) -> np.ndarray:
