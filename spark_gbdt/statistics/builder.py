@@ -103,9 +103,8 @@ def add_statistics(
         rows = find_copies(rows, dataset, backend, collective)
         order_keys = rows.sample.order_keys
         if dataset.empty_batch.times is not None and singles and order_keys[0] == order_keys[-1]:
-            raise DataError(
-                "The rows have one time, so none has earlier rows for its statistics. Use a finer time, or none."
-            )
+            cause = "The rows have one time" + " if each copy takes the time of its first row" * bool(rows.copies)
+            raise DataError(f"{cause}, so none has earlier rows for its statistics. Use a finer time, or none.")
         if rows.copies is None and (singles or get_combinations()):
             tables = len(singles) + settings.max_combinations * bool(combinable)
             if 4 * tables * outcomes.features_per_table * local_rows > _SHARE_FOR_UNKNOWN_TABLES * backend.free_bytes():

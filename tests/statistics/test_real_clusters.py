@@ -18,6 +18,7 @@ from scripts.benchmarks.oversampling import (
     make_tables,
 )
 from spark_gbdt import train
+from spark_gbdt.errors import DataError
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.statistics.copies import groups
 from tests.fitting import fit_shards
@@ -127,6 +128,44 @@ def test_a_row_may_see_its_group_but_never_its_duplicates(is_null, device):
     assert (training[~is_alone & has_id, 2] > 0).mean() == pytest.approx(0.5, abs=0.05)
     by_shop = training[is_alone, 3].reshape(-1, 3)
     assert by_shop.any() and (by_shop == by_shop[:, :1]).all()
+
+
+def test_duplicates_at_several_times_give_one_model_on_any_workers():
+    """The rows without an id are too many to be a group, so only their duplicates are grouped."""
+    random = np.random.default_rng(0)
+    ids = np.repeat(np.arange(3000), random.geometric(0.4, 3000))
+    x, shop, label = random.normal(size=3000)[ids], random.integers(0, 300, 3000)[ids], random.integers(0, 2, 3000)[ids]
+    has_id = x < 0.8
+    columns = {
+        "x": x * has_id,
+        "price": random.random(len(x)),
+        "id": pa.array(ids, mask=~has_id),
+        "shop": shop * has_id,
+    }
+    table = pa.table(columns | {"label": label}).take(np.arange(3 * len(ids)) // 3)
+    table = table.append_column("day", [random.integers(0, 4, len(table))])
+    arguments = {"label": "label", "features": list(columns), "categorical": ["id", "shop"], "time": "day"}
+    arguments |= {"objective": "logistic", "max_iter": 3}
+    found = fit_shards([table[:5000], table[5000:9000], table[9000:]], arguments)[0]
+    assert found.fingerprint() == train(table, **arguments).fingerprint()
+
+
+def test_a_table_that_repeats_its_first_day_is_told_why_it_has_one_time():
+    random = np.random.default_rng(0)
+    columns = {"x": random.random(2000), "z": random.random(2000), "shop": random.integers(0, 200, 2000).astype(str)}
+    table = pa.table(columns | {"label": random.integers(0, 2, 2000)}).take(np.arange(4000) // 2)
+    with pytest.raises(DataError, match="one time if each copy takes the time of its first row"):
+        train(table, time=np.arange(4000) % 2)
+
+
+def test_ratings_that_only_smote_has_given_many_values_are_fitted():
+    random = np.random.default_rng(0)
+    columns = draw_rows(2500, "binary", random)
+    names = ["x0", "x1", "x2", "x3", "x4"]
+    columns |= {name: (2 * columns[name]).round() / 2 for name in names}
+    columns = interpolate(columns, random, borrows=True)
+    table = pa.table({name: columns[name] for name in (*names, "town", "label")})
+    assert train(table, "label", max_iter=5).feature_importance("gain")["town"] == 0
 
 
 @pytest.mark.parametrize("is_real", [True, False])

@@ -49,6 +49,8 @@ def find_weakly_clustered(sample: Sample) -> list[int]:
 
     That is worth knowing among the sources of mixed rows, where such a feature would otherwise be left out.
     """
+    if not sample.varied:  # SMOTE gives many values to features that had few
+        return []
     is_clustered = partial(has_weak_clusters, sample.classes, numeric=list(sample.varied.values()))
     columns = [sample.columns[feature] for feature in sample.categorical]
     return list(compress(sample.categorical, sample.pool.map(is_clustered, columns)))

@@ -94,7 +94,8 @@ def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collecti
     contents = None
     if rule.has_duplicates and rule.may_be_real:
         contents = np.concatenate([np.empty(0, np.uint64), *(to_host(batch.contents) for batch in dataset.training)])
-        duplicates = _group_rows(exchange.send(contents), ranks, row_keys, order_keys, 0, limit_group_size(total_rows))
+        identical = mixed(blocks + exchange.send(contents))  # only the rows of one block are sure to share a worker
+        duplicates = _group_rows(identical, ranks, row_keys, order_keys, 0, limit_group_size(total_rows))
         grouped = np.where(grouped[:, 1:2] > 0, grouped, duplicates)  # for rows whose value is too frequent to group
     groups, sizes, order_keys = exchange.answer(grouped).T.copy()
     counts = np.array([[np.count_nonzero(groups == keys), np.count_nonzero(sizes == 0)]])
