@@ -110,6 +110,20 @@ def test_a_self_join_scores_once(spark, model, stored, expected, capsys):
         assert sorted(map(tuple, joined.collect())) == [(x, expected[x], expected[x]) for x in range(sum(SIZES))]
 
 
+def test_a_cached_frame_is_scored_before_a_shuffle(spark, model, expected):
+    """Adaptive execution makes a stage of the cached rows, and plans the rest again when that has run."""
+    model.register(spark, "batched")
+    cached = spark.range(400).selectExpr("id AS x", "id % 2 AS odd").cache()
+    wanted = [(odd, max(expected[odd::2])) for odd in (0, 1)]
+    for scored in (
+        model.transform(cached),
+        model.transform(cached).where("prediction > 0"),
+        cached.selectExpr("odd", "0 + batched(x + 0) AS prediction").repartition(2),
+    ):
+        assert sorted(map(tuple, scored.groupBy("odd").max("prediction").collect())) == wanted
+    cached.unpersist()
+
+
 @pytest.mark.classic("the stream's plan is on the server")
 def test_the_rows_of_a_stream_do_not_wait(spark, model, folder, expected, tmp_path, capsys):
     stream = spark.readStream.schema("x long").parquet(str(folder / "part=5"))
@@ -134,6 +148,7 @@ def test_fits_still_read_files_directly_after_scoring(spark, model, stored):
         ("z + batched(text)", 1),
         ("z + batched(CAST(text AS DOUBLE))", 1),
         ("greatest(z + batched(text), 1 + 0 * z + batched(text) - 9)", 1),
+        ("z + batched(text) + 0 * z * batched(text || ' ')", 1),
         ("z + batched(text) / 1", 0),
         ("batched(text) / (z + 1)", 0),
     ],

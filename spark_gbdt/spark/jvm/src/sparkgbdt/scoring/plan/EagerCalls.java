@@ -71,9 +71,13 @@ final class EagerCalls {
     return callsModel(value) && listChildren(value).size() > ((Call) value).function.margins.types.length();
   }
 
-  /** Returns whether this skips a call just where its left operand is null. An offset would have to be a number. */
+  /**
+   * Returns whether this skips a call just where its left operand is null. An offset would have to be a number, and a
+   * model in the left operand would be called again for each argument.
+   */
   private static boolean skipsCall(Expression value) {
     if (!isOperator(value) || !value.deterministic() || !callsModel(((BinaryOperator) value).right())) return false;
+    if (((BinaryOperator) value).left().exists(Scala.function(EagerCalls::callsModel))) return false;
     return !((Call) ((BinaryOperator) value).right()).function.margins.hasOffset();
   }
 

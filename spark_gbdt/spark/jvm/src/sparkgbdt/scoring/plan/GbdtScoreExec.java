@@ -17,7 +17,10 @@ import org.apache.spark.sql.catalyst.expressions.AttributeSet$;
 import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.SortOrder;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning;
+import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
+import org.apache.spark.sql.execution.PlanLater;
 import org.apache.spark.sql.execution.ProjectExec;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.types.DataType;
@@ -33,6 +36,7 @@ import sparkgbdt.scoring.sql.RowFunction;
  */
 public final class GbdtScoreExec extends SparkPlan implements PortablePlan {
   private static final long serialVersionUID = 1L;
+  private static final TreeNodeTag<LogicalPlan> LOGICAL_LINK = SparkPlan.LOGICAL_PLAN_TAG();
 
   private final RowFunction function;
   private final scala.collection.immutable.List<Attribute> columns;
@@ -119,6 +123,16 @@ public final class GbdtScoreExec extends SparkPlan implements PortablePlan {
     return ((scala.collection.Iterable<Object>) (Object) Scala.toSeq(Arrays.asList(function.name, columns))).iterator();
   }
 
+  /**
+   * The input is planned from a projection that the query does not have, so it is made to inherit this operator's link
+   * to the query instead. Adaptive execution follows that link to record a finished stage, such as the scan of a cached
+   * table, and would otherwise plan and run that stage again without end.
+   */
+  private SparkPlan withChild(SparkPlan input) {
+    if (child instanceof PlanLater) input.unsetTagValue(LOGICAL_LINK);
+    return new GbdtScoreExec(function, columns, results, input);
+  }
+
   // The rest is what Scala generates for a case class.
 
   @Override
@@ -128,12 +142,12 @@ public final class GbdtScoreExec extends SparkPlan implements PortablePlan {
 
   @Override
   public SparkPlan withNewChildrenInternal(scala.collection.IndexedSeq<SparkPlan> children) {
-    return new GbdtScoreExec(function, columns, results, Scala.toList(children, SparkPlan.class).get(0));
+    return withChild(Scala.toList(children, SparkPlan.class).get(0));
   }
 
   @Override
   public SparkPlan withNewChildrenInternal(scala.collection.immutable.IndexedSeq<SparkPlan> children) {
-    return new GbdtScoreExec(function, columns, results, Scala.toList(children, SparkPlan.class).get(0));
+    return withChild(Scala.toList(children, SparkPlan.class).get(0));
   }
 
   @Override
