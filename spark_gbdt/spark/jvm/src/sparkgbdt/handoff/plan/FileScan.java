@@ -21,6 +21,7 @@ import sparkgbdt.Scala;
  */
 final class FileScan {
   private static final String PACKAGE = "org.apache.spark.sql.execution.";
+  private static final String EXPRESSIONS = "org.apache.spark.sql.catalyst.expressions.";
   private static final List<String> PASSING_RDDS =
       Arrays.asList("org.apache.spark.rdd.MapPartitionsRDD", PACKAGE + "SQLExecutionRDD");
 
@@ -46,9 +47,11 @@ final class FileScan {
         return treatsRowsSingly(getInput(plan, "plan"));
       case "joins.BroadcastHashJoinExec": // every task gets the whole of the other side
         return treatsRowsSingly(getInput(plan, "streamedPlan"));
+      case "GenerateExec": // a table function of Hive may hold rows back until the task ends
+        return Scala.call(plan, "generator").getClass().getName().startsWith(EXPRESSIONS)
+            && treatsRowsSingly(getInput(plan, "child"));
       case "ColumnarToRowExec":
       case "FilterExec":
-      case "GenerateExec":
       case "InputAdapter":
       case "ProjectExec":
       case "WholeStageCodegenExec":

@@ -1,5 +1,6 @@
 package sparkgbdt.handoff.plan;
 
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Iterator;
@@ -7,6 +8,7 @@ import java.util.List;
 import java.util.function.Supplier;
 import org.apache.spark.Partition;
 import org.apache.spark.SparkContext;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.function.FlatMapFunction;
@@ -16,11 +18,14 @@ import org.apache.spark.sql.execution.datasources.FilePartition;
 import org.apache.spark.sql.execution.datasources.PartitionedFile;
 import org.slf4j.LoggerFactory;
 import scala.Tuple2;
+import scala.reflect.ClassTag;
 import scala.reflect.ClassTag$;
 import sparkgbdt.Scala;
 
 /** Plans the tasks of a query's last stage: Spark's own, or tasks that share the same files more evenly. */
 public final class Tasks {
+  private static final ClassTag<Partition> PARTITION = ClassTag$.MODULE$.apply(Partition.class);
+
   private Tasks() {}
 
   /** Returns a maker of RDDs in which each task gives its part of `rdd` to `work`. `plan` has produced `rdd`. */
@@ -41,15 +46,26 @@ public final class Tasks {
     int slots = context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile());
     List<Object> placed = new ArrayList<>();
     for (FilePartition partition : new FilePacking(slots, plan.conf().filesOpenCostInBytes()).improve(partitions)) {
-      placed.add(new Tuple2<>(partition, Scala.toSeq(Arrays.asList(partition.preferredLocations()))));
+      placed.add(new Tuple2<>(serialize(partition), Scala.toSeq(Arrays.asList(partition.preferredLocations()))));
     }
     FilePartition empty = new FilePartition(0, new PartitionedFile[0]);
     FlatMapFunction<Iterator<T>, String> task =
         plan.supportsColumnar() ? work : rows -> work.call(HeadStart.of(rows, () -> compute(rdd, empty)));
     if (placed.isEmpty()) return () -> rdd.toJavaRDD().mapPartitions(task);
-    RDD<?> packed =
-        (RDD<?>) Scala.call(context, "makeRDD", Scala.toSeq(placed), ClassTag$.MODULE$.apply(Partition.class));
-    return () -> packed.toJavaRDD().flatMap(partition -> task.call(compute(rdd, (Partition) partition)));
+    RDD<?> packed = (RDD<?>) Scala.call(context, "makeRDD", Scala.toSeq(placed), ClassTag$.MODULE$.apply(byte[].class));
+    return () -> packed.toJavaRDD().flatMap(bytes -> task.call(compute(rdd, deserialize((byte[]) bytes))));
+  }
+
+  /** Serializes as for a task of Spark's own. An RDD's items would go to Kryo, which may refuse unknown classes. */
+  private static byte[] serialize(Partition partition) {
+    ByteBuffer buffer = SparkEnv.get().closureSerializer().newInstance().serialize(partition, PARTITION);
+    byte[] bytes = new byte[buffer.remaining()];
+    buffer.get(bytes);
+    return bytes;
+  }
+
+  private static Partition deserialize(byte[] bytes) {
+    return SparkEnv.get().closureSerializer().newInstance().deserialize(ByteBuffer.wrap(bytes), PARTITION);
   }
 
   private static <T> Iterator<T> compute(RDD<T> rdd, Partition partition) {
