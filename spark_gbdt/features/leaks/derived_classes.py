@@ -41,10 +41,10 @@ def refuse_class_sources(table: pa.Table, names: Collection[str], label: pa.Chun
             if _has_gap(numbers, ranges):
                 return
             sources.append(name)
-    for name in sources[:1]:
+    if sources:
         raise DataError(
-            f"Column {name!r} alone decides the label of every row, so the label may have been computed from it. If "
-            "so, drop the column. If it is a feature, list the features in `features`."
+            f"Column {sources[0]!r} alone decides the label of every row, so the label may have been computed from it. "
+            "If so, drop the column. If it is a feature, list the features in `features`."
         )
 
 
