@@ -22,7 +22,6 @@ from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
 from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
 from spark_gbdt.statistics.copies.search import GroupSearch
 
-_MIN_SHARE_FOR_LINES = 0.25  # of the table; without other signs of copies, a smaller sample is not searched for lines
 _MIN_SOURCES = 128  # with fewer, a class's real clusters would go unnoticed
 
 
@@ -39,7 +38,7 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
     suspicions = find_suspicions(sample.classes, categorical, list(sample.varied.values()), sample.pool)
     relatives = max([1.0, *(item.count_relatives() / sample.share for item in suspicions)])
     rule = _look_for_proof(sample, groups, suspicions, relatives, table)
-    if rule is None and sample.share < _MIN_SHARE_FOR_LINES:
+    if rule is None and not suspicions:  # lines alone are too weak a sign, since real rows can have them
         return None, find_clustered(search, may_need_sets, None)
     has_duplicates = rule is not None and search.has_duplicates()
     originals, interpolated = _find_originals(sample, has_duplicates)
