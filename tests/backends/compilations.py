@@ -24,7 +24,8 @@ def record_compilations():
 
     def record(source, *arguments, **keywords):
         if files := re.findall(r'#line 1 "(.*?)"', source):
-            compiled.not_warmed += {files[-1]} - {name for _, name in list(launcher._background)}
+            with launcher._starting:  # a warm-up's thread may get here before it has been listed
+                compiled.not_warmed += {files[-1]} - {name for _, name in launcher._background}
         else:
             frames = [frame for frame in traceback.extract_stack() if "/spark_gbdt/" in frame.filename]
             places = [f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames[-4:]]
