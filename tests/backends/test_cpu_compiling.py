@@ -84,11 +84,20 @@ def test_a_processor_without_vector_extensions_gives_the_same_models(tmp_path):
     assert found == [stored_fingerprints()[case] for case in cases]
 
 
+COUNTED = """
+import threading
+fingerprint = fit("logistic")
+for thread in threading.enumerate():  # the warm-up can outlast the fit
+    if thread.name == "compile":
+        thread.join()
+print(json.dumps([fingerprint, len(compiled), len(machine_code._loaded)]))
+"""
+
+
 @pytest.mark.slow
 def test_workers_that_start_together_compile_each_kernel_once(tmp_path):
-    program = "print(json.dumps([fit('logistic'), len(compiled), len(machine_code._loaded)]))"
     with ThreadPoolExecutor(3) as pool:
-        fingerprints, compiled, used = zip(*pool.map(in_new_process, [program] * 3, [tmp_path] * 3), strict=True)
+        fingerprints, compiled, used = zip(*pool.map(in_new_process, [COUNTED] * 3, [tmp_path] * 3), strict=True)
     assert set(fingerprints) == {stored_fingerprints()["logistic"]} and sum(compiled) == used[0]
 
 
