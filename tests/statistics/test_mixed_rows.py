@@ -227,3 +227,20 @@ def test_a_strong_signal_keeps_its_statistics():
     kept = [item.features for item in booster._contents.statistics]
     assert (7,) in kept
     assert all(7 in features for features in kept)
+
+
+@pytest.mark.parametrize("numbers", [2, 5])
+def test_the_duplicates_among_whole_numbers_do_not_make_mixed_rows_count_as_originals(numbers, monkeypatch):
+    results, examine = [], groups.examine
+    monkeypatch.setattr(groups, "examine", lambda *args: results.append(examine(*args)) or results[-1])
+    random, names = np.random.default_rng(0), NUMBERS[:numbers]
+    columns = {
+        name: values for name, values in draw_rows(3000, "binary", random).items() if name not in NUMBERS[numbers:]
+    }
+    columns = interpolate(columns | {name: (columns[name] * 20).round() for name in names}, random, True, copies=30)
+    table = pa.table(
+        {name: columns[name].round() for name in names} | {name: columns[name] for name in ("town", "label")}
+    )
+    train(table, "label", max_iter=1)
+    rule, clustered = results[-1]
+    assert rule.has_duplicates and not clustered

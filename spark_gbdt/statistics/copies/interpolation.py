@@ -139,8 +139,13 @@ def _order_features(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[li
 
 def _may_show_lines(column: np.ndarray) -> bool:
     """Tell whether a feature has many values, and was not rounded to whole numbers after any interpolation."""
-    values = _decode(np.unique(column))
-    return 8 * len(values) > len(column) and bool((values != values.round()).any())
+    return 8 * len(np.unique(column)) > len(column) and has_fractions(column)
+
+
+def has_fractions(column: np.ndarray) -> bool:
+    """Tell whether a feature has any value that is not a whole number."""
+    values = _decode(column)
+    return bool((values != values.round()).any())
 
 
 def _read_points(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from spark_gbdt.dataset.categories import MAX_FOR_SETS
 from spark_gbdt.statistics.copies.clusters import find_clustered, find_pure_features, find_weakly_clustered
-from spark_gbdt.statistics.copies.interpolation import find_sources
+from spark_gbdt.statistics.copies.interpolation import find_sources, has_fractions
 from spark_gbdt.statistics.copies.mixed_rows import (
     MIN_SIGNAL,
     MixedClass,
@@ -23,6 +23,7 @@ from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
 from spark_gbdt.statistics.copies.search import GroupSearch
 
 _MIN_SOURCES = 128  # with fewer, a class's real clusters would go unnoticed
+_MAX_DISTINCT_SHARE = 2 / 3  # of the rows of a class that was oversampled by duplicates
 
 
 def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> tuple[CopyRule | None, list[int]]:
@@ -41,7 +42,7 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
     if rule is None and not suspicions:  # lines alone are too weak a sign, since real rows can have them
         return None, find_clustered(search, may_need_sets, None)
     has_duplicates = rule is not None and search.has_duplicates()
-    originals, interpolated = _find_originals(sample, has_duplicates)
+    originals, interpolated = _find_originals(sample, has_duplicates and not (rule and rule.mixed_class))
     inner, clustered = _search_originals(originals, sample.categorical, are_sources=interpolated is not None)
     if interpolated:
         if rule and rule.mixed_class:
@@ -130,7 +131,8 @@ def _find_originals(sample: Sample, has_duplicates: bool) -> tuple[Sample | None
     by_class = zip(classes, find_sources(list(sample.varied.values()), classes, sample.pool), strict=True)
     interpolated = [(members, sources) for members, sources in by_class if sources is not None]
     if not interpolated:
-        return sample.take(rows, sample.share_for_signals) if has_duplicates else None, None
+        is_explained = has_duplicates and _are_mostly_duplicates(sample, rows)
+        return sample.take(rows, sample.share_for_signals) if is_explained else None, None
     members, sources = interpolated[0]
     rows_per_source = len(members) / max(len(sources.rows), _MIN_SOURCES / 2)
     mixed_class = MixedClass(len(members) / len(rows), max(1.0, rows_per_source))
@@ -139,3 +141,13 @@ def _find_originals(sample: Sample, has_duplicates: bool) -> tuple[Sample | None
             return None, mixed_class
         rows = np.union1d(np.setdiff1d(rows, members), sources.rows)
     return sample.take(rows, sample.share_for_signals), mixed_class
+
+
+def _are_mostly_duplicates(sample: Sample, distinct: np.ndarray) -> bool:
+    """Tell whether duplicates are how a class was oversampled, so that the `distinct` rows are its originals.
+
+    SMOTE makes some duplicates too, and many if it rounds to whole numbers, but leaves most of its rows distinct.
+    """
+    classes = split_classes(sample.outcomes[:, :MAX_ROWS_FOR_SIGNALS])
+    shares = (np.isin(members, distinct).mean() for members in classes)
+    return min(shares) <= _MAX_DISTINCT_SHARE and any(map(has_fractions, sample.varied.values()))
