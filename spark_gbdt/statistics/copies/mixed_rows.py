@@ -7,7 +7,7 @@ isolated rows. The second also recognises jittered copies that lie too close to 
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import reduce
@@ -102,6 +102,11 @@ class _ClassPairs:
         """Return a mask of the pairs that are nearer in these features than all but one in so many random pairs."""
         random_distances = np.sort(self.random_distances[features].sum(axis=0), axis=None)
         return self.distances[features].sum(axis=0) < random_distances[len(random_distances) // one_in]
+
+    def count_near(self, real: "_ClassPairs", features: np.ndarray, one_in: int) -> tuple[int, float]:
+        """Return how many of the pairs are near, and how many would be by chance or among as many `real` pairs."""
+        usual = max(float(real.mark_near(features, one_in).mean()), 1 / one_in)
+        return int(self.mark_near(features, one_in).sum()), usual * len(self.left)
 
 
 @dataclass(frozen=True)
@@ -246,29 +251,32 @@ def compare_classes(
     tries_each_number: bool = False,
 ) -> list[Suspicion]:
     """Pair up the rows of each class that agree in all `keys`, and compare how near they are in the `numeric` ones."""
-    by_class = (_ClassPairs.of(rows, hash_columns(column[rows] for column in keys), numeric) for rows in classes)
     min_ratio = 2 if len(numeric) > 1 else 1.5  # one feature alone tells relatives from other pairs less well
     suspicions = []
-    for suspect, real in permutations(filter(None, by_class), 2):
+    for suspect, real, features in _list_comparisons(classes, keys, numeric, tries_each_number):
         if len(suspect.rows) > 2 * len(real.rows):  # nobody oversamples a class far beyond the others
             continue
-        independent = real.mark_independent()
-        for features in [independent, *(np.diag(independent)[independent] if tries_each_number else [])]:
-            is_very_near = suspect.mark_near(features, _VERY_NEAR)
-            expected = max(float(real.mark_near(features, _VERY_NEAR).mean()), 1 / _VERY_NEAR) * len(is_very_near)
-            if (found := int(is_very_near.sum())) >= max(_MIN_VERY_NEAR_PAIRS, min_ratio * expected):
-                suspicions.append(Suspicion(suspect, real, features, found - expected))
+        found, expected = suspect.count_near(real, features, _VERY_NEAR)
+        if found >= max(_MIN_VERY_NEAR_PAIRS, min_ratio * expected):
+            suspicions.append(Suspicion(suspect, real, features, found - expected))
     return suspicions
 
 
 def has_weak_clusters(classes: Sequence[np.ndarray], key: np.ndarray, numeric: Sequence[np.ndarray]) -> bool:
     """Tell whether the pairs of one class are near more often than chance allows, where those of another are not."""
-    by_class = (_ClassPairs.of(rows, hash_columns([key[rows]]), numeric) for rows in classes)
+    for suspect, real, features in _list_comparisons(classes, [key], numeric, tries_each_number=True):
+        found, expected = suspect.count_near(real, features, _NEAR)
+        if found - expected >= max(expected / 2, _MIN_DEVIATIONS * math.sqrt(expected)):
+            return True
+    return False
+
+
+def _list_comparisons(
+    classes: Sequence[np.ndarray], keys: Sequence[np.ndarray], numeric: Sequence[np.ndarray], tries_each_number: bool
+) -> Iterator[tuple[_ClassPairs, _ClassPairs, np.ndarray]]:
+    """Yield the pairs of a suspect and of a real class, with a mask of features in which the real ones are apart."""
+    by_class = (_ClassPairs.of(rows, hash_columns(column[rows] for column in keys), numeric) for rows in classes)
     for suspect, real in permutations(filter(None, by_class), 2):
         independent = real.mark_independent()
-        for features in [independent, *np.diag(independent)[independent]]:
-            expected = max(float(real.mark_near(features, _NEAR).mean()), 1 / _NEAR) * len(suspect.left)
-            excess = suspect.mark_near(features, _NEAR).sum() - expected
-            if excess >= max(expected / 2, _MIN_DEVIATIONS * math.sqrt(expected)):
-                return True
-    return False
+        for features in [independent, *(np.diag(independent)[independent] if tries_each_number else [])]:
+            yield suspect, real, features
