@@ -1,3 +1,4 @@
+import os
 import signal
 import zlib
 from collections import Counter
@@ -6,6 +7,9 @@ import pytest
 
 from spark_gbdt.backends.devices import gpu_count
 from spark_gbdt.backends.traits import CUDA_TRAITS
+
+# These need what scripts/test-integration fetches.
+collect_ignore = [] if "SPARK_GBDT_TEST_JARS" in os.environ else ["integration"]
 
 
 def pytest_addoption(parser):
