@@ -143,11 +143,13 @@ def test_the_doctor_names_the_libraries_that_suit_the_driver(doctor, folder, cud
 
 
 def test_the_discovery_script_lists_what_nvidia_smi_does(folder):
-    def run():
-        path = {"PATH": f"{folder}/bin:/usr/bin:/bin"}
-        return subprocess.run(ROOT / "conf" / "find-gpus.sh", env=path, capture_output=True, text=True)
+    def run(**variables):
+        variables["PATH"] = f"{folder}/bin:/usr/bin:/bin"
+        return subprocess.run(ROOT / "conf" / "find-gpus.sh", env=variables, capture_output=True, text=True)
 
     program(folder / "bin" / "nvidia-smi", "echo 0; echo 1")
     assert json.loads(run().stdout) == {"name": "gpu", "addresses": ["0", "1"]}
+    for visible, places in {"1": "0", "1,2, 3": "012", "GPU-8f,MIG-3c": "01", "1,-1,0": "0", "": "", "*": ""}.items():
+        assert json.loads(run(CUDA_VISIBLE_DEVICES=visible).stdout)["addresses"] == list(places)
     program(folder / "bin" / "nvidia-smi", "echo no driver; exit 9")
     assert (failed := run()).returncode and "no driver" in failed.stderr
