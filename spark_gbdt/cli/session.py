@@ -64,9 +64,9 @@ def _launch(options: list[str], verbose: bool) -> SparkSession:
             raise
         cause = log.find_cause()
         raise SettingError(f"Spark did not start. {cause}\n`spark-gbdt doctor` checks Java and Spark.") from None
-    if "PYSPARK_PYTHON" not in os.environ:
-        # Only spark-submit applies that property, and the python3 on PATH need not be the one with this command.
-        spark.sparkContext.pythonExec = spark.conf.get("spark.pyspark.python", None) or sys.executable
+    # Only spark-submit applies that property, and the python3 on PATH need not be the one with this command.
+    python = spark.conf.get("spark.pyspark.python", None) or os.environ.get("PYSPARK_PYTHON")
+    spark.sparkContext.pythonExec = python or sys.executable
     return spark
 
 
