@@ -1,8 +1,5 @@
 """A short job that checks the executors before any row is moved to them."""
 
-import importlib.util
-import socket
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -17,15 +14,14 @@ from spark_gbdt.spark.channel.worker_link import Reporter
 from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.executor.task_devices import choose_task_device
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
-
-_NEEDED = ("numba", "llvmlite")  # besides the packages that the task needs just to start
+from spark_gbdt.utils.libraries import check_executor
 
 
 @dataclass(frozen=True)
 class Preflight:
     """The task that checks an executor's packages, GPU, checkpoint folder and connection to the driver.
 
-    Unpickling it also checks this package's version, and that the modules of the user's functions can be imported.
+    Unpickling it also checks the packages' versions, and that the modules of the user's functions can be imported.
     """
 
     settings: Settings
@@ -45,11 +41,10 @@ class Preflight:
             link.report({"kind": "checked", "task": task.partitionId()})
 
     def _check(self, task: TaskContext) -> None:
-        if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
-            raise WorkerError(
-                f"The executor on {socket.gethostname()} lacks {' and '.join(missing)} in {sys.executable}. "
-                "Install spark-gbdt there, or point spark.pyspark.python at an environment that has it."
-            )
+        try:
+            check_executor()
+        except ImportError as error:
+            raise WorkerError(str(error)) from None
         if (gpu := choose_task_device(task, self.settings.device, self.is_local)[1]) is not None:
             check_gpu(gpu)
         if self.checkpoint_folder is not None:

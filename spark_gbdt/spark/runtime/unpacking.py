@@ -12,7 +12,7 @@ import zlib
 
 
 def make_importable(version: str, archive: bytes, digest: str) -> None:
-    """Unpack the shipped archive unless the package is installed, and check that its version is the driver's.
+    """Unpack the shipped archive unless the package is installed, and check its version and those of its libraries.
 
     An installed copy is preferred, since its compiled kernels outlive the application.
     """
@@ -35,3 +35,5 @@ def make_importable(version: str, archive: bytes, digest: str) -> None:
             f"The driver has spark-gbdt {version}, but an executor has {package.__version__} in {package.__path__[0]}. "
             "Install the same version there, or none: the driver then sends its own."
         )
+    # Before any module that uses a library is imported. Only a fit needs them all, and its preflight check says so.
+    importlib.import_module("spark_gbdt.utils.libraries").check_executor(allows_missing=True)

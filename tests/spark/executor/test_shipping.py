@@ -1,7 +1,7 @@
-"""What a task finds in a Python that has another version of the package, or lacks a library."""
+"""What a task finds in a Python that has another version of the package, or lacks a library that suits it."""
 
-import importlib.util
 import pickle
+import socket
 
 import pytest
 from pyspark import cloudpickle
@@ -13,6 +13,7 @@ from spark_gbdt.spark.channel.worker_link import Reporter
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.runtime.shipping import Shipped, count_free_bytes
 from tests.spark.support import regressor
+from tests.utils.versions import pretend_versions
 
 
 def test_the_function_arrives_bare():
@@ -32,9 +33,18 @@ def test_another_version_on_the_executors_is_named(frame, monkeypatch, caplog, w
 
 
 def test_a_missing_library_is_named(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "numba" else name)
-    with pytest.raises(WorkerError, match=r"lacks numba in .*python"):
+    pretend_versions(monkeypatch, numba=None)
+    assert pickle.loads(cloudpickle.dumps(Shipped(len))) is len  # a task that reads CSV needs no Numba
+    with pytest.raises(WorkerError, match=r"has no Numba in .*python"):
         Preflight(Settings(), None, Reporter())._check(None)
+
+
+def test_old_libraries_are_named_before_the_function_is_loaded(monkeypatch):
+    pretend_versions(monkeypatch, numpy="1.26.4", pyarrow="14.0.2", numba="0.59.0")
+    with pytest.raises(ImportError) as raised:
+        pickle.loads(cloudpickle.dumps(Shipped(len)))
+    assert f"on {socket.gethostname()} has PyArrow 14.0.2 and Numba 0.59.0 in /" in str(raised.value)
+    assert "pip install 'pyarrow>=18,<26' 'numba>=0.62,<0.69' there" in str(raised.value)
 
 
 @pytest.mark.spark
