@@ -106,12 +106,19 @@ def _listen_on_free_port(family: int, address: tuple, ports: Sequence[int]) -> s
     raise OSError("every port is taken")
 
 
+def find_source_address(host: str) -> str:
+    """Return the address from which this machine reaches a host. Like Java, this prefers IPv4."""
+    choices = socket.getaddrinfo(host.strip("[]"), 1, type=socket.SOCK_DGRAM)
+    family, *_, address = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(address)  # sends nothing, and only has the system choose a route
+        return str(probe.getsockname()[0])
+
+
 def _find_local_address(text: str) -> str:
     """Return this machine's address in the network `text`, which is in CIDR notation."""
     network = ipaddress.ip_network(text, strict=False)
-    with socket.socket(socket.AF_INET6 if network.version == 6 else socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((str(next(iter(network.hosts()))), 1))  # sends nothing, and only has the system choose a route
-        local_address = str(probe.getsockname()[0])
+    local_address = find_source_address(str(next(iter(network.hosts()))))
     if ipaddress.ip_address(local_address) not in network:
         raise OSError("this machine has no address in that network")
     return local_address

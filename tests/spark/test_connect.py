@@ -18,7 +18,7 @@ from pyspark.sql import functions
 from spark_gbdt import DataError, DeviceError, GBDTError, GBDTRegressionModel, ModelFileError, SettingError
 from spark_gbdt.backends.devices import gpu_count
 from spark_gbdt.collective.background import in_background
-from spark_gbdt.spark.driver import cluster, training
+from spark_gbdt.spark.driver import cluster, executors, training
 from spark_gbdt.spark.driver.resources import StageResources, plan_workers
 from spark_gbdt.spark.executor import task_devices
 from spark_gbdt.spark.runtime import session
@@ -71,7 +71,7 @@ def test_parquet_is_not_read_directly(spark, table, tmp_path):
 @pytest.fixture
 def unreachable(monkeypatch):
     """The client listens on one address of the loopback, and is known by another."""
-    monkeypatch.setattr(training, "find_driver_addresses", lambda _: ("127.0.0.2", "127.0.0.1"))
+    monkeypatch.setattr(executors, "find_driver_addresses", lambda _: ("127.0.0.2", "127.0.0.1"))
 
 
 @over_connect
@@ -136,7 +136,7 @@ def test_ctrl_c_frees_the_workers(sleeping_fit, heeds_ctrl_c):
 @over_connect
 def test_the_servers_gpus_and_folders_count_and_not_the_clients(frame, monkeypatch, tmp_path):
     """Patches stay in this process."""
-    monkeypatch.setattr(training, "gpu_count", lambda: 3)
+    monkeypatch.setattr(executors, "gpu_count", lambda: 3)
     monkeypatch.setattr(task_devices, "gpu_count", lambda: pytest.fail("the client looked for its own GPU"))
     assert len(regressor(device="auto").fit(frame).summary.rows) == 1
     (tmp_path / "file").touch()
@@ -207,7 +207,7 @@ GPUS = {"executor.resource.gpu.amount": "2", "task.resource.gpu.amount": "0.25"}
         (YARN, 32, None, StageResources(4, task_cpus=8)),
         (YARN | {"executor.instances": "3"}, 0, None, StageResources(3, task_cpus=8)),
         (YARN | GPUS, 32, None, StageResources(8, task_cpus=4, task_gpus=1)),
-        (YARN | {"dynamicAllocation.enabled": "true"}, 2, None, StageResources(1)),
+        (YARN | {"dynamicAllocation.enabled": "true"}, 2, None, StageResources(1, prefers_gathering=True)),
         (YARN, 2, 5, StageResources(5)),  # no executor has registered yet
         ({"master": "spark://host:7077", "task.cpus": "2"}, 12, None, StageResources(6)),
         ({"master": "spark://host:7077"} | GPUS, 12, None, StageResources(1)),
@@ -215,11 +215,11 @@ GPUS = {"executor.resource.gpu.amount": "2", "task.resource.gpu.amount": "0.25"}
     ],
 )
 def test_workers_are_planned_from_the_servers_settings(monkeypatch, settings, total_cores, requested, plan):
-    server = SimpleNamespace(conf={f"spark.{name}": value for name, value in settings.items()})
+    server = SimpleNamespace(version="4.0.0", conf={f"spark.{name}": value for name, value in settings.items()})
     for module in (cluster, session):
         monkeypatch.setattr(module, "is_connect", lambda _: True)
     monkeypatch.setattr(cluster, "_count_total_cores", lambda _: total_cores)
-    assert plan_workers(cluster.describe_cluster(server, requested), requested, "auto") == plan
+    assert plan_workers(cluster.describe_cluster(server), requested, "auto") == plan
 
 
 def test_a_server_that_is_too_old_is_named(monkeypatch):

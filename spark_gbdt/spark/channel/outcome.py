@@ -7,14 +7,23 @@ A model goes over the worker's own connection where there is one, since Spark co
 import json
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from spark_gbdt.ensemble import file_format
-from spark_gbdt.errors import DataError, GBDTError, OutOfGpuMemoryError, OutOfMemoryError, UnsupportedScan, WorkerError
+from spark_gbdt.errors import (
+    DataError,
+    GBDTError,
+    OutOfGpuMemoryError,
+    OutOfMemoryError,
+    UnsupportedScan,
+    WorkerError,
+    WorkerLost,
+)
 from spark_gbdt.spark.channel.messages import CONNECT_SECONDS
 from spark_gbdt.spark.channel.worker_link import DriverLink
 from spark_gbdt.training.progress.summary import FitSummary
@@ -70,6 +79,18 @@ def _send_file(name: str, file: bytes, link: DriverLink) -> bool:
     except OSError:  # which includes a timeout
         return False
     return True
+
+
+def send_rows(rows: Iterable[pa.RecordBatch], link: DriverLink) -> None:
+    """Send a gathered worker's rows over its stream, and then that it has finished or has lost a peer."""
+    loss = None
+    with suppress(ConnectionError):  # the driver takes a broken stream for a lost worker
+        try:
+            for row in (row for batch in rows for row in batch.to_pylist()):
+                link.request({"kind": "row", "type": row["kind"]}, row["payload"]).result()
+        except WorkerLost as error:
+            loss = str(error)
+        link.request({"kind": "finished", "loss": loss}).result()
 
 
 def encode_failure(error: Exception, rank: int, fit: int = 0) -> pa.RecordBatch:

@@ -11,6 +11,7 @@ from functools import partial
 
 from spark_gbdt.collective.background import in_background, running_in_background
 from spark_gbdt.collective.sockets import Certificate, listen
+from spark_gbdt.spark.channel.arrivals import Arrival
 from spark_gbdt.spark.channel.messages import CONNECT_SECONDS, STREAM_ERRORS, Message, Stream
 from spark_gbdt.spark.channel.worker_link import Reporter
 
@@ -50,6 +51,7 @@ class ReportReceiver:
     rounds: ReceivedRounds = field(default_factory=ReceivedRounds)
     warnings: list[tuple[int, str]] = field(default_factory=list)  # each with the number of its fit
     models: dict[str, dict[int, bytes]] = field(default_factory=dict)  # by name, each file's chunks in order
+    arrivals: list[Arrival] = field(default_factory=list)  # the tasks that have joined a gathering, in order
     answer: Answerer | None = None  # serves requests, each on a separate thread
 
 
@@ -87,6 +89,7 @@ class _Server:
         self._context = certificate.make_context(server_side=True) if certificate else None
         self._tasks: set[asyncio.Task[None]] = set()
         self._stops_sent: dict[Stream, set[int]] = {}  # for each open stream, the fits whose stop has been sent
+        self._arrivals: dict[Stream, Arrival] = {}
 
     async def serve(self, listener: socket.socket) -> None:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -112,16 +115,20 @@ class _Server:
                     await stream.authenticate(self._receiver.reporter.secret, is_driver=True)
                 self._stops_sent[stream] = set()
                 while True:
-                    self._handle(stream, *await stream.receive(self._count_activity))
+                    self._handle(stream, *await stream.receive(partial(self._count_activity, stream)))
         finally:
             self._stops_sent.pop(stream, None)
+            if arrival := self._arrivals.pop(stream, None):
+                arrival.is_connected = False
             stream.close()
 
-    def _count_activity(self) -> None:
+    def _count_activity(self, stream: Stream) -> None:
         self._receiver.received += 1
+        if arrival := self._arrivals.get(stream):
+            arrival.signs += 1
 
     def _handle(self, stream: Stream, message: Message, data: bytes) -> None:
-        self._count_activity()
+        self._count_activity(stream)
         match message["kind"]:
             case "checked":
                 self._receiver.checked_tasks.add(message["task"])
@@ -136,6 +143,26 @@ class _Server:
                 stream.send({"kind": "answer", "number": message["number"]})
             case "request":
                 self._keep(asyncio.create_task(self._answer(stream, message, data)))
+            case "join":
+                self._arrivals[stream] = Arrival(message["partition"], message["place"], _answer_later(stream, message))
+                self._receiver.arrivals.append(self._arrivals[stream])
+            case "exchange" | "row" | "finished":
+                self._handle_gathered(stream, message, data)
+
+    def _handle_gathered(self, stream: Stream, message: Message, data: bytes) -> None:
+        arrival = self._arrivals.get(stream)
+        if arrival is None:  # the worker's first stream broke, which has ended the attempt
+            stream.close()
+        elif message["kind"] == "exchange":
+            arrival.answer = _answer_later(stream, message)
+            arrival.endpoint = data
+        elif message["kind"] == "row":
+            arrival.rows.append((message["type"], data))
+            stream.send({"kind": "answer", "number": message["number"]})
+        else:
+            arrival.loss = message["loss"]
+            arrival.has_finished = True
+            stream.send({"kind": "answer", "number": message["number"]})
 
     async def _answer(self, stream: Stream, request: Message, data: bytes) -> None:
         try:
@@ -155,6 +182,16 @@ class _Server:
             for fit in stop_rounds.keys() - sent:
                 stream.send({"kind": "stop", "fit": fit, "round": stop_rounds[fit]})
                 sent.add(fit)
+
+
+def _answer_later(stream: Stream, request: Message) -> Callable[[bytes], None]:
+    """Return a function with which any thread can answer a request."""
+    loop = asyncio.get_running_loop()
+
+    def answer(data: bytes) -> None:
+        loop.call_soon_threadsafe(stream.send, {"kind": "answer", "number": request["number"]}, data)
+
+    return answer
 
 
 def _warn_of_silence(reason: str) -> None:

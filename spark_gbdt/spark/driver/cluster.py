@@ -2,17 +2,15 @@
 
 import math
 import re
-import socket
-import time
 from dataclasses import dataclass, replace
 
 from pyspark.sql import SparkSession
 
+from spark_gbdt.collective.sockets import find_source_address
 from spark_gbdt.spark.runtime.session import cluster_setting, is_connect
 
-# As long as Spark itself waits for the first executors on YARN and Kubernetes. A standalone cluster does not wait.
-_START_UP_SECONDS = 30
-_POLL_SECONDS = 1
+_UNBOUNDED = 2**31 - 1
+_STANDALONE = ("spark:", "local-cluster")
 # `spark.ssl.enabled` is not among them: it covers the web pages only, and Spark's RPC does not inherit it.
 _NETWORK_SETTINGS = ("spark.network.crypto.enabled", "spark.authenticate.enableSaslEncryption", "spark.ssl.rpc.enabled")
 _DISK_SETTING = "spark.io.encryption.enabled"
@@ -32,6 +30,32 @@ class Cluster:
     task_gpus: float = 0
     dynamic_allocation: bool = False
     is_known: bool = True  # a Connect client cannot always tell the slots and the executors
+    max_executors: int = _UNBOUNDED  # under dynamic allocation
+    expected_executors: int = 0  # those that a cluster of fixed size has asked for, if its settings tell
+    takes_profiles: bool = True  # whether a stage can ask for tasks of another size
+    profiles_split_gpus: bool = True  # whether such tasks get separate GPUs where the default task takes a fraction
+
+    def uses_gpus(self, device: str) -> bool:
+        """Return whether a fit on `device` computes on GPUs that Spark assigns."""
+        return self.task_gpus > 0 and device != "cpu"
+
+    def count_gpu_workers(self, device: str) -> int:
+        """Return how many workers can each have a GPU of their own."""
+        if self.is_local or not self.uses_gpus(device):
+            return 0
+        if not self.takes_profiles:
+            return min(self.slots, self.executors * int(self.executor_gpus // max(1, self.task_gpus)))
+        return self.executors * min(self.executor_gpus, int(self.executor_cores / self.task_cpus))
+
+    def count_most_workers(self, device: str) -> int:
+        """Return how many workers can run at once. A worker takes one GPU, even where a task takes several."""
+        return max(self.slots, self.count_gpu_workers(device))
+
+    def count_missing_executors(self, workers: int | None, device: str) -> int:
+        """Return how many executors have yet to come, of those that a fit with numWorkers `workers` would use."""
+        each = max(1, self.executor_gpus) if self.uses_gpus(device) else 1
+        useful = math.ceil(workers / each) if workers else _UNBOUNDED
+        return max(0, min(useful, self.expected_executors) - self.executors)
 
 
 @dataclass(frozen=True)
@@ -43,30 +67,36 @@ class Encryption:
     spill_files: bool
 
 
-def describe_cluster(spark: SparkSession, workers: int | None, patience: float = 0) -> Cluster:
-    """Return the cluster's current state, after waiting for executors that may still be starting.
-
-    It waits only soon after the application's start or an executor's loss, or for up to `patience` seconds.
-    """
-    if is_connect(spark):
-        return _estimate_over_connect(spark)
-    cluster = _take_snapshot(spark)
-    if cluster.is_local or cluster.dynamic_allocation:
-        return cluster
-    deadline = max(_find_last_disruption(spark) + _START_UP_SECONDS, time.time() + patience)
-    while time.time() < deadline and (workers is None or cluster.slots < workers):
-        time.sleep(_POLL_SECONDS)
-        earlier, cluster = cluster, _take_snapshot(spark)
-        if workers is None and cluster.slots > 0 and cluster == earlier:
-            break
-    return cluster
+def describe_cluster(spark: SparkSession) -> Cluster:
+    """Return the cluster's current state. A Connect client can only estimate it."""
+    return _estimate_over_connect(spark) if is_connect(spark) else _take_snapshot(spark)
 
 
-def has_changed(spark: SparkSession, cluster: Cluster) -> bool:
-    """Return whether a cluster of fixed size is known to have lost or gained executors since it was described."""
-    if cluster.is_local or cluster.dynamic_allocation or is_connect(spark):
-        return False
-    return _take_snapshot(spark) != cluster
+def takes_task_profiles(master: str, version: tuple[int, ...]) -> bool:
+    """Return whether Spark accepts a task resource profile without dynamic allocation, given its master and version."""
+    return master.startswith(_STANDALONE) or (master.startswith(("yarn", "k8s:")) and version >= (3, 5, 1))
+
+
+def find_idle_limit(spark: SparkSession) -> float | None:
+    """Return the seconds after which Spark kills a Python process that has sent it nothing, if it does."""
+
+    def read(name: str) -> str:
+        general = cluster_setting(spark, f"spark.python.worker.{name}")
+        return (spark.conf.get(f"spark.sql.execution.pyspark.udf.{name}", None) or general).strip().lower()
+
+    limit = re.fullmatch(r"(\d+)(s|m|min|h|d)?", read("idleTimeoutSeconds"))
+    if not limit or read("killOnIdleTimeout") != "true":
+        return None
+    return int(limit[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(limit[2], 1) or None
+
+
+def describe_idle_limit(seconds: float) -> str:
+    """Say what an idle limit does to a fit, and how to lift it."""
+    return (
+        f"Spark kills a Python process that sends it nothing for {seconds:g} s, and a worker sends nothing while it "
+        "trains. Set spark.python.worker.killOnIdleTimeout to false, and spark.sql.execution.pyspark.udf."
+        "killOnIdleTimeout too if you have set it."
+    )
 
 
 def is_local(spark: SparkSession) -> bool:
@@ -132,14 +162,15 @@ def _take_snapshot(spark: SparkSession) -> Cluster:
     else:
         cores = [count for _, count in list_executors(spark)]
     slots = scala_context.maxNumConcurrentTasks(profile)
-    return replace(_read_settings(spark), slots=slots, executors=len(cores), executor_cores=min(cores, default=0))
+    smallest = min(cores, default=int(cluster_setting(spark, "spark.executor.cores", "0")))
+    return replace(_read_settings(spark), slots=slots, executors=len(cores), executor_cores=smallest)
 
 
 def _estimate_over_connect(spark: SparkSession) -> Cluster:
     cluster = _read_settings(spark)
     cores = _estimate_executor_cores(spark, math.ceil(cluster.task_cpus), cluster.task_gpus)
     if cores is None:
-        return replace(cluster, is_known=False)
+        return replace(cluster, is_known=False, executor_cores=int(cluster_setting(spark, "spark.executor.cores", "0")))
     slots = cores[0] / cluster.task_cpus
     if cluster.task_gpus and not cluster.is_local:
         slots = min(slots, cluster.executor_gpus / cluster.task_gpus)
@@ -148,16 +179,23 @@ def _estimate_over_connect(spark: SparkSession) -> Cluster:
 
 def _read_settings(spark: SparkSession) -> Cluster:
     """Return a `Cluster` with only what the settings tell. Its slots, executors and cores are 0."""
+    master, version = cluster_setting(spark, "spark.master"), tuple(map(int, re.findall(r"\d+", spark.version)[:3]))
+    # A standalone master ignores the number of instances.
+    instances = "0" if master.startswith(_STANDALONE) else cluster_setting(spark, "spark.executor.instances", "0")
     return Cluster(
         is_local=is_local(spark),
         task_cpus=float(cluster_setting(spark, "spark.task.cpus", "1")),
         executor_gpus=int(cluster_setting(spark, "spark.executor.resource.gpu.amount", "0")),
         task_gpus=task_gpus(spark),
         dynamic_allocation=allocates_dynamically(spark),
+        max_executors=int(cluster_setting(spark, "spark.dynamicAllocation.maxExecutors", str(_UNBOUNDED))),
+        expected_executors=int(instances),
+        takes_profiles=takes_task_profiles(master, version),
+        profiles_split_gpus=version >= (4, 0),  # SPARK-45527
     )
 
 
-def _find_last_disruption(spark: SparkSession) -> float:
+def find_last_disruption(spark: SparkSession) -> float:
     """Return when the application started or last lost an executor, in seconds since the epoch."""
     summaries = spark.sparkContext._jsc.sc().statusStore().executorList(False)
     losses = (summaries.apply(index).removeTime() for index in range(summaries.size()))
@@ -175,7 +213,7 @@ def _estimate_executor_cores(spark: SparkSession, task_cpus: int, task_gpus: flo
         return [cores] if cores else None
     if not master:
         return None
-    is_standalone = master.startswith(("spark:", "local-cluster"))  # where an executor takes all of a machine's cores
+    is_standalone = master.startswith(_STANDALONE)  # where an executor takes all of a machine's cores
     cores_each = int(cluster_setting(spark, "spark.executor.cores", "0" if is_standalone else "1"))
     if not cores_each and task_gpus:
         return None
@@ -202,9 +240,6 @@ def _find_client_address(spark: SparkSession) -> str:
     Only a task can find out whether executors can reach that address.
     """
     try:
-        family, *_, server = socket.getaddrinfo(spark.client.host.strip("[]"), 1, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect(server)  # sends nothing, and only has the system choose a route
-            return str(probe.getsockname()[0])
+        return find_source_address(spark.client.host)
     except OSError:  # such as a name that only a proxy knows
         return "localhost"

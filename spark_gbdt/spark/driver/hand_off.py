@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, types
 
 from spark_gbdt.features.roles import Roles
+from spark_gbdt.spark.driver.gathering.demand import Demand, Sizing
 from spark_gbdt.spark.driver.shuffle import repartition_to_workers
 from spark_gbdt.spark.driver.supervision import run_cancellably
 from spark_gbdt.spark.runtime.jar import JarUnavailable, java_class, load_jar
@@ -44,6 +45,7 @@ class Placement:
     workers: int
     executors: int
     start_seconds: float  # how long a Connect server keeps the rows if no worker starts
+    sizing: Sizing | None = None  # if the workers are to be gathered. A shuffle still goes to `workers`
 
     @property
     def workers_each(self) -> int:
@@ -52,15 +54,17 @@ class Placement:
 
 
 Place = Callable[[], Placement]
+_Listing = tuple[DataFrame, Sizing | None]
 
 
 @dataclass(frozen=True)
 class HandOff:
-    """The input of the workers' stage, with one partition for each worker."""
+    """The input of the workers' stage, with one partition for each task."""
 
     shards: DataFrame
     seconds: float | None = None  # the time in which Spark computed and stored the blocks
     shuffle_reason: str | None = None  # if the rows are shuffled instead, why
+    demand: Demand | None = None  # if the workers are to be gathered
 
 
 @contextmanager
@@ -72,11 +76,13 @@ def hand_off(frame: DataFrame, names: Sequence[str], roles: Roles, place: Place)
     with ExitStack() as cleanup:
         started = time.perf_counter()
         try:
-            shards = _write_blocks(frame, describe_blocks(frame.schema, names, roles), place, cleanup)
+            shards, sizing = _write_blocks(frame, describe_blocks(frame.schema, names, roles), place, cleanup)
         except JarUnavailable as reason:
             handed = HandOff(repartition_to_workers(frame, place().workers), shuffle_reason=str(reason))
         else:
-            handed = HandOff(shards, time.perf_counter() - started)
+            size = shards.schema["size"].metadata if sizing else {}
+            demand = sizing.make_demand(size["bytes"], size["tasks"]) if sizing else None
+            handed = HandOff(shards, time.perf_counter() - started, demand=demand)
         yield handed
 
 
@@ -115,8 +121,8 @@ def _is_writable(dtype: types.DataType) -> bool:
     return _is_writable(dtype.elementType) if isinstance(dtype, types.ArrayType) else isinstance(dtype, _WRITABLE)
 
 
-def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: ExitStack) -> DataFrame:
-    """Run the job that writes the blocks, and return the frame that lists each worker's."""
+def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: ExitStack) -> _Listing:
+    """Run the job that writes the blocks, and return the frame that lists them, with its sizing."""
     serialized = base64.b64encode(schema.serialize()).decode()
     forms = "".join(map(_name_form, (field.dataType for field in frame.schema), schema.types))
     write = _write_over_connect if is_connect(frame.sparkSession) else _write_in_jvm
@@ -128,7 +134,7 @@ def _write_blocks(frame: DataFrame, schema: pa.Schema, place: Place, cleanup: Ex
         raise
 
 
-def _write_in_jvm(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> DataFrame:
+def _write_in_jvm(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> _Listing:
     spark = frame.sparkSession
     blocks = java_class(spark, "handoff.HandOff")(frame._jdf, schema, forms)
 
@@ -139,10 +145,12 @@ def _write_in_jvm(frame: DataFrame, schema: str, forms: str, place: Place, clean
 
     run_cancellably(frame, blocks.write)
     placement = place()
-    return DataFrame(blocks.divide(placement.workers, placement.workers_each), spark)
+    if sizing := placement.sizing:
+        return DataFrame(blocks.offer(sizing.slots, sizing.fewest, sizing.most, sizing.bytes_each), spark), sizing
+    return DataFrame(blocks.divide(placement.workers, placement.workers_each), spark), None
 
 
-def _write_over_connect(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> DataFrame:
+def _write_over_connect(frame: DataFrame, schema: str, forms: str, place: Place, cleanup: ExitStack) -> _Listing:
     """The server deletes these blocks by itself, when the workers' stage ends."""
     spark, placement, view = frame.sparkSession, place(), f"spark_gbdt_{uuid.uuid4().hex}"
     load_jar(spark)
@@ -160,5 +168,7 @@ def _write_over_connect(frame: DataFrame, schema: str, forms: str, place: Place,
         workersEach=placement.workers_each,
         startSeconds=math.ceil(placement.start_seconds),
     )
+    if sizing := placement.sizing:
+        writer = writer.options(slots=sizing.slots, fewest=sizing.fewest, most=sizing.most, bytesEach=sizing.bytes_each)
     run_cancellably(frame, writer.save)
-    return spark.table(view)
+    return spark.table(view), sizing

@@ -30,6 +30,7 @@ class StageResources:
     local_threads: int | None = None  # in local mode, where Spark cannot give one stage larger tasks
     task_cpus: int | None = None  # None keeps the application's task size
     task_gpus: float = 0
+    prefers_gathering: bool = False  # if so, this plan serves only where the workers cannot be gathered
 
     def stage(self, shards: DataFrame, task: Callable[..., Iterator[pa.RecordBatch]]) -> Stage:
         """Build the stage that runs `task` on each partition. With several workers it is a barrier stage."""
@@ -50,13 +51,13 @@ def plan_workers(cluster: Cluster, requested: int | None, device: str, local_gpu
 
     Few large workers are preferred: threads share one histogram, while workers must send theirs to each other.
     """
-    if cluster.dynamic_allocation:
-        return _plan_without_barrier(requested)
+    if cluster.dynamic_allocation:  # under which Spark refuses barrier stages
+        return StageResources(1, prefers_gathering=True)
     if not cluster.is_known:
         if requested is None:
             logger.warning("Training on one worker, because the server does not show its executors. Set numWorkers.")
         return StageResources(requested or 1)
-    if requested is not None and requested > max(cluster.slots, 1):
+    if requested is not None and requested > max(cluster.count_most_workers(device), 1):
         raise SettingError(_describe_shortage(cluster, requested))
     if cluster.is_local:
         workers = requested or max(1, min(local_gpus, cluster.slots))
@@ -64,28 +65,52 @@ def plan_workers(cluster: Cluster, requested: int | None, device: str, local_gpu
     if not cluster.slots or not cluster.executors:
         return StageResources(requested or 1)
 
-    uses_gpus = cluster.task_gpus > 0 and device != "cpu"
-    gpus_each = max(1, cluster.task_gpus)
-    gpu_workers = int(cluster.executor_gpus // gpus_each)
-    workers = requested or min(cluster.slots, cluster.executors * (max(1, gpu_workers) if uses_gpus else 1))
+    gpu_workers = cluster.count_gpu_workers(device)
+    # Where tasks cannot be larger, only a worker for each slot uses all cores.
+    workers = requested or gpu_workers or (cluster.executors if cluster.takes_profiles else cluster.slots)
+    has_own_gpus = workers <= gpu_workers
+    # Spark would give all tasks of an executor its first GPU.
+    may_collide = has_own_gpus and cluster.task_gpus < 1 < min(cluster.executor_gpus, workers)
+    if not cluster.takes_profiles:
+        return StageResources(workers, prefers_gathering=may_collide)
     per_executor = math.ceil(workers / cluster.executors)
     cpus = max(cluster.executor_cores // per_executor, math.ceil(cluster.task_cpus))
-    gpus = gpus_each if uses_gpus and per_executor <= gpu_workers else cluster.task_gpus
+    gpus = 1 if has_own_gpus else cluster.task_gpus
     is_default = (cpus, gpus) == (cluster.task_cpus, cluster.task_gpus)
     if is_default or cpus * per_executor > cluster.executor_cores:
         return StageResources(workers)
-    return StageResources(workers, task_cpus=cpus, task_gpus=gpus)
+    gathers = may_collide and per_executor > 1 and not cluster.profiles_split_gpus
+    return StageResources(workers, task_cpus=cpus, task_gpus=gpus, prefers_gathering=gathers)
 
 
-def _plan_without_barrier(requested: int | None) -> StageResources:
-    if requested is None:
-        logger.warning("Training on one worker, because spark.dynamicAllocation.enabled is true.")
-    elif requested > 1:
-        raise SettingError(
-            f"numWorkers is {requested}, but Spark cannot start workers together while "
-            "spark.dynamicAllocation.enabled is true. Turn it off, or set numWorkers to 1."
+def describe_shortfall(cluster: Cluster, plan: StageResources, requested: int | None, device: str) -> str | None:
+    """Return a warning if a cluster of fixed size has fewer executors or GPUs than the fit should have."""
+    if cluster.is_local or cluster.dynamic_allocation or not cluster.is_known:
+        return None
+    if cluster.count_missing_executors(requested, device):
+        return (
+            f"Training on {cluster.executors} of the {cluster.expected_executors} executors that "
+            "spark.executor.instances asks for, because the others have not come. The model is the same."
         )
-    return StageResources(1)
+    if cluster.uses_gpus(device) and 0 < (gpus := cluster.executors * cluster.executor_gpus) < plan.workers:
+        return f"The {plan.workers} workers share {gpus} GPU(s). One worker for each GPU is faster (numWorkers)."
+    return None
+
+
+def explain_ungathered(cluster: Cluster, requested: int | None, obstacle: str) -> str:
+    """Return the warning that `obstacle` keeps the workers from being gathered, or raise if numWorkers needs that."""
+    if not cluster.dynamic_allocation:
+        return (
+            f"The workers of an executor may all get its first GPU, because {obstacle}. "
+            "Set spark.task.resource.gpu.amount to 1."
+        )
+    reason = f"spark.dynamicAllocation.enabled is true, and {obstacle}"
+    if requested is not None and requested > 1:
+        raise SettingError(
+            f"numWorkers is {requested}, but the workers cannot be started together, because {reason}. "
+            "Change one of those, or set numWorkers to 1."
+        )
+    return f"Training on one worker with {cluster.task_cpus:g} core(s), because {reason}."
 
 
 def _describe_shortage(cluster: Cluster, requested: int) -> str:

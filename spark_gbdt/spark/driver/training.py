@@ -2,47 +2,44 @@
 
 import logging
 import secrets
+import time
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame, types
+from pyspark.sql import DataFrame, SparkSession, types
 
-from spark_gbdt.backends.devices import gpu_count
-from spark_gbdt.collective.sockets import ANY_PORT, Certificate
-from spark_gbdt.errors import DataError, GBDTError, UnsupportedScan, WorkerError, WorkerLost
+from spark_gbdt.collective.sockets import Certificate
+from spark_gbdt.errors import DataError, GBDTError, SettingError, UnsupportedScan, WorkerError, WorkerLost
 from spark_gbdt.io.filesystems import Opener
 from spark_gbdt.model.booster import Booster
 from spark_gbdt.params.settings import ClusterSettings
 from spark_gbdt.parquet.reader import Scan
 from spark_gbdt.spark.channel import outcome
-from spark_gbdt.spark.channel.receiver import ReportReceiver, open_receiver
-from spark_gbdt.spark.channel.worker_link import Reporter
 from spark_gbdt.spark.driver.callbacks import CallbackDispatcher, CallbackFailed
 from spark_gbdt.spark.driver.cluster import (
-    Cluster,
-    describe_cluster,
-    find_driver_addresses,
+    describe_idle_limit,
     find_encryption,
-    has_changed,
+    find_idle_limit,
     is_local,
     runs_tasks_here,
     task_gpus,
 )
-from spark_gbdt.spark.driver.hand_off import Placement, hand_off
-from spark_gbdt.spark.driver.preflight import Preflight
-from spark_gbdt.spark.driver.resources import StageResources, choose_driver_ports, plan_workers
+from spark_gbdt.spark.driver.executors import Executors
+from spark_gbdt.spark.driver.gathering.demand import Demand
+from spark_gbdt.spark.driver.gathering.stage import gather
+from spark_gbdt.spark.driver.hand_off import hand_off
+from spark_gbdt.spark.driver.resources import StageResources
 from spark_gbdt.spark.driver.supervision import SupervisedStage, collect
 from spark_gbdt.spark.driver.warm_up import warm_workers
-from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.executor.task_devices import check_device
 from spark_gbdt.spark.executor.train_task import Worker, split_off_credentials
 from spark_gbdt.spark.executor.warm_task import WarmUp
-from spark_gbdt.spark.runtime.session import SPARK_ERRORS, first_line
+from spark_gbdt.spark.runtime.session import SPARK_ERRORS, cluster_setting, first_line
 from spark_gbdt.spark.runtime.shipping import attach_secrets, count_free_bytes
 from spark_gbdt.spark.scan.planning import plan_scan
 from spark_gbdt.spark.schema.columns import select_fields
-from spark_gbdt.spark.storage.checkpoints import CheckpointDir, Task
+from spark_gbdt.spark.storage.checkpoints import CheckpointDir
 from spark_gbdt.training.progress.callbacks import Callback, Callbacks
 from spark_gbdt.training.progress.display import show_progress
 from spark_gbdt.training.resolve import FitConfig
@@ -97,6 +94,14 @@ def _describe_failures(losses: list[str]) -> str:
     return f"{losses[0]}\nAll {len(losses)} attempts lost a worker (maxRetries). The last: {losses[-1]}"
 
 
+def _check_idle_limit(spark: SparkSession, seconds: float, error: WorkerError) -> None:
+    """Raise if Spark has ended the workers for sending it nothing, as it would in every attempt."""
+    is_loss = isinstance(error, WorkerLost) or "spark.task.maxFailures" in str(error)
+    with suppress(*SPARK_ERRORS):  # the application may have ended
+        if is_loss and (limit := find_idle_limit(spark)) and seconds > limit:
+            raise SettingError(f"{describe_idle_limit(limit)} {error}") from None
+
+
 class _Training:
     """The driver's state for one stage of fits, which lasts through all attempts."""
 
@@ -109,18 +114,20 @@ class _Training:
                 "A streaming DataFrame cannot be trained on. Fit on a static one; the model can score streams."
             )
         self._spark, self._fits = dataset.sparkSession, fits
-        self._settings, self._cluster_settings = settings, cluster_settings
-        local, self._runs_here = is_local(self._spark), runs_tasks_here(self._spark)
-        self._is_out_of_reach, self._encryption = False, find_encryption(self._spark)
-        check_device(settings.device, local, task_gpus(self._spark), self._runs_here)
+        self._cluster_settings, self._encryption = cluster_settings, find_encryption(self._spark)
+        local = is_local(self._spark)
+        check_device(settings.device, local, task_gpus(self._spark), runs_tasks_here(self._spark))
         self._checkpoint_dir = CheckpointDir(self._spark, settings.checkpoint_dir) if settings.checkpoint_dir else None
-        self._cluster, self._driver_ports = Cluster(local), ANY_PORT
+        encrypts = self._encryption.to_driver
+        self._executors = Executors(self._spark, settings, cluster_settings, self._checkpoint_dir, encrypts)
         self._logged_warnings: set[tuple[int, str]] = set()
         self._callbacks = [Callbacks(fit.callbacks, fit.config.rounds, fit.index) for fit in fits]
         names, configs = [field.name for field in fields], [fit.config for fit in fits]
         self._worker = Worker(
             names, configs, settings.device, cluster_settings, local, fits[0].initial, self._encryption.spill_files
         )
+        if not local:
+            self._worker.driver_host = cluster_setting(self._spark, "spark.driver.host")
 
     def attempt(self, first_loss: str | None) -> list[FitResult]:
         """Run the fits once, reading the files directly if possible. `first_loss` is the first failure, on a retry.
@@ -128,7 +135,7 @@ class _Training:
         The resources are planned again each time, since the cluster may have lost an executor.
         """
         try:
-            plan, will_report = self._plan_resources(self._cluster_settings.worker_timeout if first_loss else 0)
+            self._executors.prepare(is_retry=first_loss is not None)
         except _OBSTACLES as error:
             if first_loss is None or isinstance(error, WorkerLost):
                 raise
@@ -138,14 +145,14 @@ class _Training:
             self._frame = self._frame.select("*")  # a new query, since an adaptive plan remembers a failed stage
         choice = self._cluster_settings.direct_read
         if choice == "never":
-            return self._run_on_hand_off(plan, will_report, "directRead is 'never'")
+            return self._run_on_hand_off("directRead is 'never'")
         try:
-            return self._run_on_files(plan, will_report, plan_scan(self._frame))
+            return self._run_on_files(plan_scan(self._frame))
         except UnsupportedScan as refusal:  # by the driver, or by a worker before any tree
             reason = str(refusal)
         if choice == "always":
             raise DataError(f"directRead is 'always', but {reason}. Set it to 'auto' to let Spark read such input.")
-        return self._run_on_hand_off(plan, will_report, reason)
+        return self._run_on_hand_off(reason)
 
     def log_warnings(self, warnings: Iterable[tuple[int, str]]) -> None:
         """Log each warning of each fit once, whether it comes in a report or with the model."""
@@ -161,48 +168,12 @@ class _Training:
         unwanted = {key for key in keys if key and key not in kept}
         if self._checkpoint_dir is None or not unwanted:
             return results
-        warning = self._checkpoint_dir.delete_fits(unwanted, was_retried and not kept, self._run_on_executors)
+        warning = self._checkpoint_dir.delete_fits(unwanted, was_retried and not kept, self._executors.run_on_each)
         if not warning:
             return results
         return [result.with_summary(warnings=[*result.summary.warnings, warning]) for result in results]
 
-    @property
-    def _executors(self) -> int:
-        return max(self._cluster.executors, 1)
-
-    def _plan_resources(self, patience: float) -> tuple[StageResources, bool]:
-        """Return the stage's resources, and whether its workers are known to reach the driver.
-
-        `patience` is the seconds to wait for executors.
-        """
-        requested, device = self._cluster_settings.num_workers, self._settings.device
-        cluster = describe_cluster(self._spark, requested, patience)
-        counts_gpus = self._runs_here and device != "cpu" and requested is None
-        plan = plan_workers(cluster, requested, device, gpu_count() if counts_gpus else 0)
-        logger.info("Training on %d worker(s).", plan.workers)
-        self._cluster = cluster
-        self._driver_ports = choose_driver_ports(self._spark, cluster, plan, self._cluster_settings.ports)
-        return plan, self._runs_here or self._preflight(cluster)
-
-    def _preflight(self, cluster: Cluster) -> bool:
-        """Check the executors, and return whether every one of them reached the driver."""
-        folder = self._checkpoint_dir.folder_for_workers if self._checkpoint_dir else None
-        with self._open_receiver() as receiver:
-            check = Preflight(self._settings, folder, Reporter(), cluster.is_local)
-            with attach_secrets(self._spark, check, reporter=receiver.reporter) as task:
-                self._run_on_executors(task, receiver)
-        # Workers would wait for a blocked port, and behind NAT a client's address may be another machine's to them.
-        self._is_out_of_reach = not receiver.received
-        return len(receiver.checked_tasks) == self._executors
-
-    def _run_on_executors(self, task: Task, receiver: ReportReceiver | None = None) -> None:
-        """Run as many short tasks as there are executors. Spark spreads them over those."""
-        stage = StageResources(1).stage(self._spark.range(self._executors, numPartitions=self._executors), task)
-        # One executor may have reported while another is still starting Python.
-        timeout = start_seconds(self._cluster_settings.worker_timeout)
-        outcome.raise_failure(collect(SupervisedStage(stage, receiver or ReportReceiver(), timeout, True)))
-
-    def _run_on_files(self, plan: StageResources, will_report: bool, scan: Scan) -> list[FitResult]:
+    def _run_on_files(self, scan: Scan) -> list[FitResult]:
         """Train on workers that read the files of `scan` themselves."""
         scan, credentials = split_off_credentials(scan)
         if credentials and count_free_bytes(self._spark) < 0:
@@ -211,59 +182,59 @@ class _Training:
             )
         reason = f"the input is a plain scan of {len(scan.files):,} Parquet file(s)"
         logger.info("Reading the files directly, because %s.", reason)
-        shards = self._spark.range(plan.workers, numPartitions=plan.workers)
-        results = self._run(plan, will_report, shards, replace(self._worker, scan=scan), credentials)
+        tasks, demand = self._executors.plan.workers, None
+        if sizing := self._executors.plan_sizing():
+            size = sum(file.size for file in scan.files)
+            demand = sizing.make_demand(size, tasks := sizing.count_tasks(size))
+        shards = self._spark.range(tasks, numPartitions=tasks)
+        results = self._run(shards, demand, replace(self._worker, scan=scan), credentials)
         return [result.with_summary(read_way="direct", read_reason=reason) for result in results]
 
-    def _run_on_hand_off(self, plan: StageResources, will_report: bool, reason: str) -> list[FitResult]:
+    def _run_on_hand_off(self, reason: str) -> list[FitResult]:
         """Train on the rows that Spark computes. `reason` says why the workers do not read files."""
         logger.info("Reading through Spark, because %s.", reason)
-        timeout = self._cluster_settings.worker_timeout
+        executors, fit = self._executors, self._fits[0]
         if self._checkpoint_dir:  # so that a folder that nobody can write to is refused before any row is computed
-            self._checkpoint_dir.choose_writer(will_report, self._run_on_executors)
-
-        def place() -> Placement:
-            nonlocal plan, will_report
-            if has_changed(self._spark, self._cluster):
-                plan, will_report = self._plan_resources(timeout)
-            return Placement(plan.workers, self._executors, start_seconds(timeout))
-
-        fit = self._fits[0]
+            self._checkpoint_dir.choose_writer(executors.will_report, executors.run_on_each)
         strings = [field.name for field in fit.fields if isinstance(field.dataType, types.StringType)]
-        warm_up = WarmUp(fit.config, strings, self._worker.is_local, plan.local_threads)
+        warm_up = WarmUp(fit.config, strings, self._worker.is_local, executors.plan.local_threads)
         with (
-            warm_workers(self._spark, plan, warm_up) as await_warm_up,
-            hand_off(self._frame, self._worker.column_names, fit.config.roles, place) as rows,
+            warm_workers(self._spark, executors.plan, warm_up) as await_warm_up,
+            hand_off(self._frame, self._worker.column_names, fit.config.roles, executors.place) as rows,
         ):
             await_warm_up()
             if rows.shuffle_reason:
                 logger.info("Shuffling the rows to the workers, because %s.", rows.shuffle_reason)
+                if executors.plan_sizing():
+                    executors.forgo_gathering(f"the rows must be shuffled, since {rows.shuffle_reason}")
             worker = replace(self._worker, is_shuffled=rows.shuffle_reason is not None)
-            results = self._run(plan, will_report, rows.shards, worker)
+            results = self._run(rows.shards, rows.demand, worker)
         way = {"hand_off_seconds": rows.seconds, "shuffle_reason": rows.shuffle_reason}
         return [result.with_summary(read_way="general", read_reason=reason, **way) for result in results]
 
     def _run(
-        self,
-        plan: StageResources,
-        will_report: bool,
-        shards: DataFrame,
-        worker: Worker,
-        credentials: Opener | None = None,
+        self, shards: DataFrame, demand: Demand | None, worker: Worker, credentials: Opener | None = None
     ) -> list[FitResult]:
-        """Launch a worker on each partition of `shards`, and return the results."""
-        worker = replace(worker, uses_barrier=plan.workers > 1, local_threads=plan.local_threads)
-        certificate = Certificate.generate() if self._encryption.between_workers and plan.workers > 1 else None
+        """Launch a task on each partition of `shards`, and return the results. With a `demand`, gather the workers."""
+        executors, timeout, started = self._executors, self._cluster_settings.worker_timeout, time.monotonic()
+        plan = StageResources(1) if demand else executors.plan
+        if not demand:
+            logger.info("Training on %d worker(s).", plan.workers)
+        worker = replace(
+            worker, uses_barrier=plan.workers > 1, is_gathered=bool(demand), local_threads=plan.local_threads
+        )
+        encrypts = self._encryption.between_workers and (demand or plan).workers > 1
+        certificate = Certificate.generate() if encrypts else None
         keys = {"secret": secrets.token_bytes(32), "certificate": certificate, "credentials": credentials}
         try:
             with (
                 show_progress([callbacks.rounds for callbacks in self._callbacks]) as display,
-                self._open_receiver() as receiver,
+                executors.open_receiver() as receiver,
             ):
-                will_report = will_report and receiver.reporter.address is not None
+                will_report = executors.will_report and receiver.reporter.address is not None
                 dispatcher = CallbackDispatcher(self._callbacks, display, receiver)
                 if self._checkpoint_dir:
-                    self._checkpoint_dir.choose_writer(will_report, self._run_on_executors)
+                    self._checkpoint_dir.choose_writer(will_report or bool(demand), executors.run_on_each)
                     worker = replace(worker, checkpoints=self._checkpoint_dir.grant_access(receiver))
 
                 def show() -> None:
@@ -271,11 +242,22 @@ class _Training:
                     dispatcher.show()
 
                 with attach_secrets(self._spark, worker, reporter=receiver.reporter, **keys) as task:
-                    stage, timeout = plan.stage(shards, task), self._cluster_settings.worker_timeout
-                    rows = collect(SupervisedStage(stage, receiver, timeout, will_report, worker.is_shuffled, show))
+                    stage = SupervisedStage(
+                        plan.stage(shards, task),
+                        receiver,
+                        timeout,
+                        will_report,
+                        worker.is_shuffled,
+                        show,
+                        executors.has_shrunk,
+                    )
+                    rows = gather(stage, demand) if demand else collect(stage)
                 results = outcome.read_outcome(rows, receiver.models, lambda fit: self._fits[fit].prefix)
                 dispatcher.finish(results)
-        except WorkerLost as loss:
+        except WorkerError as loss:
+            _check_idle_limit(self._spark, time.monotonic() - started, loss)
+            if not isinstance(loss, WorkerLost):
+                raise
             if receiver.rounds.latest is None:
                 raise WorkerLost(f"Before the first reported round: {loss}") from None
             fit, done = receiver.rounds.latest
@@ -295,9 +277,3 @@ class _Training:
         if result.summary.resumed_rounds:
             logger.info("%sThe first %d rounds came from a checkpoint.", request.prefix, result.summary.resumed_rounds)
         return result
-
-    def _open_receiver(self) -> AbstractContextManager[ReportReceiver]:
-        """Open the receiver of the workers' reports, or an idle one if they cannot reach the driver."""
-        if self._is_out_of_reach:
-            return nullcontext(ReportReceiver())
-        return open_receiver(*find_driver_addresses(self._spark), self._driver_ports, self._encryption.to_driver)

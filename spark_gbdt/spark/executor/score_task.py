@@ -21,7 +21,7 @@ from spark_gbdt.features.slot_order import SlotOrders, reorder_slots
 from spark_gbdt.model.booster import Booster, compiled_of
 from spark_gbdt.predict.scorer import Scorer
 from spark_gbdt.spark.executor.score_results import ScoredBatch
-from spark_gbdt.spark.executor.task_devices import choose_task_device
+from spark_gbdt.spark.executor.task_devices import choose_task_device, limit_threads
 from spark_gbdt.utils.out_of_memory import explain_memory_errors
 
 _PACKED_TYPES = (types.NumericType, types.BooleanType, types.DateType, types.TimestampType, types.TimestampNTZType)
@@ -123,8 +123,8 @@ class ScoreTask:
         assert task is not None
         device, gpu = choose_task_device(task, self.device, self.takes_local_gpu)
         if device == "cpu":
-            with closing(Threads(task.cpus())) as threads:
+            with closing(Threads(limit_threads(task.cpus()))) as threads:
                 yield CpuPredictor(threads)
         else:
-            with open_backend(device, task.cpus(), gpu) as backend:
+            with open_backend(device, limit_threads(task.cpus()), gpu) as backend:
                 yield backend

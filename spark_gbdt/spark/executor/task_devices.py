@@ -4,7 +4,7 @@ import os
 
 from pyspark import TaskContext
 
-from spark_gbdt.backends.devices import gpu_count, open_backend
+from spark_gbdt.backends.devices import gpu_count, open_backend, usable_cores
 from spark_gbdt.errors import DeviceError
 
 _NO_GPU_ASSIGNED = (
@@ -39,15 +39,23 @@ def choose_task_device(task: TaskContext, device: str, is_local: bool) -> tuple[
     return "cpu", None  # a GPU on this host may belong to another application
 
 
+def limit_threads(cores: float) -> int:
+    """Return the threads for the cores that Spark has assigned, of which a container's CPU limit may allow fewer."""
+    return max(1, min(int(cores), usable_cores()))
+
+
 def _cuda_index(address: str) -> int:
-    # Spark leaves CUDA_VISIBLE_DEVICES alone. Where something else has set it, an address counts within that list.
-    visible = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
-    is_index = address.isdecimal()
-    if address in visible and not (is_index and int(address) < len(visible)):
+    """Return the CUDA index for an address, which is a place in CUDA_VISIBLE_DEVICES if that is set.
+
+    An entry of that list counts only where it cannot be taken for another GPU's place: as a UUID, or as the only one.
+    """
+    visible = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
+    if address in visible and (len(visible) == 1 or not address.isdecimal()):
         return visible.index(address)
-    if not is_index:
+    if not address.isdecimal() or (visible and int(address) >= len(visible)):
         raise DeviceError(
-            f"Spark assigned the GPU {address!r}, which is neither an index nor listed in CUDA_VISIBLE_DEVICES. "
-            "Make spark.executor.resource.gpu.discoveryScript print indexes."
+            f"Spark assigned the GPU {address!r}, which is not an index into the GPUs that CUDA shows "
+            f"(CUDA_VISIBLE_DEVICES is {','.join(visible) or 'not set'}). Make "
+            "spark.executor.resource.gpu.discoveryScript print indexes from 0, as conf/find-gpus.sh does."
         )
     return int(address)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 
 from spark_gbdt.backends.devices import Backend, open_backend
+from spark_gbdt.collective.base import Collective
 from spark_gbdt.collective.bootstrap import connect
 from spark_gbdt.collective.sockets import Certificate
 from spark_gbdt.dataset.raw_rows import RawRows, rows_of_batches
@@ -22,12 +23,12 @@ from spark_gbdt.params.settings import ClusterSettings
 from spark_gbdt.parquet.cudf_reader import read_batches
 from spark_gbdt.parquet.decoder import Decoder, import_cudf_early
 from spark_gbdt.parquet.reader import Scan, read_share, slice_row_groups
-from spark_gbdt.spark.channel.outcome import encode_failure, encode_results
+from spark_gbdt.spark.channel.outcome import encode_failure, encode_results, send_rows
 from spark_gbdt.spark.channel.worker_link import DriverLink, Reporter, RoundSender
-from spark_gbdt.spark.executor.blocks import read_blocks
-from spark_gbdt.spark.executor.rendezvous import Rendezvous
+from spark_gbdt.spark.executor.blocks import find_executor, list_blocks, read_blocks, take_share
+from spark_gbdt.spark.executor.rendezvous import DriverRendezvous, Rendezvous, StageRendezvous, join_gathering
 from spark_gbdt.spark.executor.shuffled_rows import receive_rows
-from spark_gbdt.spark.executor.task_devices import choose_task_device
+from spark_gbdt.spark.executor.task_devices import choose_task_device, limit_threads
 from spark_gbdt.spark.storage.checkpoints import CheckpointAccess
 from spark_gbdt.training.fit import FitContext, fit_rows
 from spark_gbdt.training.grid import fit_grid
@@ -39,7 +40,7 @@ from spark_gbdt.utils.memory import SpillFolder
 
 @dataclass
 class Worker:
-    """The task of the training stage, which `mapInArrow` runs once for each worker.
+    """The task of the training stage, which `mapInArrow` runs once for each worker, or for each slot in a gathering.
 
     It reads its rows, connects to its peers and trains. Rank 0 yields the models, and a failed worker its error.
     """
@@ -51,8 +52,10 @@ class Worker:
     is_local: bool
     initial: Booster | None = field(repr=False)
     encrypts_spill: bool
+    driver_host: str = "localhost"  # of Spark's driver
     # The fields below are set for each attempt.
     uses_barrier: bool = False
+    is_gathered: bool = False  # whether the driver chooses the workers among the tasks
     local_threads: int | None = None
     secret: bytes = field(default=b"", repr=False)
     certificate: Certificate | None = None  # if the workers' connections are to be encrypted
@@ -68,43 +71,51 @@ class Worker:
         timeout = self.cluster_settings.worker_timeout
         assert task is not None
         with self.reporter.connect(timeout) as link:
-            rendezvous = Rendezvous(task, self.cluster_settings.worker_host, timeout)
-            try:
-                results = self._train(batches, task, rendezvous, link)
-            except WorkerLost:
-                raise  # for Spark to kill the other tasks, since a frozen one would never end
-            except Exception as error:
-                failure = encode_failure(error, rendezvous.rank, self.current)
-                rendezvous.withdraw()
-                yield failure
+            if not self.is_gathered:
+                yield from self._work(batches, task, StageRendezvous(task, timeout), link)
+            elif seat := join_gathering(task, self.device, link):
+                send_rows(self._work(batches, task, DriverRendezvous(seat, link, timeout), link), link)
             else:
-                if rendezvous.rank == 0:
-                    yield from encode_results(results, link)
+                list(batches)  # Spark reuses only a Python process that has taken all its input
+
+    def _work(
+        self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous, link: DriverLink
+    ) -> Iterator[pa.RecordBatch]:
+        try:
+            results = self._train(batches, task, rendezvous, link)
+        except WorkerLost:
+            raise  # so that the other tasks are killed, since a frozen one would never end
+        except Exception as error:
+            failure = encode_failure(error, rendezvous.rank, self.current)
+            rendezvous.withdraw()
+            yield failure
+        else:
+            if rendezvous.rank == 0:
+                yield from encode_results(results, link)
 
     def _train(
         self, batches: Iterable[pa.RecordBatch], task: TaskContext, rendezvous: Rendezvous, link: DriverLink
     ) -> list[FitResult]:
         self.current = 0
-        received = self._receive(batches) if self.scan is None else iter(batches)
         device, gpu = choose_task_device(task, self.device, self.is_local)
         if gpu is not None and self.scan is not None:
             import_cudf_early()
         decoder, sender = Decoder(), RoundSender(link)
         with (
-            open_backend(device, self.local_threads or task.cpus(), gpu) as backend,
+            open_backend(device, self.local_threads or limit_threads(rendezvous.cores), gpu) as backend,
             connect(
                 rank=rendezvous.rank,
                 size=rendezvous.size,
                 exchange=rendezvous.exchange,
                 secret=self.secret,
-                host=rendezvous.host,
+                host=self.cluster_settings.worker_host or rendezvous.find_host(self.driver_host),
                 timeout=self.cluster_settings.worker_timeout,
                 ports=self.cluster_settings.ports,
                 transport=self.cluster_settings.transport,
                 gpu=backend.gpu_identity,
                 certificate=self.certificate,
             ) as collective,
-            closing(self._read_rows(received, rendezvous, backend, decoder)) as rows,
+            closing(self._read_rows(self._receive(batches, collective), rendezvous, backend, decoder)) as rows,
         ):
 
             def select_fit(index: int) -> OnRounds | None:
@@ -126,8 +137,16 @@ class Worker:
             names, reasons = zip(*map(json.loads, collective.all_gather(decoder_info)), strict=True)
             return [result.with_summary(decoders=list(names), decoder_reasons=list(reasons)) for result in results]
 
-    def _receive(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return receive_rows(batches, self.column_names) if self.is_shuffled else read_blocks(batches)
+    def _receive(self, batches: Iterable[pa.RecordBatch], collective: Collective) -> Iterable[pa.RecordBatch]:
+        if self.scan is not None:
+            return batches
+        if self.is_shuffled:
+            return receive_rows(batches, self.column_names)
+        blocks = list_blocks(batches)
+        if self.is_gathered:  # each task is given all blocks, since nobody knew which tasks would be workers
+            executors = [name.decode() for name in collective.all_gather(find_executor(blocks).encode())]
+            blocks = take_share(blocks, executors, collective.rank)
+        return read_blocks(blocks)
 
     def _read_rows(
         self, batches: Iterable[pa.RecordBatch], rendezvous: Rendezvous, backend: Backend, decoder: Decoder

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from spark_gbdt.backends.devices import is_exclusive_gpu
-from spark_gbdt.spark.executor.task_devices import choose_task_device
+from spark_gbdt.spark.executor.task_devices import choose_task_device, limit_threads
 from spark_gbdt.training.resolve import FitConfig
 from spark_gbdt.training.warm_up import start_warm_up
 
@@ -34,5 +34,5 @@ class WarmUp:
         device, gpu = choose_task_device(task, self.config.settings.device, self.is_local)
         schema = pa.schema((name, pa.string()) for name in self.string_columns)
         if gpu is None or not is_exclusive_gpu(gpu):  # or this process could lock the worker out
-            start_warm_up(self.config, schema, device, self.local_threads or task.cpus(), gpu)
+            start_warm_up(self.config, schema, device, self.local_threads or limit_threads(task.cpus()), gpu)
         return iter(())

@@ -19,6 +19,16 @@ def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
+def find_parent(process):
+    return int(Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+def kill_executor():
+    """In a task: the JVM is the parent of the daemon that forked this process."""
+    os.kill(find_parent(os.getppid()), signal.SIGKILL)
+    kill()
+
+
 def faulty_worker(fault, rank, when, log, times=1):
     """`when` is a round, "before Python", "start" or "end". The file `log` gets the process ids."""
 

@@ -4,16 +4,14 @@ import json
 import os
 import sys
 import sysconfig
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from spark_gbdt import DeviceError, GBDTClassifier, SettingError
-from spark_gbdt.spark.driver import training
+from spark_gbdt.spark.driver import executors, training
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.executor.task_devices import choose_task_device
 from spark_gbdt.spark.executor.train_task import Worker
@@ -52,7 +50,7 @@ lacking = folder / "python"
 lacking.write_text(f'#!/bin/sh\nPYTHONPATH={sysconfig.get_path("purelib")} exec {sys.executable} -S -P "$@"\n')
 lacking.chmod(0o755)
 os.environ["PYSPARK_PYTHON"] = str(lacking)
-training.Worker, training.Preflight = RecordsItsTask, TakesTheGpuOnTrust
+training.Worker, executors.Preflight = RecordsItsTask, TakesTheGpuOnTrust
 conf |= {f"spark.{name}": "true" for name in ("authenticate", "network.crypto.enabled", "io.encryption.enabled")}
 conf |= {"spark.authenticate.secret": "made up"}
 with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).getOrCreate() as spark:
@@ -72,7 +70,7 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
         estimator.fit(frame, {estimator.numWorkers: 5})
     except SettingError as error:
         refusal = str(error)
-    training.Preflight = Preflight
+    executors.Preflight = Preflight
     started = spark.sparkContext._jsc.sc().dagScheduler().numTotalJobs()
     try:
         estimator.fit(frame, {estimator.device: "cuda"})
@@ -88,27 +86,4 @@ with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).get
         "scoring": model.explainScoring(spark),
         "predictions": [row.prediction for row in model.transform(frame).collect()],
     }
-
-os.environ["PYSPARK_PYTHON"], training.Worker = sys.executable, Worker
-dynamic = {f"spark.dynamicAllocation.{name}": "true" for name in ("enabled", "shuffleTracking.enabled")}
-dynamic |= {f"spark.dynamicAllocation.{name}": "2" for name in ("initialExecutors", "executorIdleTimeout")}
-dynamic |= {"spark.task.cpus": "2"} | {
-    name: "0" for name in conf if name.endswith("gpu.amount") and not name.startswith("spark.worker")
-}
-
-
-def leave_the_other_executor_idle(batches):
-    task = TaskContext.get()
-    (folder / f"computed-{task.taskAttemptId()}").touch()
-    if task.partitionId() == 0:
-        wait_until_none(lambda: len(list(folder.glob("computed-*"))) < 2, 120)
-        time.sleep(6)
-    yield from batches
-
-
-with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf | dynamic).getOrCreate() as spark:
-    frame = spark.createDataFrame(flights_like()).coalesce(2)
-    alone = estimator.fit(frame.mapInArrow(leave_the_other_executor_idle, frame.schema))
-    result["computed"] = len(list(folder.glob("computed-*")))
-    result["dynamic"] = [alone.booster.fingerprint(), alone.summary.rows]
 (folder / "result.json").write_text(json.dumps(result))

@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from spark_gbdt import GBDTError
 from spark_gbdt.collective.mesh import Mesh
 from spark_gbdt.dataset import spill
-from spark_gbdt.spark.driver import cluster, training
+from spark_gbdt.spark.driver import cluster, executors, training
 from spark_gbdt.spark.driver.cluster import Encryption, find_encryption
 from spark_gbdt.spark.executor.train_task import Worker
 from spark_gbdt.spark.runtime import session
@@ -102,7 +102,7 @@ def test_an_encrypted_fit_has_tls_everywhere_spills_no_value_and_gives_the_same_
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_large_task_is_in_a_file_without_its_keys_and_only_during_its_stage(spark, frame, monkeypatch, fails):
     ballast, seen = b"ballast" + os.urandom(1_200_000), watch_broadcasts(spark, monkeypatch)
-    monkeypatch.setattr(training, "runs_tasks_here", lambda _: False)
+    monkeypatch.setattr(executors, "runs_tasks_here", lambda _: False)
     monkeypatch.setattr(training, "find_encryption", lambda _: Encryption(True, True, False))
     estimator = regressor(numWorkers=2, customMetric=lambda *_: len(ballast) / (not fails))
     if fails:

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.spark, pytest.mark.classic("it starts a classic cluste
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    environment["PYTHONPATH"] = str(ROOT)  # the tasks of its second application import from `tests`
+    environment["PYTHONPATH"] = str(ROOT)
     command = [sys.executable, "-m", "tests.spark.cluster.on_local_cluster", str(folder)]
     subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=400)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
@@ -63,11 +63,3 @@ def test_the_package_is_sent_to_executors_that_lack_it(seen):
 def test_a_gpu_that_executors_cannot_use_is_found_before_rows_move(seen):
     message, jobs = seen["result"]["no GPU"]
     assert "GPU" in message and jobs == 1
-
-
-def test_dynamic_allocation_trains_on_one_worker(seen):
-    assert seen["result"]["dynamic"] == [seen["result"]["fingerprint"], [600]]
-
-
-def test_dynamic_allocation_keeps_an_idle_executor_that_holds_blocks(seen):
-    assert seen["result"]["computed"] == 2

@@ -15,7 +15,7 @@ from spark_gbdt import DataError, DeviceError, SettingError, WorkerError, train
 from spark_gbdt.collective.background import in_background
 from spark_gbdt.errors import WorkerLost
 from spark_gbdt.spark.channel.receiver import ReportReceiver
-from spark_gbdt.spark.driver import supervision, training
+from spark_gbdt.spark.driver import executors, supervision, training
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.runtime.session import is_connect
 from tests.spark.cluster.faulty import faulty_worker, freeze, is_gone, kill, struck
@@ -80,8 +80,8 @@ def test_an_executor_that_starts_python_later_than_another_is_waited_for(frame, 
             time.sleep(1.5)
             raise DeviceError("It was heard out.")
 
-    monkeypatch.setattr(training, "runs_tasks_here", lambda _: False)
-    monkeypatch.setattr(training, "Preflight", Late)
+    monkeypatch.setattr(executors, "runs_tasks_here", lambda _: False)
+    monkeypatch.setattr(executors, "Preflight", Late)
     with pytest.raises(DeviceError, match=r"^It was heard out"):
         regressor(workerTimeout=0.4).fit(frame)
 
@@ -98,11 +98,10 @@ def test_a_lone_worker_that_spark_cannot_start_again_has_a_deadline(monkeypatch)
 
 @pytest.mark.classic("a client has no JVM to fail")
 def test_a_retry_that_cannot_begin_leads_with_the_loss(spark, fit, monkeypatch):
-    def describe(spark, workers, patience):
-        return spark._jvm.java.lang.Integer.parseInt("stopped") if patience else first(spark, workers)
+    def describe(spark, workers, device, timeout, is_retry):
+        return spark._jvm.java.lang.Integer.parseInt("stopped") if is_retry else executors.describe_cluster(spark)
 
-    first = training.describe_cluster
-    monkeypatch.setattr(training, "describe_cluster", describe)
+    monkeypatch.setattr(executors, "await_executors", describe)
     with pytest.raises(WorkerError, match=r"Rank 0 was lost.*\nThe fit cannot be tried again: .*stopped.*$"):
         fit(kill, 0, 5, numWorkers=1)
 

@@ -7,27 +7,10 @@ import sys
 import pytest
 from pyspark import BarrierTaskContext, TaskContext
 
-from spark_gbdt import SettingError
-from spark_gbdt.spark.runtime.session import is_connect
 from tests.manual import ROOT
 from tests.spark.support import regressor, train_small
 
 pytestmark = pytest.mark.spark
-
-
-@pytest.fixture
-def dynamic_allocation(spark, monkeypatch):
-    """The session describes itself as a cluster's. A real one would take longer to start than these tests run."""
-    if is_connect(spark):
-        settings, get = {"spark.master": "yarn", "spark.dynamicAllocation.enabled": "true"}, type(spark.conf).get
-        monkeypatch.setattr(
-            type(spark.conf), "get", lambda self, key, *rest: settings.get(key) or get(self, key, *rest)
-        )
-        return
-    context = spark.sparkContext
-    conf = context.getConf().set("spark.dynamicAllocation.enabled", "true")
-    monkeypatch.setattr(context, "master", "yarn")
-    monkeypatch.setattr(context, "_conf", conf)
 
 
 def ran_in_a_barrier(frame, **params):
@@ -40,16 +23,6 @@ def ran_in_a_barrier(frame, **params):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_only_several_workers_need_a_barrier(frame, workers):
     assert ran_in_a_barrier(frame, numWorkers=workers) == (workers > 1)
-
-
-def test_dynamic_allocation_refuses_several_workers_before_any_job(frame, dynamic_allocation, no_spark_job):
-    with pytest.raises(SettingError, match=r"numWorkers is 2, .*spark\.dynamicAllocation\.enabled"):
-        regressor(numWorkers=2).fit(frame)
-
-
-def test_dynamic_allocation_trains_without_a_barrier_and_says_so(frame, dynamic_allocation, caplog):
-    assert not ran_in_a_barrier(frame)
-    assert "one worker, because spark.dynamicAllocation.enabled" in caplog.text
 
 
 @pytest.mark.gpu

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.spark.driver.hand_off import Placement, hand_off
-from spark_gbdt.spark.executor.blocks import read_blocks
+from spark_gbdt.spark.executor.blocks import list_blocks, read_blocks
 from tests.spark.cluster.faulty import descendants
 
 
@@ -24,7 +24,7 @@ def read_shards(shards, workers, change_listing=lambda batch: batch):
     def read(listing):
         from pyspark import TaskContext
 
-        for batch in read_blocks(map(change_listing, listing)):
+        for batch in read_blocks(list_blocks(map(change_listing, listing))):
             batch.validate(full=True)
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, batch.schema) as writer:

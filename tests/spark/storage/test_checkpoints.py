@@ -11,7 +11,7 @@ from spark_gbdt.jobs import training as training_job
 from spark_gbdt.jobs.data_source import DataSource
 from spark_gbdt.jobs.job_file import Job
 from spark_gbdt.spark.channel import outcome
-from spark_gbdt.spark.driver import training
+from spark_gbdt.spark.driver import executors, training
 from spark_gbdt.spark.storage.checkpoints import _open_as_spark_does, serve_request
 from tests.spark.cluster.faulty import faulty_worker, kill
 from tests.spark.support import FEATURES, SMALL, regressor, train_small
@@ -105,8 +105,8 @@ def test_workers_that_cannot_reach_the_driver_write_only_to_a_mount(lake, table,
 
 @pytest.fixture
 def out_of_reach(monkeypatch):
-    monkeypatch.setattr(training, "runs_tasks_here", lambda _: False)
-    monkeypatch.setattr(training, "find_driver_addresses", lambda _: ("127.0.0.2", "127.0.0.1"))
+    monkeypatch.setattr(executors, "runs_tasks_here", lambda _: False)
+    monkeypatch.setattr(executors, "find_driver_addresses", lambda _: ("127.0.0.2", "127.0.0.1"))
 
 
 @through_hadoop

@@ -15,6 +15,7 @@ import java.security.SecureRandom;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.apache.spark.TaskContext;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.RowFactory;
@@ -30,6 +31,9 @@ import org.apache.spark.util.TaskCompletionListener;
  */
 final class BlockServer {
   static final StructType SCHEMA = new StructType()
+      .add("number", "int")
+      .add("executor", "string")
+      .add("is_here", "boolean")
       .add("path", "string")
       .add("offset", "long")
       .add("size", "long")
@@ -59,14 +63,17 @@ final class BlockServer {
       for (String line : lines.split("\n")) server.blocks.add(Block.parse(line));
     }
     Threads.start(server::accept);
-    return server.blocks.stream().map(server::describe).iterator();
+    return IntStream.range(0, server.blocks.size()).mapToObj(server::describe).iterator();
   }
 
-  private Row describe(Block block) {
+  private Row describe(int number) {
+    Block block = blocks.get(number);
     String host = listener.getInetAddress().getHostAddress();
     int port = listener.getLocalPort();
     String path = store.findPath(block);
-    return RowFactory.create(path, block.offset, block.bytes, block.firstRow, block.rows, host, port, secret);
+    return RowFactory.create(
+        number, block.executor, store.isHere(block), path, block.offset, block.bytes, block.firstRow, block.rows,
+        host, port, secret);
   }
 
   private void accept() throws IOException {

@@ -168,7 +168,7 @@ final class BlockStore {
     return manager.blockTransferService().fetchBlockSync(block.host, block.port, block.executor, block.name, null);
   }
 
-  private boolean isHere(Block block) {
+  boolean isHere(Block block) {
     return block.executor.equals(manager.blockManagerId().executorId());
   }
 }

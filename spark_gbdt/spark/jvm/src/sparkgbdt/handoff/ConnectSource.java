@@ -2,6 +2,7 @@ package sparkgbdt.handoff;
 
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
+import java.util.function.ToIntFunction;
 import org.apache.spark.SparkContext;
 import org.apache.spark.scheduler.SparkListener;
 import org.apache.spark.scheduler.SparkListenerJobEnd;
@@ -31,9 +32,7 @@ public final class ConnectSource implements CreatableRelationProvider {
     HandOff handOff = new HandOff(frame, options.apply("arrowSchema"), options.apply("forms"));
     try {
       handOff.write();
-      handOff
-          .divide(Integer.parseInt(options.apply("workers")), Integer.parseInt(options.apply("workersEach")))
-          .createOrReplaceTempView(options.apply("view"));
+      listBlocks(handOff, options).createOrReplaceTempView(options.apply("view"));
       closeAfterUse(handOff, frame.sparkSession().sparkContext(), Long.parseLong(options.apply("startSeconds")));
     } catch (Throwable error) {
       handOff.close();
@@ -50,6 +49,15 @@ public final class ConnectSource implements CreatableRelationProvider {
         return BlockServer.SCHEMA;
       }
     };
+  }
+
+  private static Dataset<Row> listBlocks(HandOff handOff, Map<String, String> options) {
+    ToIntFunction<String> number = name -> Integer.parseInt(options.apply(name));
+    if (!options.contains("slots")) {
+      return handOff.divide(number.applyAsInt("workers"), number.applyAsInt("workersEach"));
+    }
+    long bytesEach = Long.parseLong(options.apply("bytesEach"));
+    return handOff.offer(number.applyAsInt("slots"), number.applyAsInt("fewest"), number.applyAsInt("most"), bytesEach);
   }
 
   private static void closeAfterUse(HandOff handOff, SparkContext context, long startSeconds) {

@@ -13,6 +13,7 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.rdd.DeterministicLevel;
 import org.apache.spark.rdd.RDD;
@@ -20,6 +21,7 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.execution.QueryExecution;
 import org.apache.spark.sql.execution.SQLExecution;
+import org.apache.spark.sql.types.MetadataBuilder;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.storage.StorageLevel;
 import scala.Option;
@@ -80,11 +82,34 @@ public final class HandOff implements AutoCloseable {
   public Dataset<Row> divide(int workers, int workersEach) {
     List<Object> tasks = new ArrayList<>();
     for (Assignment assignment : Assignment.divide(blocks, workers, workersEach)) {
-      String lines = assignment.blocks.stream().map(Block::toString).collect(Collectors.joining("\n"));
+      String lines = toLines(assignment.blocks);
       tasks.add(new Tuple2<>(lines, Scala.toSeq(context.isLocal() ? Collections.emptyList() : assignment.locations)));
     }
     RDD<?> placed = (RDD<?>) Scala.call(context, "makeRDD", Scala.toSeq(tasks), ClassTag$.MODULE$.apply(String.class));
-    JavaRDD<Row> shards = placed.toJavaRDD().flatMap(lines -> BlockServer.start((String) lines));
+    return toFrame(placed.toJavaRDD().flatMap(lines -> BlockServer.start((String) lines)));
+  }
+
+  /**
+   * Returns the input of a gathering, in which every partition lists all blocks, since any task may become a worker.
+   *
+   * <p>The arguments are those of `Sizing` in `gathering/demand.py`. They are applied here because a Connect client
+   * has only one call. The metadata of the column `size` give the number of tasks and the bytes of all blocks.
+   */
+  public Dataset<Row> offer(int slots, int fewest, int most, long bytesEach) {
+    long bytes = blocks.stream().mapToLong(block -> block.bytes).sum();
+    long holders = blocks.stream().map(block -> block.executor).distinct().count();
+    int tasks = slots * (int) Math.max(Math.max(fewest, holders), Math.min(most, (bytes + bytesEach - 1) / bytesEach));
+    String lines = toLines(blocks);
+    JavaRDD<Integer> partitions = new JavaSparkContext(context).parallelize(Collections.nCopies(tasks, 0), tasks);
+    return toFrame(partitions.flatMap(ignored -> BlockServer.start(lines)))
+        .withMetadata("size", new MetadataBuilder().putLong("tasks", tasks).putLong("bytes", bytes).build());
+  }
+
+  private static String toLines(List<Block> blocks) {
+    return blocks.stream().map(Block::toString).collect(Collectors.joining("\n"));
+  }
+
+  private Dataset<Row> toFrame(JavaRDD<Row> shards) {
     shardsId = shards.id();
     return frame.sparkSession().createDataFrame(shards, BlockServer.SCHEMA);
   }
@@ -139,7 +164,7 @@ public final class HandOff implements AutoCloseable {
     return writer;
   }
 
-  /** Returns the id of the RDD behind the frame that `divide` returned. */
+  /** Returns the id of the RDD behind the frame that `divide` or `offer` returned. */
   int getShardsId() {
     return shardsId;
   }
