@@ -137,6 +137,15 @@ def interpolated_table(rows=1500, seed=6, z_scale=1, cluster_rows=1):
     return pa.table({"x": x, "z": z, "label": np.append(label, label[partners]), **ids})
 
 
+def balanced_table():
+    """`interpolated_table` with whole numbers and equally large classes, as imbalanced-learn leaves integer columns."""
+    table = interpolated_table(rows=2000)
+    labels = table["label"].to_numpy()
+    rows = [np.flatnonzero(labels == label)[: min(np.bincount(labels))] for label in (0, 1)]
+    whole = {name: (table[name].to_numpy() * 16).astype(np.int32) for name in ("x", "z")}
+    return pa.table({**whole, "shop": table["shop"], "label": labels}).take(np.concatenate(rows))
+
+
 def clustered_table(rows=2400, seed=6):
     """The third of the rows with label 1 come in clusters of about eight, each with one shop and nearly one `x`."""
     random = np.random.default_rng(seed)
@@ -441,6 +450,7 @@ FRESH_CASES = {
     "interpolated rows": (interpolated_table(), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
     "interpolated rows with one number": (interpolated_table(z_scale=0), _COPIES | {"features": ["x", "shop", "kind"]}),
     "interpolated clusters": (interpolated_table(cluster_rows=8), _COPIES | {"features": ["x", "z", "shop", "kind"]}),
+    "interpolated whole numbers": (balanced_table(), _COPIES | {"features": ["x", "z", "shop"]}),
     "duplicates in groups": (_joined.take(np.arange(2 * len(_joined)) // 2), _COPIES),
     "real clusters": (clustered_table(), _COPIES | {"features": ["x", "shop"]}),
     "joined rows": (_joined, _COPIES),

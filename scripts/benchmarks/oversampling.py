@@ -1,7 +1,6 @@
 """Tables with copied rows or real clusters beside LightGBM: the test score with and without ids and categories."""
 
 import argparse
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,126 +10,35 @@ import pyarrow as pa
 
 from spark_gbdt import train
 
-Columns = dict[str, np.ndarray]
-Copier = Callable[[Columns, np.random.Generator], Columns]
-_NUMBERS, _COPIES, _NEIGHBOURS = [f"x{number}" for number in range(5)], 5, 5
-_CATEGORIES = {"branch": 12, "device": 40, "town": 150, "shop": 1000}  # with their numbers of values
+from .copied_rows import (
+    CATEGORIES,
+    NUMBERS,
+    Columns,
+    Copier,
+    add_items,
+    add_row_ids,
+    balance,
+    copy_at_random,
+    copy_exactly,
+    copy_with_row_ids,
+    double_whole_numbers,
+    draw_rows,
+    interpolate,
+    interpolate_on_grid,
+    interpolate_rounded,
+    jitter,
+    join,
+    list_numbers,
+    to_whole_numbers,
+    with_one_number,
+)
 
-
-def draw_rows(rows: int, task: str, random: np.random.Generator) -> Columns:
-    """Draw rows whose label depends on the numbers alone. About a tenth have the label 1, or a label above 3."""
-    numbers = random.normal(size=(len(_NUMBERS), rows))
-    signal = 1.2 * numbers[0] + 0.8 * numbers[1] * numbers[2] + np.abs(numbers[3]) - 0.8 + random.logistic(size=rows)
-    labels = {"binary": signal > 3, "multiclass": np.digitize(signal, [-3, 3]), "regression": signal}
-    columns = dict(zip(_NUMBERS, numbers, strict=True)) | {"id": random.integers(0, 2**62, rows).astype(str)}
-    columns |= {name: random.integers(0, values, rows).astype(str) for name, values in _CATEGORIES.items()}
-    return columns | {"label": labels[task].astype(float), "is_rare": signal > 3}
-
-
-def _repeat(columns: Columns, counts: np.ndarray) -> tuple[Columns, np.ndarray]:
-    """Return the rows, each as often as `counts` says, and the row that each came from, or -1 for the first of each."""
-    sources = np.repeat(np.arange(len(counts)), counts)
-    repeated = {name: values[sources] for name, values in columns.items()}
-    return repeated, np.where(np.diff(sources, prepend=-1), -1, sources)
-
-
-def copy_exactly(columns: Columns, random: np.random.Generator) -> Columns:
-    return _repeat(columns, np.where(columns["is_rare"], _COPIES, 1))[0]
-
-
-def copy_at_random(columns: Columns, random: np.random.Generator) -> Columns:
-    """Add copies that are drawn with replacement, so that their numbers vary."""
-    return _repeat(columns, np.where(columns["is_rare"], 1 + random.poisson(_COPIES - 1, len(columns["label"])), 1))[0]
-
-
-def copy_with_row_ids(columns: Columns, random: np.random.Generator) -> Columns:
-    return _add_row_ids(copy_exactly(columns, random), random)
-
-
-def _add_row_ids(columns: Columns, random: np.random.Generator) -> Columns:
-    rows = len(columns["label"])
-    return columns | {"row": random.random(rows), "uuid": random.integers(0, 2**62, rows).astype(str)}
-
-
-def _list_numbers(columns: Columns) -> list[str]:
-    return [name for name in _NUMBERS if name in columns]
-
-
-def with_one_number(copy: Copier) -> Copier:
-    """Return a way to copy rows that first drops all numbers but one."""
-    return lambda columns, random: copy({name: columns[name] for name in columns if name not in _NUMBERS[1:]}, random)
-
-
-def jitter(columns: Columns, random: np.random.Generator, is_even: bool = True) -> Columns:
-    """Add copies with noise. Unless it `is_even`, they are drawn with replacement, so that their numbers vary."""
-    copies = _COPIES if is_even else 1 + random.poisson(_COPIES - 1, len(columns["label"]))
-    copied, sources = _repeat(columns, np.where(columns["is_rare"], copies, 1))
-    noise = {name: random.normal(0, 0.05, len(sources)) * (sources >= 0) for name in _list_numbers(columns)}
-    return copied | {name: copied[name] + noise[name] for name in noise}
-
-
-def interpolate(columns: Columns, random: np.random.Generator, borrows: bool = False, copies: int = _COPIES) -> Columns:
-    """Move each copy towards a neighbour, as SMOTE does. If it `borrows`, the neighbours vote on its categories."""
-    copied, sources = _repeat(columns, np.where(columns["is_rare"], copies, 1))
-    numbers, rare = (
-        np.column_stack([columns[name] for name in _list_numbers(columns)]),
-        np.flatnonzero(columns["is_rare"]),
-    )
-    distances = ((numbers[rare, None] - numbers[rare]) ** 2).sum(axis=2)
-    made = np.flatnonzero(sources >= 0)
-    neighbours = rare[distances.argsort(axis=1)[:, 1 : _NEIGHBOURS + 1]][rare.searchsorted(sources[made])]
-    partners, steps = (
-        neighbours[np.arange(len(made)), random.integers(0, _NEIGHBOURS, len(made))],
-        random.random(len(made)),
-    )
-    for name in _list_numbers(columns):
-        copied[name][made] += steps * (columns[name][partners] - copied[name][made])
-    for name in ["id", *_CATEGORIES] if borrows else []:
-        values = columns[name][neighbours]
-        votes = (values[:, :, None] == values[:, None]).sum(axis=2) + random.random(values.shape)
-        copied[name][made] = values[np.arange(len(made)), votes.argmax(axis=1)]
-    return copied
-
-
-def interpolate_rounded(columns: Columns, random: np.random.Generator) -> Columns:
-    """Apply SMOTE-NC to rows in which two of the numbers have only two decimals, as amounts and measurements do."""
-    return interpolate(columns | {name: columns[name].round(2) for name in _NUMBERS[:2]}, random, borrows=True)
-
-
-def interpolate_on_grid(columns: Columns, random: np.random.Generator) -> Columns:
-    """Apply SMOTE-NC to numbers that count sixteenths, and round the new rows' numbers likewise."""
-
-    def round_numbers(rows: Columns) -> Columns:
-        return rows | {name: (rows[name] * 16).round() / 16 for name in _NUMBERS}
-
-    return round_numbers(interpolate(round_numbers(columns), random, borrows=True))
-
-
-def double_whole_numbers(columns: Columns, random: np.random.Generator) -> Columns:
-    """Double the rare class with SMOTE-NC in numbers that count sixteenths, and round down as integer columns do."""
-
-    def round_down(rows: Columns) -> Columns:
-        return rows | {name: np.floor(rows[name] * 16) / 16 for name in _NUMBERS}
-
-    return round_down(interpolate(round_down(columns), random, borrows=True, copies=2))
-
-
-def join(columns: Columns, random: np.random.Generator) -> Columns:
-    """Join each row to its one to eight items, which have a product and a price."""
-    return _add_items(_repeat(columns, random.integers(1, 9, len(columns["label"])))[0], random)
-
-
-def _add_items(columns: Columns, random: np.random.Generator) -> Columns:
-    rows = len(columns["label"])
-    return columns | {"product": random.integers(0, 300, rows).astype(str), "price": random.exponential(size=rows)}
-
-
-_ALL = ["id", *_CATEGORIES]
+_ALL = ["id", *CATEGORIES]
 # Each table has a task, a way to copy rows, and its meaningless columns.
 TABLES: dict[str, tuple[str, Copier, list[str]]] = {
     "exact copies": ("binary", copy_exactly, _ALL),
     "copies with row ids": ("binary", copy_with_row_ids, [*_ALL, "row", "uuid"]),
-    "copies, no id": ("binary", copy_exactly, list(_CATEGORIES)),
+    "copies, no id": ("binary", copy_exactly, list(CATEGORIES)),
     "jitter": ("binary", jitter, _ALL),
     "jitter, uneven": ("binary", partial(jitter, is_even=False), _ALL),
     "jitter, one category": ("binary", jitter, ["shop"]),
@@ -138,17 +46,22 @@ TABLES: dict[str, tuple[str, Copier, list[str]]] = {
     "jitter, one number, 40 values": ("binary", with_one_number(jitter), ["device"]),
     "SMOTE": ("binary", interpolate, _ALL),
     "SMOTE-NC": ("binary", partial(interpolate, borrows=True), _ALL),
-    "SMOTE-NC, no id": ("binary", partial(interpolate, borrows=True), list(_CATEGORIES)),
+    "SMOTE-NC, no id": ("binary", partial(interpolate, borrows=True), list(CATEGORIES)),
     "SMOTE-NC, one category": ("binary", partial(interpolate, borrows=True), ["town"]),
     "SMOTE-NC, small categories": ("binary", partial(interpolate, borrows=True), ["branch", "device"]),
-    "SMOTE-NC, rounded again": ("binary", interpolate_on_grid, list(_CATEGORIES)),
-    "SMOTE-NC, rounded": ("binary", interpolate_rounded, list(_CATEGORIES)),
-    "SMOTE-NC, one number": ("binary", with_one_number(partial(interpolate, borrows=True)), list(_CATEGORIES)),
-    "SMOTE-NC, doubled": ("binary", double_whole_numbers, list(_CATEGORIES)),
+    "SMOTE-NC, rounded again": ("binary", interpolate_on_grid, list(CATEGORIES)),
+    "SMOTE-NC, rounded": ("binary", interpolate_rounded, list(CATEGORIES)),
+    "SMOTE-NC, one number": ("binary", with_one_number(partial(interpolate, borrows=True)), list(CATEGORIES)),
+    "SMOTE-NC, doubled": ("binary", double_whole_numbers, list(CATEGORIES)),
+    "SMOTE-NC, three integers": ("binary", partial(balance, categories=["town", "shop"]), ["town", "shop"]),
+    "SMOTE-NC, two integers": ("binary", partial(balance, categories=["branch", "town"]), ["branch", "town"]),
+    "SMOTE-NC, one integer": ("binary", partial(balance, categories=["town"]), ["town"]),
+    "copies, one integer": ("binary", partial(balance, categories=["town"], mixes=False), ["town"]),
     "join": ("binary", join, [*_ALL, "product", "price"]),
     "three classes": ("multiclass", copy_exactly, _ALL),
     "regression": ("regression", jitter, _ALL),
 }
+_INTEGERS = {"three integers": 3, "two integers": 2, "one integer": 1}  # the ends of names, and their numeric features
 
 
 @dataclass(frozen=True)
@@ -156,18 +69,19 @@ class RealClusters:
     """A table whose rows with label 1 come in clusters, which have their own numbers and categories, and new rows."""
 
     categories: tuple[str, ...]
-    numbers: int = len(_NUMBERS)
+    numbers: int = len(NUMBERS)
     spread: float = 0.1  # the standard deviation of a number in a cluster
     share: float = 1.0  # of the rows with label 1, which are in clusters
     loyalty: float = 1.0  # the share of a cluster's rows that have one of its values in a category
     favourites: int = 1  # the number of those values
     is_undersampled: bool = True  # to as many rows with label 0 as with label 1
     copy: Copier | None = None  # how the rows with label 1 are oversampled instead
+    has_integers: bool = False
 
     def draw(self, rows: int, test_rows: int, random: np.random.Generator) -> tuple[pa.Table, pa.Table]:
         """Return training rows and new rows from the same clusters, which have about eight training rows each."""
         columns, clusters = draw_rows(rows + test_rows, "binary", random), int(self.share * rows / 80)
-        centres, numbers = draw_rows(clusters * self.favourites, "binary", random), _NUMBERS[: self.numbers]
+        centres, numbers = draw_rows(clusters * self.favourites, "binary", random), NUMBERS[: self.numbers]
         members = np.flatnonzero(columns["is_rare"] & (random.random(rows + test_rows) < self.share))
         owners = random.integers(0, clusters, len(members))
         for name in numbers:
@@ -177,6 +91,7 @@ class RealClusters:
             columns[name][members] = np.where(
                 random.random(len(members)) < self.loyalty, values, columns[name][members]
             )
+        columns = to_whole_numbers(columns, self.numbers) if self.has_integers else columns
         names = [*numbers, *self.categories, "label"]
         table = pa.table({name: columns[name] for name in names})
         if self.copy:
@@ -193,7 +108,11 @@ REAL_TABLES = {
     "real rings, one category": RealClusters(("shop",), numbers=1, spread=0.05, share=0.85),
     "real bursts, one number": RealClusters(("town",), numbers=1, spread=0.02),
     "real repeated amounts": RealClusters(("town",), numbers=1, spread=0, share=0.85, is_undersampled=False),
+    "real bursts, integers": RealClusters(("town",), numbers=2, has_integers=True),
     "real bursts, SMOTE-NC": RealClusters(("town",), numbers=3, copy=partial(interpolate, borrows=True)),
+    "real bursts, integers, SMOTE-NC": RealClusters(
+        ("town",), 3, copy=partial(balance, categories=["town"]), has_integers=True
+    ),
     "real rings, copied": RealClusters(("id", "town", "device"), 2, 0.03, 0.85, favourites=3, copy=copy_at_random),
 }
 
@@ -203,14 +122,20 @@ def make_tables(name: str, rows: int, seed: int, test_rows: int = 20_000) -> tup
     if name in REAL_TABLES:
         return REAL_TABLES[name].draw(4 * rows, test_rows, np.random.default_rng(seed))
     (task, copy, meaningless), random = TABLES[name], np.random.default_rng(seed)
-    training = copy(draw_rows(rows, task, random), random)
-    test = _add_items(_add_row_ids(draw_rows(test_rows, task, random), random), random)
-    names = [*_list_numbers(training), *meaningless, "label"]
+    integers = _INTEGERS.get(name.rpartition(", ")[2])
+
+    def draw(count: int) -> Columns:
+        columns = draw_rows(count, task, random)
+        return to_whole_numbers(columns, integers) if integers else columns
+
+    training = copy(draw(rows), random)
+    test = add_items(add_row_ids(draw(test_rows), random), random)
+    names = [*list_numbers(training), *meaningless, "label"]
     return pa.table({name: training[name] for name in names}), pa.table({name: test[name] for name in names})
 
 
 def drop_meaningless(table: pa.Table) -> pa.Table:
-    return table.select([name for name in table.column_names if name in (*_NUMBERS, "label")])
+    return table.select([name for name in table.column_names if name in (*NUMBERS, "label")])
 
 
 def score(task: str, labels: np.ndarray, predictions: np.ndarray) -> float:

@@ -7,15 +7,10 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scripts.benchmarks.oversampling import (
-    draw_rows,
-    drop_meaningless,
-    interpolate,
-    make_tables,
-    with_one_number,
-)
+from scripts.benchmarks.copied_rows import draw_rows, interpolate, with_one_number
+from scripts.benchmarks.oversampling import drop_meaningless, make_tables
 from spark_gbdt import train
-from spark_gbdt.statistics.copies import groups, mixed_rows
+from spark_gbdt.statistics.copies import groups, whole_table
 from tests.tables import interpolated_table
 
 NUMBERS, CATEGORIES = [f"x{number}" for number in range(5)], ["branch", "device", "town", "shop"]
@@ -109,7 +104,7 @@ def oversample_one_number(rows, change=lambda columns: {}):
 
 def test_isolated_rows_are_counted_in_a_part_of_a_large_class(find_mixed_class, monkeypatch):
     monkeypatch.setattr(groups, "_SAMPLE_FACTOR", 30)
-    monkeypatch.setattr(mixed_rows, "_MAX_GATHERED_ROWS", 2000)
+    monkeypatch.setattr(whole_table, "_MAX_GATHERED_ROWS", 2000)
     assert 2.5 < find_mixed_class(oversample_one_number(12_000), ["x0", *CATEGORIES]).relatives < 5.5
 
 

@@ -7,16 +7,8 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scripts.benchmarks.oversampling import (
-    REAL_TABLES,
-    RealClusters,
-    draw_rows,
-    fit_lightgbm,
-    fit_spark_gbdt,
-    interpolate,
-    jitter,
-    make_tables,
-)
+from scripts.benchmarks.copied_rows import draw_rows, interpolate, jitter
+from scripts.benchmarks.oversampling import REAL_TABLES, RealClusters, fit_lightgbm, fit_spark_gbdt, make_tables
 from spark_gbdt import train
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.roles import Roles

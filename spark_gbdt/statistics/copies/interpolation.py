@@ -57,7 +57,7 @@ def lie_on_lines(
     features = list(columns)[:_MAX_DIMENSIONS]
     if len(features) < 2:
         return False
-    starts, stops = (np.column_stack([_decode(columns[item][rows]) for item in features]) for rows in (left, right))
+    starts, stops = (np.column_stack([decode(columns[item][rows]) for item in features]) for rows in (left, right))
     is_known = np.isfinite(starts).all(axis=1) & np.isfinite(stops).all(axis=1)
     starts, stops = starts[is_known], stops[is_known]
     grids = np.array([_find_spacing(columns[feature]) for feature in features])
@@ -131,26 +131,31 @@ def find_rows_off_lines(columns: Sequence[np.ndarray], rows: np.ndarray, tried: 
     return rows.searchsorted(known[:tried][count_lines(points, exact, np.arange(len(known))[:tried]) == 0])
 
 
+def may_show_lines(columns: Sequence[np.ndarray], rows: np.ndarray) -> bool:
+    """Tell whether the interpolated ones among a class's `rows` could be told from their sources."""
+    return _order_features(columns, rows)[1] >= 2
+
+
 def _order_features(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[list[np.ndarray], int]:
     """Return the columns with those first that may show a class's lines, and how many do."""
-    is_exact = [_may_show_lines(column[rows]) for column in columns]
+    is_exact = [_is_exact(column[rows]) for column in columns]
     return [columns[index] for index in np.argsort(np.logical_not(is_exact), kind="stable")], sum(is_exact)
 
 
-def _may_show_lines(column: np.ndarray) -> bool:
+def _is_exact(column: np.ndarray) -> bool:
     """Tell whether a feature has many values, and was not rounded to whole numbers after any interpolation."""
     return 8 * len(np.unique(column)) > len(column) and has_fractions(column)
 
 
 def has_fractions(column: np.ndarray) -> bool:
     """Tell whether a feature has any value that is not a whole number."""
-    values = _decode(column)
+    values = decode(column)
     return bool((values != values.round()).any())
 
 
 def _read_points(columns: Sequence[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return those of the rows that have no null, and their values as float64 (features, rows)."""
-    points = np.stack([_decode(column[rows]) for column in columns])
+    points = np.stack([decode(column[rows]) for column in columns])
     is_known = np.isfinite(points).all(axis=0)
     return rows[is_known], np.ascontiguousarray(points[:, is_known])
 
@@ -163,7 +168,7 @@ def _shift_to_next_values(points: np.ndarray) -> np.ndarray:
 
 def _find_spacing(column: np.ndarray) -> float:
     """Return the spacing of the grid that a feature's values lie on. One value, such as a mean, may be off it."""
-    values = _decode(np.unique(column))
+    values = decode(np.unique(column))
     return float(np.sort(np.diff(values[np.isfinite(values)]))[2])
 
 
@@ -176,7 +181,7 @@ def count_third_rows(batches: Iterable[Iterable[np.ndarray]], lines: Lines, coll
     for columns in batches:
         first, *others = columns
         order = first.argsort()
-        points = [_decode(column[order]) for column in (first, *others)]
+        points = [decode(column[order]) for column in (first, *others)]
         for line in np.flatnonzero(met == 0):
             met[line] = _meets_a_point(points, lines.starts[line], lines.stops[line], lines.units[line])
     collective.sum(met)
@@ -214,6 +219,6 @@ def _add_squares(vectors: np.ndarray) -> np.ndarray:
     return (vectors**2).cumsum(axis=-1)[..., -1]
 
 
-def _decode(bits: np.ndarray) -> np.ndarray:
+def decode(bits: np.ndarray) -> np.ndarray:
     """Undo `ordered_bits`, and return float64."""
     return np.where(bits >> 31, bits ^ np.uint32(2**31), ~bits).view(np.float32).astype(np.float64)

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, compress, dropwhile, islice, permutations
 from operator import add
-from typing import Protocol
 
 import numpy as np
 
-from spark_gbdt.statistics.copies.interpolation import Lines, has_new_values, lie_on_lines
+from spark_gbdt.statistics.copies.interpolation import has_new_values, lie_on_lines
 from spark_gbdt.statistics.copies.isolated_rows import Relatives, find_relatives
 from spark_gbdt.statistics.copies.pairs import hash_columns, pair_rows, rank_values
+from spark_gbdt.statistics.copies.whole_table import GatheredClass, WholeTable
 from spark_gbdt.utils.arrays import add_in_order, mark_runs
 
 MIN_SIGNAL = 3  # how many times as much as the copies alone a borrowed feature must explain, beyond chance
@@ -31,21 +31,7 @@ _MIN_VALUES = 8  # a value that more than one in this many rows of a class have,
 _NEAR, _VERY_NEAR = 8, 32  # one in this many random pairs is so
 _MIN_VERY_NEAR_PAIRS, _MIN_DEVIATIONS = 32, 4
 _MIN_INDEPENDENCE = 0.85  # a feature does not follow from a value if its rows keep this share of random rows' distance
-_MAX_GATHERED_ROWS = 2**16  # of one class, among which isolated rows are counted
 _MIN_SOURCES = 64  # a class with fewer clusters consists of a few kinds, and was not made from as many rows
-
-
-class WholeTable(Protocol):
-    """The rows of all workers, which call each method together. A class is given by its rows in the sample."""
-
-    def count_lines(self, lines: Lines) -> int:
-        """Return how many of the lines meet a third row."""
-
-    def count_class(self, rows: np.ndarray) -> int:
-        """Return the number of rows of a class."""
-
-    def gather_class(self, rows: np.ndarray, features: Sequence[int], low: int, high: int) -> np.ndarray:
-        """Return, as (features, rows) in a random order, a class's rows whose first feature is in this closed range."""
 
 
 @dataclass(frozen=True)
@@ -173,24 +159,13 @@ class Suspicion:
     def _find_relatives_in_table(
         self, numeric: Mapping[int, np.ndarray], categorical: Sequence[int], relatives: float, table: WholeTable
     ) -> Relatives | None:
-        """Return a row's relatives if few of the class's rows are isolated, and otherwise None.
-
-        `relatives` is the sample's estimate. A sample separates rows from their relatives, so all rows of the class
-        are gathered, or of a large class those in the middle of the first numeric feature.
-        """
-        rows, features = self.suspect.rows, list(compress(numeric, self.features))
+        """Return a row's relatives if few of the class's rows are isolated. `relatives` is the sample's estimate."""
+        rows, features = self.suspect.rows, dict(compress(numeric.items(), self.features))
         size, real_size = table.count_class(rows), table.count_class(self.real.rows)
         if size < _MIN_SOURCES * (1 + relatives) or not self._is_near_in_all_features():
             return None
-        first, parts = np.sort(numeric[features[0]][rows]), -(-size // _MAX_GATHERED_ROWS)
-        skipped = (len(rows) - len(rows) // parts) // 2
-        low, high = first[[skipped, -1 - skipped]].tolist() if parts > 1 else (0, 2**32 - 1)
-        if np.count_nonzero((low <= first) & (first <= high)) > 4 * len(rows) / parts:  # one value fills the middle
-            return None
-        columns = table.gather_class(rows, [*features, *categorical[:_MAX_KEY_COLUMNS]], low, high)
-        points = np.stack([np.sort(column).searchsorted(column) for column in columns[: len(features)]])
-        points[1:] *= parts  # so that a step means the same share of the class in every feature
-        return find_relatives(list(columns[len(features) :]), points, size, real_size)
+        gathered = GatheredClass.of(rows, size, features, categorical[:_MAX_KEY_COLUMNS], table)
+        return gathered and find_relatives(list(gathered.categorical), gathered.rank(), size, real_size)
 
 
 def find_meaningless(

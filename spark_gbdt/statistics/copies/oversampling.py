@@ -13,14 +13,15 @@ from spark_gbdt.statistics.copies.mixed_rows import (
     MIN_SIGNAL,
     MixedClass,
     Suspicion,
-    WholeTable,
     find_meaningless,
     find_suspicions,
     split_classes,
 )
+from spark_gbdt.statistics.copies.purity import examine_categories
 from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
 from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
 from spark_gbdt.statistics.copies.search import GroupSearch
+from spark_gbdt.statistics.copies.whole_table import WholeTable
 
 _MIN_SOURCES = 128  # with fewer, a class's real clusters would go unnoticed
 _MAX_DISTINCT_SHARE = 2 / 3  # of the rows of a class that was oversampled by duplicates
@@ -41,6 +42,7 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
     rule = _look_for_proof(sample, groups, suspicions, relatives, table)
     if rule is None and not suspicions:  # lines alone are too weak a sign, since real rows can have them
         return None, find_clustered(search, may_need_sets, None)
+    rule, pure = _look_at_categories(sample, rule, suspicions, relatives, table)
     has_duplicates = rule is not None and search.has_duplicates()
     originals, interpolated = _find_originals(sample, has_duplicates and not (rule and rule.mixed_class))
     inner, clustered = _search_originals(originals, sample.categorical, are_sources=interpolated is not None)
@@ -56,6 +58,8 @@ def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> 
     if originals is None:
         is_mixed = rule and rule.mixed_class and not rule.may_be_real
         clustered = find_pure_features(sample) if is_mixed else find_clustered(search, may_need_sets, rule)
+        if is_mixed or (rule and rule.is_proven):
+            clustered = sorted({*clustered, *pure})
     return rule and replace(rule, has_duplicates=has_duplicates), clustered
 
 
@@ -105,6 +109,23 @@ def _look_for_proof(
         # Interpolation does not prove that a group was one row, since real clusters may be oversampled too.
         return replace(rule, is_proven=found.has_exact_counts)
     return _mixed_rule(_describe(sample, found))
+
+
+def _look_at_categories(
+    sample: Sample, rule: CopyRule | None, suspicions: list[Suspicion], relatives: float, table: WholeTable
+) -> tuple[CopyRule | None, list[int]]:
+    """Return the rule that the suspect class's categories point to, and the features that have real clusters."""
+    is_join = rule and not (rule.is_one_sided or CONTENTS in rule.equal)
+    if not suspicions or is_join:
+        return rule, []
+    strongest = max(suspicions, key=lambda item: item.excess)
+    found = examine_categories(strongest, sample, rule, table)
+    if found.are_duplicates and rule and not rule.edges:
+        rule = replace(rule, is_proven=True)
+    elif found.relatives is not None:
+        mixed_class = MixedClass(len(strongest.suspect.rows) / sample.rows, max(relatives, found.relatives))
+        rule = _mixed_rule(_describe(sample, mixed_class))
+    return rule, list(found.pure)
 
 
 def _mixed_rule(mixed_class: MixedClass) -> CopyRule:

@@ -42,8 +42,11 @@ class Sample:
         self.categorical = tuple(feature for feature in self.repeated if feature in categorical)
         numeric = [feature for feature in columns if feature not in (CONTENTS, *categorical)]
         self.numeric = sorted(numeric, key=lambda feature: -self.values[feature])
-        varied = [feature for feature in self.numeric if self.values[feature] > MIN_VARIED_VALUES]
-        self.varied = {feature: columns[feature] for feature in varied[:_MAX_VARIED_FEATURES]}
+        self.varied = {feature: columns[feature] for feature in self.list_numeric(MIN_VARIED_VALUES)}
+
+    def list_numeric(self, few_values: int) -> list[int]:
+        """Return the numeric features with the most values, in that order, unless they have only `few_values`."""
+        return [feature for feature in self.numeric if self.values[feature] > few_values][:_MAX_VARIED_FEATURES]
 
     @cached_property
     def classes(self) -> list[np.ndarray]:

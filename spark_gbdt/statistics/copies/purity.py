@@ -1,0 +1,130 @@
+"""Tells mixed rows, duplicates and real clusters apart by their categories, where the numbers cannot tell.
+
+SMOTE-NC rounds the new rows of an integer column, so that they lie on no lines, and many coincide. So do the rows of a
+real cluster. In both, near rows share their values. But after SMOTE-NC a value is seldom that of most near rows,
+because the neighbours vote anew for every row. Real clusters overlap too where they are dense, so the purity of a
+class is measured at its outer rows.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spark_gbdt.statistics.copies.interpolation import decode, has_fractions, may_show_lines
+from spark_gbdt.statistics.copies.isolated_rows import are_mostly_isolated, count_relatives_of_all
+from spark_gbdt.statistics.copies.mixed_rows import Suspicion
+from spark_gbdt.statistics.copies.pairs import hash_columns
+from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
+from spark_gbdt.statistics.copies.sample import Sample
+from spark_gbdt.statistics.copies.whole_table import GatheredClass, WholeTable
+
+_MIN_VALUES = 8  # of a feature; with fewer, near rows share a value too often by chance
+_MIN_ROWS_PER_VALUE = 16  # of a feature that is not an id
+_OUTER, _OUTERMOST = 8, 64  # one in this many rows is so
+_MIN_TRIED_ROWS, _MAX_TRIED_ROWS, _NEIGHBOURS = 32, 512, 4
+_RATIO_STEPS = 20  # users ask for a ratio of the classes such as 1, 0.5 or 0.25
+
+
+class _Purities(NamedTuple):
+    """The limits for features of up to so many values. The fewer those are, the purer SMOTE-NC leaves the rows."""
+
+    values: float
+    mixed: float  # the outer rows of a mixed class are less pure than this
+    mixed_outermost: float
+    clustered: float  # outer rows that are so pure have real clusters, even in a mixed class
+
+
+_PURITIES = (_Purities(16, 2 / 3, 0.9, 2 / 3), _Purities(100, 0.3, 0.5, 0.5), _Purities(math.inf, 0.3, 0.5, 1 / 3))
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the categories tell about a class."""
+
+    pure: Sequence[int] = ()  # the features in whose values the class has real clusters
+    relatives: float | None = None  # with how many copies a row shares a value, if the class was oversampled
+    are_duplicates: bool = False  # whether those are identical rows, and not mixed ones
+
+
+def examine_categories(suspicion: Suspicion, sample: Sample, rule: CopyRule | None, table: WholeTable) -> Findings:
+    """Look for oversampling that `rule` has missed, and for real clusters that it would hide.
+
+    Since purity is only a weak sign, a class counts as oversampled only if its size is a round share of a real one's.
+    """
+    rows, size = suspicion.suspect.rows, table.count_class(suspicion.suspect.rows)
+    features = [feature for feature in sample.categorical if sample.values[feature] > _MIN_VALUES]
+    mixed_class, shows_no_lines = rule and rule.mixed_class, not may_show_lines(list(sample.varied.values()), rows)
+    is_mixed = shows_no_lines and mixed_class and not mixed_class.has_exact_counts
+    has_duplicates = rule and rule.is_proven and CONTENTS in rule.equal
+    may_be_oversampled = (
+        shows_no_lines and not mixed_class and _is_round_share(size, table.count_class(suspicion.real.rows))
+    )
+    if not (features and (is_mixed or has_duplicates or may_be_oversampled)):
+        return Findings()
+    numeric = {feature: sample.columns[feature] for feature in sample.list_numeric(_MIN_VALUES)}
+    if not (gathered := GatheredClass.of(rows, size, numeric, features, table)):
+        return Findings()
+
+    points = np.stack(list(map(_standardize, gathered.numeric, (column[rows] for column in numeric.values()))))
+    values, limits = gathered.categorical, [_find_limits(sample.values[feature]) for feature in features]
+    distinct = np.sort(np.unique(hash_columns([*gathered.numeric, *values]), return_index=True)[1])
+    counted = distinct if has_duplicates else slice(None)
+    purities = _measure_purities(points[:, counted], values[:, counted], _OUTER)
+    pure = [item for item, purity, limit in zip(features, purities, limits, strict=True) if purity >= limit.clustered]
+    if has_duplicates:  # an id is pure after a join too, whose rows this rule does not group
+        pure = [feature for feature in pure if sample.values[feature] * _MIN_ROWS_PER_VALUE <= sample.rows]
+
+    ranks = gathered.rank()[: len(sample.varied)]
+    if not may_be_oversampled or (relatives := count_relatives_of_all(values, ranks)) is None:
+        return Findings(pure)
+    if are_mostly_isolated(values[:, distinct], ranks[:, distinct]):
+        return Findings((), relatives, are_duplicates=True)
+    if len(numeric) == 1 and has_fractions(*numeric.values()):  # where real clusters overlap too much to be told
+        return Findings(pure)
+    [outer], [outermost] = (_measure_purities(points, values[:1], one_in) for one_in in (_OUTER, _OUTERMOST))
+    return Findings(pure, relatives if outer < limits[0].mixed and outermost < limits[0].mixed_outermost else None)
+
+
+def _find_limits(values: int) -> _Purities:
+    return next(limits for limits in _PURITIES if values <= limits.values)
+
+
+def _is_round_share(size: int, real_size: int) -> bool:
+    """Tell whether a sampler may have been asked for this size. Equal classes may have been split at random since."""
+    steps = round(_RATIO_STEPS * size / real_size)
+    is_exact = abs(size - steps * real_size / _RATIO_STEPS) <= 1
+    return is_exact or abs(size - real_size) <= 3 * math.sqrt(size + real_size)
+
+
+def _measure_purities(points: np.ndarray, categorical: np.ndarray, one_in: int) -> list[float]:
+    """Return for each categorical feature the share of a row's neighbours that have its value, beyond chance.
+
+    The rows are those of the `points` that are furthest from the origin. Both arrays are (features, rows).
+    """
+    # Imported late: a GPU fit needs Numba for little else.
+    from spark_gbdt.backends.cpu.lines import list_neighbours
+
+    count = min(max(points.shape[1] // one_in, _MIN_TRIED_ROWS), points.shape[1])
+    if count <= _NEIGHBOURS:
+        return [0.0] * len(categorical)
+    outer = np.sort(np.argsort(-(points**2).cumsum(axis=0)[-1], kind="stable")[:count])[:_MAX_TRIED_ROWS]
+    neighbours, purities = list_neighbours(np.ascontiguousarray(points), outer, 1 + _NEIGHBOURS), []
+    is_other = neighbours != outer[:, np.newaxis]  # among equal points, a row need not be its own nearest
+    for values in categorical:
+        by_chance = (values[1:] == values[:-1]).mean()
+        share = (values[neighbours] == values[outer, np.newaxis])[is_other].mean()
+        purities.append((share - by_chance) / (1 - by_chance or 1))
+    return purities
+
+
+def _standardize(column: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """Return the distances from the `sampled` median, in units of the range of the middle 80%. Null becomes 0."""
+    values, known = decode(column), np.sort(decode(sampled))
+    known = known[np.isfinite(known)]
+    low, median, high = known[np.array([1, 5, 9]) * len(known) // 10] if len(known) else (0, 0, 0)
+    if low == high:
+        return np.zeros(len(values))
+    return np.where(np.isfinite(values), (values - median) / (high - low), 0)
