@@ -165,7 +165,7 @@ class Suspicion:
         if size < _MIN_SOURCES * (1 + relatives) or not self._is_near_in_all_features():
             return None
         gathered = GatheredClass.of(rows, size, features, categorical[:_MAX_KEY_COLUMNS], table)
-        return gathered and find_relatives(list(gathered.categorical), gathered.rank(), size, real_size)
+        return find_relatives(list(gathered.categorical), gathered.rank(), size, real_size) if gathered else None
 
 
 def find_meaningless(

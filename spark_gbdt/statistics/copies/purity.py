@@ -22,7 +22,6 @@ from spark_gbdt.statistics.copies.sample import Sample
 from spark_gbdt.statistics.copies.whole_table import GatheredClass, WholeTable
 
 _MIN_VALUES = 8  # of a feature; with fewer, near rows share a value too often by chance
-_MIN_ROWS_PER_VALUE = 16  # of a feature that is not an id
 _OUTER, _OUTERMOST = 8, 64  # one in this many rows is so
 _MIN_TRIED_ROWS, _MAX_TRIED_ROWS, _NEIGHBOURS = 32, 512, 4
 _RATIO_STEPS = 20  # users ask for a ratio of the classes such as 1, 0.5 or 0.25
@@ -75,7 +74,7 @@ def examine_categories(suspicion: Suspicion, sample: Sample, rule: CopyRule | No
     purities = _measure_purities(points[:, counted], values[:, counted], _OUTER)
     pure = [item for item, purity, limit in zip(features, purities, limits, strict=True) if purity >= limit.clustered]
     if has_duplicates:  # an id is pure after a join too, whose rows this rule does not group
-        pure = [feature for feature in pure if sample.values[feature] * _MIN_ROWS_PER_VALUE <= sample.rows]
+        pure = [feature for feature in pure if not _is_id(sample.columns[feature], suspicion)]
 
     ranks = gathered.rank()[: len(sample.varied)]
     if not may_be_oversampled or (relatives := count_relatives_of_all(values, ranks)) is None:
@@ -86,6 +85,11 @@ def examine_categories(suspicion: Suspicion, sample: Sample, rule: CopyRule | No
         return Findings(pure)
     [outer], [outermost] = (_measure_purities(points, values[:1], one_in) for one_in in (_OUTER, _OUTERMOST))
     return Findings(pure, relatives if outer < limits[0].mixed and outermost < limits[0].mixed_outermost else None)
+
+
+def _is_id(column: np.ndarray, suspicion: Suspicion) -> bool:
+    """Tell whether most rows of the suspect class have a value that no row of the real class has."""
+    return bool(np.isin(column[suspicion.suspect.rows], column[suspicion.real.rows]).mean() < 0.5)
 
 
 def _find_limits(values: int) -> _Purities:
