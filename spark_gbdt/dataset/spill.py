@@ -67,7 +67,7 @@ class SpillStore:
     """
 
     def __init__(self, folder: SpillFolder) -> None:
-        self._folder, self._is_encrypted = folder.path, folder.is_encrypted
+        self._folder, self._is_encrypted, self._on_use = folder.path, folder.is_encrypted, folder.on_use
         self._in_memory: weakref.WeakSet[SpillableBuffer] = weakref.WeakSet()
         self._file: IO[bytes] | None = None
         self._unchecked_bytes = 0.0
@@ -114,6 +114,7 @@ class SpillStore:
         try:
             if self._file is None:
                 _log.info("The rows do not fit in memory, and spill to %s.", self._folder)
+                self._on_use()
                 # The file has no name, so it disappears even if the process is killed.
                 self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             for buffer in list(self._in_memory):

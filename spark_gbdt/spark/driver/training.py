@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession, types
 
@@ -32,6 +33,7 @@ from spark_gbdt.spark.driver.hand_off import hand_off
 from spark_gbdt.spark.driver.resources import StageResources
 from spark_gbdt.spark.driver.supervision import SupervisedStage, collect
 from spark_gbdt.spark.driver.warm_up import warm_workers
+from spark_gbdt.spark.executor.container import find_container
 from spark_gbdt.spark.executor.task_devices import check_device
 from spark_gbdt.spark.executor.train_task import Worker, split_off_credentials
 from spark_gbdt.spark.executor.warm_task import WarmUp
@@ -126,6 +128,7 @@ class _Training:
         self._worker = Worker(
             names, configs, settings.device, cluster_settings, local, fits[0].initial, self._encryption.spill_files
         )
+        self._worker.container = find_container(partial(cluster_setting, self._spark))
         if not local:
             self._worker.driver_host = cluster_setting(self._spark, "spark.driver.host")
 

@@ -26,6 +26,7 @@ from spark_gbdt.parquet.reader import Scan, read_share, slice_row_groups
 from spark_gbdt.spark.channel.outcome import encode_failure, encode_results, send_rows
 from spark_gbdt.spark.channel.worker_link import DriverLink, Reporter, RoundSender
 from spark_gbdt.spark.executor.blocks import find_executor, list_blocks, read_blocks, take_share
+from spark_gbdt.spark.executor.container import Container, stay_within
 from spark_gbdt.spark.executor.rendezvous import DriverRendezvous, Rendezvous, StageRendezvous, join_gathering
 from spark_gbdt.spark.executor.shuffled_rows import receive_rows
 from spark_gbdt.spark.executor.task_devices import choose_task_device, limit_threads
@@ -53,6 +54,7 @@ class Worker:
     initial: Booster | None = field(repr=False)
     encrypts_spill: bool
     driver_host: str = "localhost"  # of Spark's driver
+    container: Container | None = None
     # The fields below are set for each attempt.
     uses_barrier: bool = False
     is_gathered: bool = False  # whether the driver chooses the workers among the tasks
@@ -115,6 +117,7 @@ class Worker:
                 gpu=backend.gpu_identity,
                 certificate=self.certificate,
             ) as collective,
+            stay_within(self.container, collective),
             closing(self._read_rows(self._receive(batches, collective), rendezvous, backend, decoder)) as rows,
         ):
 
@@ -128,6 +131,8 @@ class Worker:
             initial = contents_of(self.initial) if self.initial else None
             checkpoint_folder = self.checkpoints.open_folder(link, warn) if self.checkpoints else None
             spill = SpillFolder(spill_folder(rendezvous.rank), self.encrypts_spill)
+            if self.container:
+                spill = replace(spill, on_use=partial(warn, self.container.describe_spill()))
             context = FitContext(backend, collective, checkpoint_folder, spill)
             if len(self.configs) == 1:
                 results = [fit_rows(rows, self.configs[0], initial, context, select_fit(0))]
