@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -79,6 +79,7 @@ class HadoopFiles(LocalFiles):
         if not self._file_system.rename(self._path(source), self._path(target)):
             self._get_status(source)  # this raises a more exact error if the source has vanished
             raise OSError(f"{source} cannot be renamed")
+        self._delete_empty_folders(source)
 
     def replace_file(self, source: str, target: str) -> None:
         """Rename a file over another. If a second writer gets there in between, its file stays and this one goes."""
@@ -94,6 +95,8 @@ class HadoopFiles(LocalFiles):
         """Delete a file or a folder, if it exists."""
         if not self._file_system.delete(self._path(path), is_recursive) and self.exists(path):
             raise OSError(f"{path} cannot be deleted")
+        if is_recursive:
+            self._delete_empty_folders(path)
 
     def has_permissions(self, path: str) -> bool:
         """Return whether the file system keeps permissions at this path, which an object store does not."""
@@ -133,11 +136,32 @@ class HadoopFiles(LocalFiles):
             acl = self._api.permission.AclEntry.parseAclSpec(",".join(entries), True)
             self._file_system.setAcl(self._path(path), acl)
 
+    def _delete_empty_folders(self, path: str) -> None:
+        """Delete the folders that some S3 servers, such as SeaweedFS, keep after their files have gone.
+
+        They would make the path seem taken. S3A deletes only a folder that has a marker, so each gets one first.
+        """
+        with suppress(*FAILURES):  # what is left is only in the way, and a later step then says so
+            entries = list(self.walk(path)) if self.exists(path) else []
+            if all(entry.kind == "folder" for entry in entries):
+                for entry in reversed(entries):
+                    self._file_system.mkdirs(folder := self._path(posixpath.join(path, entry.name)))
+                    self._file_system.delete(folder, False)
+
     def _walk(self, status: Any, name: str) -> Iterator[Entry]:
         is_folder = status.isDirectory()
         yield Entry(name, "folder" if is_folder else "file")
-        for child in self._file_system.listStatus(status.getPath()) if is_folder else ():
+        for child in self._list_children(status.getPath()) if is_folder else ():
             yield from self._walk(child, posixpath.join(name, child.getPath().getName()))
+
+    def _list_children(self, folder: Any) -> Any:
+        """Return the statuses in a folder. Some S3 servers still list a folder that they no longer find."""
+        try:
+            return self._file_system.listStatus(folder)
+        except SPARK_ERRORS:
+            if self._file_system.exists(folder):
+                raise
+            return ()
 
     def _get_status(self, path: str) -> Any:
         return self._file_system.getFileStatus(self._path(path))
