@@ -6,6 +6,7 @@ import uuid
 import pytest
 from pyspark.sql import SparkSession
 
+from tests.integration.hadoop import mini_clusters
 from tests.integration.services import JARS, seaweedfs
 from tests.spark.conftest import frame, pytest_runtest_setup, run, table  # noqa: F401
 from tests.spark.support import SPARK_CONF
@@ -28,6 +29,18 @@ def s3(tmp_path_factory):
 def s3_folder(s3):
     """The URI of a new folder."""
     return f"s3a://lake/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def hadoop(tmp_path_factory):
+    with mini_clusters(tmp_path_factory.mktemp("hadoop")) as clusters:
+        yield clusters
+
+
+@pytest.fixture
+def hdfs_folder(hadoop):
+    """The URI of a new folder."""
+    return f"{hadoop.hdfs}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Checkpoints of Spark fits. ViewFS stands for any file system of Hadoop's, and scripts/check_s3a.py tries S3A."""
+"""Checkpoints of Spark fits. ViewFS stands for any file system of Hadoop's, and tests/integration has real ones."""
 
 import os
 import stat
