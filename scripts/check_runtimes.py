@@ -35,23 +35,23 @@ RUNTIMES = {
     "databricks-15.4": Runtime(
         "python3.11",
         "numpy==1.23.5 pandas==1.5.3 pyarrow==14.0.1 scipy==1.11.1 scikit-learn==1.3.0 statsmodels==0.14.0 "
-        "matplotlib==3.7.2 contourpy==1.0.5 pillow==9.4.0 cryptography==41.0.3",
+        "matplotlib==3.7.2 contourpy==1.0.5 pillow==9.4.0 cryptography==41.0.3 protobuf==4.24.1",
     ),
     "databricks-16.4": Runtime(
         "python3.11",  # the runtime has 3.12, for which this pandas has no wheel
         "numpy==1.26.4 pandas==1.5.3 pyarrow==15.0.2 scipy==1.13.1 scikit-learn==1.4.2 statsmodels==0.14.2 "
-        "matplotlib==3.8.4 contourpy==1.2.0 pillow==10.3.0 cryptography==42.0.5",
+        "matplotlib==3.8.4 contourpy==1.2.0 pillow==10.3.0 cryptography==42.0.5 protobuf==4.24.1",
     ),
     "databricks-17.3": Runtime(
         "python3.12",
         "numpy==2.1.3 pandas==2.2.3 pyarrow==19.0.1 scipy==1.15.1 scikit-learn==1.6.1 statsmodels==0.14.4 "
-        "matplotlib==3.10.0 contourpy==1.3.1 pillow==11.1.0 cryptography==43.0.3 jinja2==3.1.5",
+        "matplotlib==3.10.0 contourpy==1.3.1 pillow==11.1.0 cryptography==43.0.3 jinja2==3.1.5 protobuf==5.29.4",
     ),
     "fabric-1.3": Runtime(
         "python3.11",
         "numpy==1.26.4 pandas==2.1.4 pyarrow==14.0.2 scipy==1.11.4 scikit-learn==1.2.2 statsmodels==0.14.0 "
         "matplotlib==3.8.0 contourpy==1.2.0 pillow==10.2.0 cryptography==42.0.2 jinja2==3.1.3 tqdm==4.65.0 "
-        "numba==0.59.0 llvmlite==0.42.0 numexpr==2.8.7 bottleneck==1.3.7",
+        "numba==0.59.0 llvmlite==0.42.0 numexpr==2.8.7 bottleneck==1.3.7 protobuf==3.20.3",
         has_gpus=False,
     ),
 }
@@ -78,6 +78,7 @@ for rows in (table, table.to_pandas()):
     assert booster.fingerprint() == fingerprint, "the fingerprint differs"
 booster.report("report.html", table.slice(0, 100))
 """
+_EXPORT = 'booster.export("model.onnx", data=table)'
 
 
 class Environment:
@@ -128,8 +129,8 @@ def try_installing(environment: Environment, wheel: Path, extra: str, options: S
     chosen = {item["metadata"]["name"].lower(): item["metadata"]["version"] for item in json.loads(plan)["install"]}
     small = [f"{name}=={chosen[name]}" for name in chosen if name != "spark-gbdt" and not _CUDA_PACKAGE.search(name)]
     environment.install("--no-deps", wheel, *small)
-    environment.check(_USE_LIBRARIES, _FIT)
-    assert extra or "numpy" not in chosen, f"NumPy became {chosen['numpy']}"
+    environment.check(_USE_LIBRARIES, _FIT + _EXPORT * (extra == "onnx"))
+    assert extra == "cuda12" or "numpy" not in chosen, f"NumPy became {chosen['numpy']}"
     replaced = [f"{name} {before[name]} with {chosen[name]}" for name in sorted(chosen.keys() & before.keys())]
     return f"works, and replaces {', '.join(replaced) or 'nothing'}"
 
@@ -142,7 +143,7 @@ def check_runtime(name: str, wheel: Path, folder: Path) -> bool:
     base = Environment(folder / name)
     base.install("--requirement", pins)
     base.check(_USE_LIBRARIES)
-    for extra in ["", "cuda12"] if runtime.has_gpus else [""]:
+    for extra in ["", "onnx"] + ["cuda12"] * runtime.has_gpus:
         for way, options in {"plain": [], "pinned": ["--constraint", pins]}.items():
             try:
                 result = try_installing(base.copy(way + extra), wheel, extra, options)

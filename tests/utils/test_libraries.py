@@ -48,6 +48,11 @@ def test_pyarrow_can_be_imported_wherever_numpy_1_exists(python):
     assert "25.0.1" in pyarrow and FIRST_PYARROW_FOR_NUMPY_2_ONLY not in pyarrow
 
 
+def test_the_extra_for_onnx_brings_no_numpy_2():
+    onnx = allowed(PROJECT["optional-dependencies"]["onnx"], "3.12")["onnx"]
+    assert "1.17.0" in onnx and "1.19.0" not in onnx
+
+
 @pytest.mark.parametrize("extra", ["cuda12", "cuda13"])
 def test_an_extra_that_brings_numpy_2_replaces_what_was_built_for_numpy_1(extra):
     extras = PROJECT["optional-dependencies"]
