@@ -90,7 +90,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     export.add_input_flags(format_flag="--data-format")
 
-    add_command("doctor", "say which Java, Spark, GPU, NCCL and cuDF there are, and what to install")
+    doctor = add_command("doctor", "check this machine or a cluster, and say what to install or change")
+    doctor.add_argument("--cluster", action="store_true", help="start Spark and check it; the other flags imply this")
+    doctor.add_argument("--path", action="append", default=[], help="a folder to try writing and reading; repeatable")
+    summary = "a Param of the trial fit, such as device=cuda or workerPorts=7100-7110; repeatable"
+    doctor.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help=summary)
+    doctor.add_spark_flags()
 
     for subparser in commands.choices.values():
         subparser.add_argument("--verbose", action="store_true", help="show Spark's log, and the traceback of an error")
@@ -142,6 +147,10 @@ class _Command(argparse.ArgumentParser):
         add("--missing", metavar="TEXT", action="append", default=[], help="a cell that means missing; repeatable")
         add("--date-format", metavar="FORMAT", action="append", default=[], help="such as %%d/%%m/%%Y; repeatable")
         add("--bad-rows", choices=CHOICES["bad_rows"], help="for rows of another width, and doubtful totals")
+        self.add_spark_flags()
+
+    def add_spark_flags(self) -> None:
+        """Add the flags for starting Spark."""
         group = self.add_argument_group("Spark")
         group.add_argument("--master", metavar="URL", help="by default Spark's own setting, or else local[*]")
         group.add_argument("--properties-file", metavar="FILE", help="Spark properties, such as those in conf/")

@@ -84,10 +84,10 @@ def export(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> None:
-    """Print which dependencies this machine has, and what to install."""
-    from spark_gbdt.cli.doctor import diagnose
+    """Check this machine or a live cluster, and print what to install or change."""
+    from spark_gbdt.cli.doctor import run_doctor
 
-    print(diagnose())
+    run_doctor(arguments)
 
 
 @contextmanager

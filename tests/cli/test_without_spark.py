@@ -13,6 +13,7 @@ from spark_gbdt import train
 from spark_gbdt.cli import main
 from spark_gbdt.cli.arguments import build_job, build_params, parse_arguments
 from tests.manual import ROOT
+from tests.utils.versions import pretend_versions
 
 WITHOUT_PYSPARK = "import sys; sys.modules['pyspark'] = None; from spark_gbdt.cli import main; main()"
 
@@ -123,13 +124,15 @@ def test_the_doctor_reads_the_version_of_java(doctor, folder, version, verdict):
     [
         ({"pyspark": "3.5.0"}, "3.5.1 or newer"),
         ({"pyspark": "3.5.6"}, "Java 8 to 17"),
-        ({"numba": None}, "install numba"),
+        ({"numba": None}, "install 'numba>="),
+        ({"numpy": "1.26.4", "pyarrow": "14.0.2"}, "install 'pyarrow>=18,<26'"),
     ],
 )
 def test_the_doctor_is_not_content_with(versions, advice, doctor, folder, monkeypatch):
     program(folder / "bin" / "java", "")
     (folder / "release").write_text('JAVA_VERSION="21.0.2"')
-    monkeypatch.setattr("spark_gbdt.cli.doctor._find_version", lambda module: versions.get(module, "4.0.0"))
+    pretend_versions(monkeypatch, **versions)
+    monkeypatch.setattr("spark_gbdt.utils.libraries.find_version", lambda module: versions.get(module, "4.0.0"))
     assert advice in (said := doctor()) and "Ready" not in said
 
 
