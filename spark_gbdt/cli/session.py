@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from spark_gbdt.cli.doctor.machine import find_java
+from spark_gbdt.cli.java import find_java
 from spark_gbdt.cli.messages import silence_query_logs
 from spark_gbdt.errors import SettingError
 

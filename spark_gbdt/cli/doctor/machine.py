@@ -4,7 +4,6 @@ import math
 import os
 import platform
 import re
-import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from spark_gbdt import __version__
 from spark_gbdt.cli.doctor.findings import Finding
 from spark_gbdt.cli.doctor.gpus import check_gpus
+from spark_gbdt.cli.java import find_java
 from spark_gbdt.utils import libraries
 
 # Maps a subject to its module, its pip distribution and its purpose.
@@ -47,13 +47,6 @@ def check_python() -> list[Finding]:
         advice = f"For everything: pip install {remedies[library]!r}" if library in remedies else ""
         findings.append(Finding(library.title, version or "not installed", advice))
     return findings
-
-
-def find_java() -> Path | None:
-    """Return the Java executable that Spark will start: that in JAVA_HOME if it is set, else that on PATH."""
-    home = os.environ.get("JAVA_HOME")
-    found = shutil.which("java", path=os.path.join(home, "bin") if home else None)
-    return Path(found).resolve() if found else None
 
 
 def _check_package(subject: str, module: str, distribution: str, purpose: str) -> Finding:
