@@ -17,6 +17,7 @@ with SparkSession.builder.getOrCreate() as spark:
     rows = spark.read.schema("hour long, wind double, carrier string, delay double").parquet(f"{folder}/rows")
     seen = {"executors_at_first": len(list_executors(spark))}
     estimator = GBDTRegressor(labelCol="delay", inputCols=["hour", "wind", "carrier"], maxIter=4, maxDepth=3)
-    model = estimator.setParams(checkpointDir=f"{folder}/checkpoints", checkpointInterval=2).fit(rows)
+    # So few rows would not be worth a second worker.
+    model = estimator.setParams(numWorkers=2, checkpointDir=f"{folder}/checkpoints", checkpointInterval=2).fit(rows)
 seen |= {"attempts": model.summary.attempts, "resumed_rounds": model.summary.resumed_rounds}
 print(json.dumps(seen | {"fingerprint": model.booster.fingerprint()}))

@@ -15,8 +15,10 @@ def folder(request):
 
 
 def list_names(spark, folder):
+    """Only of what holds files, since SeaweedFS takes minutes to forget an empty folder."""
     files = HadoopFiles(spark, folder)
-    return sorted(files.list_names(folder)) if files.exists(folder) else []
+    entries = files.walk(folder) if files.exists(folder) else []
+    return sorted({entry.name.partition("/")[0] for entry in entries if entry.kind == "file"})
 
 
 def test_a_fit_that_loses_a_worker_resumes_from_its_checkpoint(spark, frame, table, folder, tmp_path, monkeypatch):
@@ -36,6 +38,7 @@ def test_a_model_is_saved_replaced_and_loaded(spark, frame, table, folder):
     with pytest.raises(Exception, match="exists"):
         model.save(path)
     model.write().overwrite().save(path)
+    model.write().overwrite().save(path)  # over a folder that has itself replaced one
     assert GBDTRegressionModel.load(path).booster.fingerprint() == train_small(table, "delay").fingerprint()
     assert list_names(spark, folder) == ["model"]
 

@@ -95,8 +95,6 @@ class HadoopFiles(LocalFiles):
         """Delete a file or a folder, if it exists."""
         if not self._file_system.delete(self._path(path), is_recursive) and self.exists(path):
             raise OSError(f"{path} cannot be deleted")
-        if is_recursive:
-            self._delete_empty_folders(path)
 
     def has_permissions(self, path: str) -> bool:
         """Return whether the file system keeps permissions at this path, which an object store does not."""
