@@ -38,7 +38,7 @@ class Graph:
 
     def add_output(self, name: str, value: str, dtype: type, width: int) -> None:
         """Expose `value` as an output of shape (rows, width) and NumPy type `dtype`."""
-        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._nodes.append(helper.make_node("Identity", [value], [name], name))
         self._outputs.append(_declare_tensor(name, dtype, width))
 
     def apply(self, operator: str, *operands: str | np.ndarray | np.generic, **attributes: Any) -> str:
@@ -46,7 +46,8 @@ class Graph:
         inputs = [operand if isinstance(operand, str) else self._add_constant(operand) for operand in operands]
         outputs = [next(self._names) for _ in range(1 + (operator == "TopK"))]
         domain = ML_DOMAIN if operator in ("LabelEncoder", "TreeEnsembleRegressor") else None
-        self._nodes.append(helper.make_node(operator, inputs, outputs, domain=domain, **attributes))
+        # ONNX Runtime 1.19 names the nodes that it fuses after their parts, and refuses two equal names.
+        self._nodes.append(helper.make_node(operator, inputs, outputs, outputs[0], domain=domain, **attributes))
         return outputs[0]
 
     def cast(self, value: str, dtype: type) -> str:

@@ -49,8 +49,11 @@ def xgboost_input(path, table, **options):
 
 
 def onnx_session(path):
+    import onnx
     import onnxruntime
 
+    names = [node.name for node in onnx.load(path).graph.node]
+    assert all(names) and len(set(names)) == len(names)  # which some releases of ONNX Runtime need
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
