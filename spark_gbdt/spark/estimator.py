@@ -19,6 +19,8 @@ from spark_gbdt.params.objectives import objectives_with
 from spark_gbdt.params.settings import ClusterSettings, Settings, camel_case
 from spark_gbdt.spark.driver.grid import GridModels
 from spark_gbdt.spark.driver.training import FitRequest, train_on_cluster
+from spark_gbdt.spark.lineage.pinning import pin_sources
+from spark_gbdt.spark.lineage.record import Lineage, build_lineage
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.params import SETTING_SPECS, BoostingParams, declare_param, with_getters, with_setters
 from spark_gbdt.spark.persistence import StageReader, StageWriter
@@ -87,7 +89,7 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
         All maps are checked before any row is read. Several threads may share the iterator.
         """
         if type(self)._fit is not BoostingEstimator._fit:  # the steps that a subclass adds must not be skipped
-            return Estimator.fitMultiple(self, dataset, paramMaps)  # type: ignore[arg-type]
+            return Estimator.fitMultiple(self, pin_sources(dataset)[0], paramMaps)  # type: ignore[arg-type]
         columns, load = Columns.of(dataset), cache(partial(self._load_model, dataset))
         estimators, requests = [], []
         for index, changes in enumerate(paramMaps):
@@ -98,12 +100,18 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
             except GBDTError as error:
                 raise type(error)(f"{prefix}{error}") from None
             requests.append(replace(request, index=index, prefix=prefix))
-        return GridModels(dataset, requests, lambda index, *result: estimators[index]._build_model(*result))
+        pinned, lineage = _pin(dataset)
+
+        def to_model(index: int, booster: Booster, summary: FitSummary) -> Any:
+            return estimators[index]._build_model(booster, summary, lineage, requests[index])
+
+        return GridModels(pinned, requests, to_model)
 
     def _fit(self, dataset: DataFrame) -> Any:
         request = self._build_request(Columns.of(dataset), partial(self._load_model, dataset))
-        (result,) = train_on_cluster(dataset, [request])
-        return self._build_model(Booster(result.contents), result.summary)
+        pinned, lineage = _pin(dataset)
+        (result,) = train_on_cluster(pinned, [request])
+        return self._build_model(Booster(result.contents), result.summary, lineage, request)
 
     def _build_request(self, columns: Columns, load: Callable[[str], BoostingModel]) -> FitRequest:
         """Check the Params against the columns, and resolve them into a fit. `load` reads a saved model."""
@@ -125,12 +133,14 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
         cluster_settings = ClusterSettings(**self._given(ClusterSettings))
         return FitRequest(fields, config, cluster_settings, initial, self._optional("callbacks") or ())
 
-    def _build_model(self, booster: Booster, summary: FitSummary) -> Any:
+    def _build_model(self, booster: Booster, summary: FitSummary, lineage: Lineage, request: FitRequest) -> Any:
         """Wrap a trained booster in a Spark model that has this estimator's uid and Params."""
         log_text_columns(booster)
         warn_if_constant(booster)
         model = self._model_class(booster)
-        model._summary = summary
+        model._summary, model._lineage = summary, lineage | {"rows": sum(summary.rows)}
+        if request.initial is not None:
+            model._lineage["initial_model"] = request.initial.fingerprint()
         self._copyValues(model._resetUid(self.uid))
         model._set(customObjective=None, customMetric=None)
         if self.getOrDefault("device") == "cuda":  # insisting on a GPU for the fit must not tie the model to GPUs
@@ -142,6 +152,12 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
 
     def _load_model(self, dataset: DataFrame, path: str) -> Any:
         return self._model_class.read().session(dataset.sparkSession).load(path)
+
+
+def _pin(dataset: DataFrame) -> tuple[DataFrame, Lineage]:
+    """Return the rows at one version of each table, for all attempts and grid points, and the record of that."""
+    pinned, sources = pin_sources(dataset)
+    return pinned, build_lineage(dataset.sparkSession, sources)
 
 
 def _describe_grid_point(index: int, changes: dict[Param, Any]) -> str:

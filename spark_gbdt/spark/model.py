@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -54,6 +55,7 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         self._booster = booster  # with all rounds
         self._shortened: tuple[int | None, Booster] = (None, booster)  # the last result of `booster`, after its rounds
         self._summary: FitSummary | None = None
+        self._lineage: dict[str, Any] | None = None
 
     @property
     def booster(self) -> Booster:
@@ -75,6 +77,14 @@ class BoostingModel(BoostingParams, MLWritable, MLReadable):
         if self._summary is None:
             raise RuntimeError("This model has no summary: only the model that a fit returns has one.")
         return self._summary
+
+    @property
+    def lineage(self) -> dict[str, Any] | None:
+        """The tables, versions and files that the model was trained on. It is saved with the model.
+
+        It is None for a model that was made from a `Booster`, or saved by release 0.1.0.
+        """
+        return deepcopy(self._lineage)
 
     @property
     def numFeatures(self) -> int:

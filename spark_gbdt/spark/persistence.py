@@ -1,6 +1,6 @@
 """Saves and loads estimators and models through DataFrames, which works on any file system that Spark can reach.
 
-<path>/metadata   Spark's JSON line: the class and its Params
+<path>/metadata   Spark's JSON line: the class, its Params, and a model's lineage
 <path>/booster    Parquet with the columns `index` and `bytes`: `Booster.to_bytes()` in chunks
 """
 
@@ -37,6 +37,8 @@ _METADATA = {"class": str, "uid": str, "sparkVersion": str, "paramMap": dict, "d
 class StageWriter(DefaultParamsWriter):
     """Saves a stage's class and Params. When overwriting, it keeps a complete copy at all times."""
 
+    _extra_metadata: dict[str, Any] | None = None
+
     def save(self, path: str) -> None:
         """Save the stage. Spark's `save` would delete whatever lies at the path before it writes anything."""
         if not self.shouldOverwrite:
@@ -53,7 +55,8 @@ class StageWriter(DefaultParamsWriter):
 
     def _write(self, path: str, mode: str, options: Mapping[str, str]) -> None:
         spark: Any = self.sparkSession  # Spark 3.5 asks for a SparkContext here, but takes only its version
-        line = spark.createDataFrame([(self._get_metadata_to_save(self.instance, spark),)], "value string")
+        metadata = self._get_metadata_to_save(self.instance, spark, self._extra_metadata)
+        line = spark.createDataFrame([(metadata,)], "value string")
         line.coalesce(1).write.options(**options).mode(mode).text(uri.join(path, "metadata"))
 
 
@@ -63,6 +66,7 @@ class ModelWriter(StageWriter):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._booster_bytes = model._booster.to_bytes()  # all rounds, so that numTreesToUse can be raised again
+        self._extra_metadata = model._lineage and {"lineage": model._lineage}
 
     def _write(self, path: str, mode: str, options: Mapping[str, str]) -> None:
         super()._write(path, mode, options)
@@ -104,7 +108,7 @@ class StageReader(MLReader):
         if metadata["class"] not in known:
             expected = " or ".join(cls.__name__ for cls in self._classes)
             raise ModelFileError(f"{path} holds a {metadata['class']}, not a {expected}.")
-        stage = self._create(known[metadata["class"]], path)
+        stage = self._create(known[metadata["class"]], path, metadata)
         stage._resetUid(metadata["uid"])
         try:
             DefaultParamsReader.getAndSetParams(stage, metadata)
@@ -112,7 +116,7 @@ class StageReader(MLReader):
             raise ModelFileError(f"{path} has Params that this release cannot read: {error}") from None
         return stage
 
-    def _create(self, cls: type, path: str) -> Any:
+    def _create(self, cls: type, path: str, metadata: Mapping[str, Any]) -> Any:
         """Create the stage, before its Params are set."""
         return cls()
 
@@ -139,8 +143,10 @@ class ModelReader(StageReader):
         except SettingError as error:
             raise ModelFileError(f"The model at {path} cannot be loaded. {error}") from None
 
-    def _create(self, cls: type, path: str) -> Any:
-        return cls(_read_booster(path, self.sparkSession))
+    def _create(self, cls: type, path: str, metadata: Mapping[str, Any]) -> Any:
+        model = cls(_read_booster(path, self.sparkSession))
+        model._lineage = metadata.get("lineage")
+        return model
 
 
 def _describe_interruption(path: str, spark: SparkSession) -> str | None:
