@@ -90,6 +90,15 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     export.add_input_flags(format_flag="--data-format")
 
+    reproduce = add_command("reproduce", "train a saved model again, and say whether it is the same")
+    reproduce.add_argument("model", metavar="MODEL", help="a model that `train` has saved")
+    reproduce.add_argument("--data", metavar="PATH", help="where the training data is now, if it has moved")
+    reproduce.add_argument("--format", metavar="NAME", help="its format, if that differs, such as table for a name")
+    reproduce.add_pairs("--option", "an option of Spark's reader that is not recorded, such as a key; repeatable")
+    summary = "a Param that leaves the model as it is, such as device=cpu or numWorkers=4; repeatable"
+    reproduce.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help=summary)
+    reproduce.add_spark_flags()
+
     doctor = add_command("doctor", "check this machine or a cluster, and say what to install or change")
     doctor.add_argument("--cluster", action="store_true", help="start Spark and check it; the other flags imply this")
     doctor.add_argument("--path", action="append", default=[], help="a folder to try writing and reading; repeatable")
@@ -137,6 +146,9 @@ class _Command(argparse.ArgumentParser):
         self.add_pairs("--option", "an option of Spark's reader; repeatable", group)
         add("--schema", metavar="DDL", help="the columns' names and types, such as 'id long, price double'")
         add("--where", metavar="SQL", help="take only the rows for which this holds")
+        add = self.add_argument_group("Delta and Iceberg").add_mutually_exclusive_group().add_argument
+        add("--version-as-of", metavar="VERSION", help="read this version, or in Iceberg this snapshot, tag or branch")
+        add("--timestamp-as-of", metavar="TIME", help="read the table as it was then, such as '2025-01-31 23:00:00'")
         add = self.add_argument_group("CSV").add_argument
         add("--sep", metavar="TEXT", help="the separator; by default a comma, semicolon, tab or bar, whichever fits")
         add("--encoding", metavar="NAME", help="such as windows-1252 or utf-16; by default UTF-8")
@@ -198,6 +210,7 @@ def build_job(arguments: argparse.Namespace) -> Job:
     data.ignore += flags.get("ignore", [])
     data.numeric += flags.get("numeric", [])
     options = {"sep": arguments.sep, "encoding": arguments.encoding, "header": "false" if arguments.no_header else None}
+    options |= {"versionAsOf": arguments.version_as_of, "timestampAsOf": arguments.timestamp_as_of}
     data.options |= dict(arguments.option) | {name: value for name, value in options.items() if value is not None}
     job.task = flags.get("task") or job.task
     if arguments.command == "score":

@@ -16,6 +16,8 @@ from spark_gbdt.jobs.job_file import Job
 if TYPE_CHECKING:
     from spark_gbdt.model.booster import Booster
 
+_DIFFERS = 3  # the exit status 1 is for failures, and 2 for bad flags
+
 
 def train(arguments: Namespace) -> None:
     """Train and save a model, and print its summary and fingerprint."""
@@ -81,6 +83,20 @@ def export(arguments: Namespace) -> None:
     with _open_model(arguments, job, job.train if arguments.data else None) as (booster, rows):
         booster.export(targets[0], export_format, rows, sparse=arguments.sparse, manual_steps=arguments.manual_steps)
     print(f"Wrote {' and '.join(names)}.")
+
+
+def reproduce(arguments: Namespace) -> None:
+    """Train a saved model again, and print whether its fingerprint is the same. Exit with status 3 if it differs."""
+    params, moved = build_params(arguments), DataSource(arguments.data, arguments.format, dict(arguments.option))
+    from spark_gbdt.cli.session import open_session
+    from spark_gbdt.jobs import job_record, reproducing, scoring
+
+    scoring.check_params(params, job_record.RUNNING_PARAMS, "reproducing, which takes none that changes the model")
+    with open_session(arguments) as spark:
+        result = reproducing.run_reproduction(spark, arguments.model, params, moved)
+    print(result)
+    if not result.is_same:
+        raise SystemExit(_DIFFERS)
 
 
 def doctor(arguments: Namespace) -> None:

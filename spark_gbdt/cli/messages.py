@@ -26,6 +26,10 @@ _ADVICE = {
     'input string: "qid"': "Spark's LIBSVM reader takes no qid. To rank, use a format with a column for --query.",
     "INVALID_PARAMETER_VALUE.CHARSET": "Only a single local file, such as --output scores.csv, takes any encoding.",
     "empty collection": "The LIBSVM file has no rows.",
+    "data source: delta": "Pass Delta's package in spark.jars.packages, its extension in spark.sql.extensions, and its "
+    "catalog as spark.sql.catalog.spark_catalog, each with --conf.",
+    "REQUIRES_SINGLE_PART_NAMESPACE": "The name's first part is no catalog of this session. For Iceberg, pass its "
+    "package in spark.jars.packages and the settings spark.sql.catalog.NAME, each with --conf.",
     "DATA_SOURCE_NOT_FOUND": "Spark needs that format's package: pass --conf spark.jars.packages=ITS_COORDINATES.",
     "OutOfMemoryError": "Give the JVM more memory, such as with --conf spark.driver.memory=8g.",
     "not a Parquet file": "If the data has another format, pass --format.",

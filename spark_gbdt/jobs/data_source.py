@@ -8,6 +8,7 @@ from spark_gbdt.errors import SettingError
 
 TABLE = "table"
 PLAIN_FILES = ("avro", "csv", "json", "libsvm", "orc", "parquet", "text", "xml")
+LAKE_FORMATS = ("delta", "iceberg")  # these have versions, replace their rows in one commit, and delete no file
 
 _BY_SUFFIX = {".tsv": "csv", ".jsonl": "json", ".ndjson": "json", ".pq": "parquet", ".svm": "libsvm"}
 _BY_SUFFIX |= {f".{name}": name for name in PLAIN_FILES if name != "text"}
@@ -26,6 +27,7 @@ class DataSource:
     columns: list[str] | None = None  # the columns to write
     where: str | None = None
     ignore: list[str] = field(default_factory=list)
+    iceberg_schema_id: int | None = None  # the schema to show an earlier snapshot in, which only `reproduce` sets
     # The remaining fields control how CSV and JSON values are parsed.
     numeric: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)

@@ -83,7 +83,7 @@ def read_job_file(path: str | Path) -> Job:
     """Read and validate a TOML job file. Raise `SettingError` for any problem with it."""
     try:
         text = Path(path).read_text("utf-8-sig")
-        return _parse_job(tomllib.loads(text))
+        return parse_job(tomllib.loads(text))
     except OSError as error:
         raise SettingError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -109,7 +109,8 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     return name, text if name.endswith("Col") and not isinstance(value, str) else value  # a column may be called 2020
 
 
-def _parse_job(document: dict[str, Any]) -> Job:
+def parse_job(document: dict[str, Any]) -> Job:
+    """Validate the tables of a job file, and return their job."""
     _check_keys(document, _TOP_KEYS, prefix="")
     tables: dict[str, Any] = {name: _parse_source(name, document[name]) for name in _TABLE_KEYS if name in document}
     return Job(**(document | tables))

@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from spark_gbdt.errors import SettingError, suggestion
 from spark_gbdt.jobs import labels
+from spark_gbdt.jobs.catalog import TableName
 from spark_gbdt.jobs.data_source import DataSource
 from spark_gbdt.jobs.inputs.categories import warn_of_spellings
 from spark_gbdt.jobs.inputs.job_input import JobInput, restore_originals
@@ -18,7 +19,6 @@ from spark_gbdt.jobs.inputs.reading import find_input_paths, read_input
 from spark_gbdt.jobs.inputs.type_hints import TypeHints
 from spark_gbdt.jobs.job_file import Job
 from spark_gbdt.jobs.models import collect_role_hints, derive_type_hints, load_model
-from spark_gbdt.jobs.outputs.catalog import TableName
 from spark_gbdt.jobs.outputs.exact_types import cast_exact_types
 from spark_gbdt.jobs.outputs.output import Output
 from spark_gbdt.params.objectives import OBJECTIVES

@@ -15,13 +15,15 @@ from spark_gbdt.jobs.data_source import DataSource
 from spark_gbdt.jobs.inputs.categories import warn_of_spellings
 from spark_gbdt.jobs.inputs.job_input import JobInput
 from spark_gbdt.jobs.inputs.reading import find_input_paths, read_input
-from spark_gbdt.jobs.inputs.type_hints import TypeHint, TypeHints
+from spark_gbdt.jobs.inputs.type_hints import Conventions, TypeHint, TypeHints
 from spark_gbdt.jobs.job_file import Job
+from spark_gbdt.jobs.job_record import record_job
 from spark_gbdt.jobs.models import collect_role_hints, derive_type_hints, load_model, save_model
 from spark_gbdt.model.booster import contents_of
 from spark_gbdt.params.objectives import OBJECTIVES
 from spark_gbdt.spark.classification import GBDTClassifier
 from spark_gbdt.spark.estimator import BoostingEstimator
+from spark_gbdt.spark.lineage.record import describe_sources
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.params import BoostingParams
 from spark_gbdt.spark.ranking import GBDTRanker
@@ -44,8 +46,8 @@ def build_estimator(job: Job, task: str | None = None) -> BoostingEstimator:
 
 @postpone_checkpoint_deletion()
 def run_training(spark: SparkSession, job: Job) -> BoostingModel:
-    """Read the training data, infer the features and task if the job omits them, and fit and save a model."""
-    estimator, task, model_path = build_estimator(job), _find_stated_task(job), job.require_model()
+    """Check the model's path, and then fit a model and save it there."""
+    estimator, model_path = build_estimator(job), job.require_model()
     inputs, destination = find_input_paths(spark, job.require_data("train")), Destination(spark, model_path)
     destination.check(job.overwrite, inputs)
     if (checkpoints := estimator._optional("checkpointDir")) and destination.encloses(checkpoints):
@@ -53,7 +55,18 @@ def run_training(spark: SparkSession, job: Job) -> BoostingModel:
             f"checkpointDir {checkpoints} lies in the model's folder {model_path}, which may hold only the model. "
             "Set checkpointDir to a folder outside it."
         )
+    model, conventions = fit_job(spark, job)
+    with destination.draft(job.overwrite) as draft:
+        save_model(spark, model, draft, conventions)
+    return model
 
+
+def fit_job(spark: SparkSession, job: Job) -> tuple[BoostingModel, Conventions]:
+    """Read the training data, infer the features and task if the job omits them, and fit a model.
+
+    Return it with the conventions of the data's files.
+    """
+    estimator, task = build_estimator(job), _find_stated_task(job)
     params, label, hints = dict(job.params), estimator.getLabelCol(), TypeHints()
     if is_verbatim := label in estimator.getCategoricalCols():
         task = task or "classification"
@@ -81,9 +94,8 @@ def run_training(spark: SparkSession, job: Job) -> BoostingModel:
 
     with labels.advise_on_errors(label):
         model = build_estimator(replace(job, params=params), task).fit(frame)
-    with destination.draft(job.overwrite) as draft:
-        save_model(spark, model, draft, data.conventions if data.profiles else hints.conventions)
-    return model
+    model._lineage["job"] = record_job(spark, job, data.format)
+    return model, data.conventions if data.profiles else hints.conventions
 
 
 def _read_training_rows(spark: SparkSession, source: DataSource, hints: TypeHints) -> tuple[JobInput, StructField]:
@@ -167,7 +179,8 @@ def describe_fit(model: BoostingModel) -> str:
     lines = [f"Trained {booster.num_trees:,} rounds ({booster.objective}) on {model.numFeatures:,} features."]
     for name, values in booster.history.items():
         lines.append(f"  {name}: {values[0]:.6g} after the first round, {values[-1]:.6g} after round {len(values):,}")
-    return "\n".join([*lines, indent(str(model.summary), "  ")])
+    sources = describe_sources((model.lineage or {}).get("sources", []))
+    return "\n".join([*lines, indent(str(model.summary), "  "), *[f"  Read {sources}."] * bool(sources)])
 
 
 def describe_features(model: BoostingModel) -> str:

@@ -24,6 +24,7 @@ class JobInput:
     not_features: Mapping[str, str] = field(default_factory=dict)  # column -> why it is not a default feature
     conventions: Conventions = Conventions()
     profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)  # of the columns whose types were inferred
+    format: str = ""  # the one that was given or inferred
 
     @cached_property
     def columns(self) -> Columns:

@@ -8,42 +8,60 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.io import uri
 from spark_gbdt.jobs.accents import compose
-from spark_gbdt.jobs.data_source import PLAIN_FILES, TABLE, DataSource, format_by_name, infer_format_of_files
+from spark_gbdt.jobs.catalog import find_provider
+from spark_gbdt.jobs.data_source import (
+    LAKE_FORMATS,
+    PLAIN_FILES,
+    TABLE,
+    DataSource,
+    format_by_name,
+    infer_format_of_files,
+)
 from spark_gbdt.jobs.inputs.column_profile import ColumnProfile
 from spark_gbdt.jobs.inputs.job_input import JobInput, compose_names
 from spark_gbdt.jobs.inputs.missing_markers import replace_markers
 from spark_gbdt.jobs.inputs.text_reader import read_csv, read_json
 from spark_gbdt.jobs.inputs.type_hints import TypeHints
+from spark_gbdt.jobs.lake_tables import (
+    apply_iceberg_schema,
+    asks_for_time_travel,
+    locate_iceberg,
+    require_jars,
+)
+from spark_gbdt.spark.lineage.pinning import pin_sources
 from spark_gbdt.spark.storage.destinations import find_interruption
+from spark_gbdt.spark.storage.hadoop import HadoopFiles
+from spark_gbdt.spark.storage.table_folders import find_table
 
 logger = logging.getLogger("spark_gbdt")
 
 # Spark's defaults bind a schema to a header by position, and turn what they cannot parse into missing values.
 _STRICT = {"csv": {"header": "true", "enforceSchema": "false", "mode": "FAILFAST"}, "json": {"mode": "FAILFAST"}}
-# The folders that identify a table format. Reading such a table as plain Parquet would include its deleted rows.
-_TABLE_LOGS = {"_delta_log": "delta", ".hoodie": "hudi"}
 _FILES_TO_LOOK_AT = 100
 
 
 def read_input(spark: SparkSession, data_source: DataSource, hints: TypeHints) -> JobInput:
-    """Read the rows and apply `--where`. Column names are normalized to NFC, unless the hints spell them otherwise."""
-    data, is_for_scores = _read_all_rows(spark, data_source, hints), hints.copies != "none"
-    frame = compose_names(data.frame, {}, is_for_scores)
-    frame = _select_rows(frame, data_source.where, data.profiles, is_for_scores) if data_source.where else frame
-    spelled = {compose(name): name for name in hints.by_name}
-    return replace(data, frame=compose_names(frame, spelled, is_for_scores))
+    """Read the rows and apply `--where`. Column names are normalized to NFC, unless the hints spell them otherwise.
 
-
-def _read_all_rows(spark: SparkSession, data_source: DataSource, hints: TypeHints) -> JobInput:
-    path = _escape_path(data_source.path) if data_source.path else None
+    A Delta or Iceberg table stays at one version, however often the job reads the rows.
+    """
     if data_source.path and not data_source.is_table and (interruption := find_interruption(spark, data_source.path)):
         raise DataError(interruption)
-    given_format = data_source.format or _infer_format(spark, data_source.path or "")
+    given_format = _choose_format(spark, data_source)
+    data, is_for_scores = _read_all_rows(spark, data_source, given_format, hints), hints.copies != "none"
+    frame = compose_names(pin_sources(data.frame)[0], {}, is_for_scores)
+    frame = _select_rows(frame, data_source.where, data.profiles, is_for_scores) if data_source.where else frame
+    spelled = {compose(name): name for name in hints.by_name}
+    return replace(data, frame=compose_names(frame, spelled, is_for_scores), format=given_format.lower())
+
+
+def _read_all_rows(spark: SparkSession, data_source: DataSource, given_format: str, hints: TypeHints) -> JobInput:
+    path = _escape_path(data_source.path) if data_source.path else None
     file_format = given_format.lower()
     _check_settings(data_source, file_format)
     if has_encoding := "encoding" in data_source.normalize_options():
@@ -56,8 +74,8 @@ def _read_all_rows(spark: SparkSession, data_source: DataSource, hints: TypeHint
         reader = reader.option("lineSep", "\n")  # Spark needs it when an encoding is given
     reader = reader.options(**data_source.options)
     reader = reader.schema(data_source.schema) if data_source.schema else reader
-    if file_format == TABLE:
-        return JobInput(replace_markers(reader.table(data_source.path or ""), hints))
+    if file_format in (TABLE, *LAKE_FORMATS):
+        return JobInput(replace_markers(_read_table(spark, reader, data_source, file_format), hints))
     frame = reader.format(given_format).load(path)
     if file_format == "json" and path and not data_source.schema:
         return read_json(frame, path, data_source, hints)
@@ -69,6 +87,28 @@ def _read_all_rows(spark: SparkSession, data_source: DataSource, hints: TypeHint
             )
         frame = reader.option("numFeatures", hints.width).load(path)
     return JobInput(replace_markers(frame, hints))
+
+
+def _read_table(spark: SparkSession, reader: DataFrameReader, source: DataSource, file_format: str) -> DataFrame:
+    """Read a table of Spark's catalog, or a Delta or Iceberg table at a path, which is no glob."""
+    path = source.path or ""
+    if file_format == TABLE and asks_for_time_travel(source):
+        provider = find_provider(spark, path)
+        if provider in ("", "hive", *PLAIN_FILES):  # Spark 3.5 would ignore the option
+            raise SettingError(f"{path} is a view or a table of plain files, which has no versions.")
+        # Before Spark 4, only this reader passes the option on to Iceberg.
+        frame = reader.format(provider).load(path) if provider == "iceberg" else reader.table(path)
+    elif file_format == TABLE:
+        frame = reader.table(path)
+    else:
+        require_jars(spark, file_format)
+        is_path = "/" in path or find_table(spark, path) is not None  # Iceberg's reader also takes a name
+        if file_format == "iceberg" and is_path:
+            path = locate_iceberg(spark, path)
+        elif is_path:
+            path = HadoopFiles(spark, path).location
+        frame = reader.format(file_format).load(path)
+    return frame if source.iceberg_schema_id is None else apply_iceberg_schema(frame, source.iceberg_schema_id)
 
 
 def _escape_path(path: str) -> str:
@@ -88,16 +128,27 @@ def find_input_paths(spark: SparkSession, data_source: DataSource) -> list[str]:
     """Return the input's paths or glob patterns, which no output may overwrite or be written into."""
     if not data_source.path or not data_source.is_table:
         return [_escape_path(data_source.path)] if data_source.path else []
-    files = spark.read.table(data_source.path).inputFiles() if spark.catalog.tableExists(data_source.path) else []
-    return sorted({re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", uri.decode(file)) for file in files})
+    if not spark.catalog.tableExists(data_source.path):
+        return []
+    frame = spark.read.table(data_source.path)
+    folders = {re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", uri.decode(file)) for file in frame.inputFiles()}
+    # Iceberg lists no input files. It may also use a store that Hadoop cannot reach, where no folder is replaced.
+    tables = (find_table(spark, source["location"]) for source in pin_sources(frame)[1] if "location" in source)
+    return sorted(folders | {uri.escape_glob(table.location) for table in tables if table})
+
+
+def _choose_format(spark: SparkSession, source: DataSource) -> str:
+    """Return the format that is given or inferred. The folder of a table is read only in that table's format."""
+    table = None if source.is_table or not source.path else find_table(spark, source.path)
+    if table and (source.format or "").lower() in PLAIN_FILES:
+        raise SettingError(
+            f"{source.path} is {table}, whose files may hold rows that it has deleted. Leave out --format."
+        )
+    return source.format or (table.format if table else _infer_format(spark, source.path or ""))
 
 
 def _infer_format(spark: SparkSession, path: str) -> str:
-    """Infer the format from a table's log folder, the path's suffix, or the suffixes of the files under it."""
-    if not os.path.isfile(path) and not re.search(r"[*?]", path):
-        for log, table_format in _TABLE_LOGS.items():
-            if exists(spark, f"{_escape_path(path).rstrip('/')}/{log}"):
-                return table_format
+    """Infer the format from the path's suffix, or the suffixes of the files under it."""
     if named := format_by_name(path):
         return named
     try:
@@ -111,8 +162,10 @@ def _infer_format(spark: SparkSession, path: str) -> str:
 
 def _check_settings(source: DataSource, file_format: str) -> None:
     """Raise if the format needs a path that is not given, or if a flag does not apply to it."""
-    if not source.path and file_format in (*PLAIN_FILES, TABLE):
+    if not source.path and file_format in (*PLAIN_FILES, *LAKE_FORMATS, TABLE):
         raise SettingError(f"The format {file_format} needs the data's path or name.")
+    if file_format in PLAIN_FILES and asks_for_time_travel(source):  # Spark would ignore the option
+        raise SettingError(f"{source.path} holds plain files, which have no versions.")
     for_text = {"--missing": source.missing, "--date-format": source.date_formats, "--numeric": source.numeric}
     for_csv = {"--decimal": source.decimal, "--skip-rows": source.skip_rows, "--bad-rows": source.bad_rows}
     for flag, value in (for_text | for_csv).items():

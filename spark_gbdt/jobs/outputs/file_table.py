@@ -10,13 +10,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from spark_gbdt.errors import SettingError
-from spark_gbdt.jobs.outputs.catalog import TableName, find_short_name, format_clause, is_same_type, quote_sql
+from spark_gbdt.jobs.catalog import (
+    TableName,
+    find_short_name,
+    format_clause,
+    is_same_type,
+    override_settings,
+    quote_sql,
+)
 from spark_gbdt.spark.scan.values import iterate_scala
 from spark_gbdt.spark.schema.columns import quoted, reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
 
-_PARTITION_MODE = "hive.exec.dynamic.partition.mode"
+_ROWS_CHOOSE_PARTITIONS = {"hive.exec.dynamic.partition.mode": "nonstrict"}  # Hive's formats forbid that by default
 _WRITER_PROPERTIES = ("avro.", "orc.", "parquet.")  # such as the compression and the encryption keys
 
 
@@ -58,7 +65,7 @@ class FileTable:
                         self._set_columns(staged, new_columns)
                     self._set_options(staged)
                     ordered = [*new_columns.fieldNames(), *self._partition_columns]
-                    with _allow_dynamic_partitions(self._spark):
+                    with override_settings(self._spark, _ROWS_CHOOSE_PARTITIONS):
                         scored.select(list(map(reference, ordered))).write.insertInto(str(staged))
                 if is_changed:
                     undo.callback(self._set_columns, self._name, old_columns)
@@ -134,17 +141,6 @@ class FileTable:
 
     def _to_path(self, uri: Any) -> str:
         return str(self._spark._jvm.org.apache.hadoop.fs.Path(uri).toString())  # type: ignore[union-attr]
-
-
-@contextmanager
-def _allow_dynamic_partitions(spark: SparkSession) -> Iterator[None]:
-    """Let the rows choose their partitions, which a table in one of Hive's formats forbids by default."""
-    earlier = spark.conf.get(_PARTITION_MODE, None)
-    spark.conf.set(_PARTITION_MODE, "nonstrict")
-    try:
-        yield
-    finally:
-        spark.conf.unset(_PARTITION_MODE) if earlier is None else spark.conf.set(_PARTITION_MODE, earlier)
 
 
 def _to_schema(java_schema: Any) -> StructType:

@@ -6,14 +6,17 @@ from pyspark.sql import DataFrame, Observation, SparkSession, functions
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.jobs.accents import compose
-from spark_gbdt.jobs.data_source import TABLE, DataSource, format_by_name, suffix_of
-from spark_gbdt.jobs.outputs.catalog import TRANSACTIONAL, find_short_name, materialize, writes_files
-from spark_gbdt.jobs.outputs.tables import open_table_writer
+from spark_gbdt.jobs.catalog import find_short_name, materialize, writes_files
+from spark_gbdt.jobs.data_source import LAKE_FORMATS, TABLE, DataSource, format_by_name, suffix_of
+from spark_gbdt.jobs.lake_tables import require_jars
+from spark_gbdt.jobs.outputs.path_tables import open_path_writer
+from spark_gbdt.jobs.outputs.tables import TableWriter, open_table_writer
 from spark_gbdt.jobs.outputs.text_output import TEXT_FORMATS, TextWriter
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.schema.columns import Columns, reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
+from spark_gbdt.spark.storage.table_folders import TableFolder, find_table, find_table_above
 
 
 class Output:
@@ -26,7 +29,10 @@ class Output:
         self, spark: SparkSession, target: DataSource, path: str, overwrite: bool, inputs: Iterable[str]
     ) -> None:
         self._target, self._path, self._overwrite = target, path, overwrite
-        self._format = target.format or format_by_name(path) or "parquet"
+        present = None if target.is_table else find_table(spark, path)
+        self._format = target.format or (present and present.format) or format_by_name(path) or "parquet"
+        if self._format.lower() in LAKE_FORMATS:
+            require_jars(spark, self._format.lower())
         self.short_name = find_short_name(spark, self._format)
         self.text_writer = TextWriter(target, self.short_name, path) if self.short_name in TEXT_FORMATS else None
         is_one_file = self.text_writer is not None and self.text_writer.is_one_file
@@ -34,18 +40,20 @@ class Output:
             raise SettingError(f"The format of {path} is not clear. End its name in .csv, or pass --output-format.")
         if is_one_file and not path.lower().rstrip("/").endswith(suffix_of(path)):
             raise SettingError("For compressed files, name a folder and pass --output-option compression=gzip.")
-        self._table = None
+        self._table: TableWriter | None = None
         if self.short_name == TABLE:
             self._table = open_table_writer(spark, path, target.options, overwrite, inputs)
+            return
+        _check_surroundings(spark, path, self.short_name, present)
+        if self.short_name in LAKE_FORMATS:
+            self._table = open_path_writer(spark, path, self.short_name, target.options, overwrite, inputs)
             return
         suffix = target.normalize_options().get("extension", self.short_name)
         self._destination = Destination(spark, path, describe_spark_output(suffix, is_one_file))
         # A connector may delete whatever is at the path, so it writes in place only where that is known to be safe.
         # Everything else is written to a draft, which then replaces the destination.
         self._is_drafted = writes_files(spark, self._format) or not (
-            self._destination.is_empty()
-            or self.short_name in ("iceberg", "jdbc")
-            or (self.short_name == "delta" and self._destination.holds("_delta_log"))
+            self._destination.is_empty() or self.short_name == "jdbc"
         )
         (self._destination.check if self._is_drafted else self._destination.check_available)(overwrite, inputs)
 
@@ -66,8 +74,8 @@ class Output:
                 else:
                     self._save(scored, draft, "errorifexists")
             return int(counter.get["rows"]) if counter else None
-        elif not self._overwrite or self.short_name in TRANSACTIONAL:
-            self._save(scored, self._path, "overwrite" if self._overwrite else "errorifexists")
+        elif not self._overwrite:
+            self._save(scored, self._path, "errorifexists")
         else:  # such as a database
             with materialize(scored) as rows:
                 self._save(rows, self._path, "overwrite")
@@ -75,3 +83,11 @@ class Output:
 
     def _save(self, scored: DataFrame, path: str, mode: str) -> None:
         scored.write.options(**self._target.options).format(self._format).mode(mode).save(path)
+
+
+def _check_surroundings(spark: SparkSession, path: str, format: str, present: TableFolder | None) -> None:
+    """Raise if the path holds a table of another format, or lies inside a table, as the folder of a partition does."""
+    if present and present.format != format:
+        raise SettingError(f"{path} is {present}, so it is not overwritten with {format}. Leave out --output-format.")
+    if outer := find_table_above(spark, path):
+        raise SettingError(f"Writing to {path} would disturb {outer}. Choose another path.")

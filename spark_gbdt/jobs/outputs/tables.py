@@ -6,34 +6,46 @@ rows and columns change, so its location, format, partitioning, properties and g
 
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
 from spark_gbdt.errors import SettingError
-from spark_gbdt.jobs.data_source import to_text
-from spark_gbdt.jobs.outputs import catalog
-from spark_gbdt.jobs.outputs.catalog import TableName
+from spark_gbdt.jobs import catalog
+from spark_gbdt.jobs.catalog import TableName
+from spark_gbdt.jobs.data_source import LAKE_FORMATS, to_text
+from spark_gbdt.jobs.lake_tables import require_jars
 from spark_gbdt.jobs.outputs.file_table import FileTable
 from spark_gbdt.spark.scan.values import get_class_name
 from spark_gbdt.spark.schema.columns import reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
+from spark_gbdt.spark.storage.table_folders import find_table
 
 _SESSION_CATALOG = "spark_catalog"
 # Iceberg shows these among a table's properties, but they describe its state and cannot be set.
 _DERIVED_PROPERTIES = ("current-snapshot-id", "format", "identifier-fields", "sort-order")
 
 
+class TableWriter(Protocol):
+    """Writes the scores to a table, which has been checked."""
+
+    def write(self, scored: DataFrame) -> None:
+        """Make these the table's rows."""
+
+
 def open_table_writer(
     spark: SparkSession, text: str, options: Mapping[str, Any], overwrite: bool, inputs: Iterable[str]
-) -> "NewTable | FileTable | ConnectorTable":
+) -> TableWriter:
     """Return a writer for the table named `text`, after checking that it would replace nothing that it should not."""
     name, location = TableName.of(spark, text), next((options[key] for key in options if key.lower() == "path"), None)
-    others = {key: value for key, value in options.items() if key.lower() != "path"}
+    wanted = next((str(options[key]).lower() for key in options if key.lower() == "provider"), None)
+    others = {key: value for key, value in options.items() if key.lower() not in ("path", "provider")}
+    if wanted in LAKE_FORMATS:
+        require_jars(spark, wanted)
     if not spark.catalog.tableExists(str(name)):
-        return NewTable(spark, name, others, location, overwrite, inputs)
+        return NewTable(spark, name, others, wanted, location, overwrite, inputs)
     if not overwrite:
         raise SettingError(f"The table {text} already exists. Pass --overwrite to replace it.")
     if spark.catalog.getTable(str(name)).tableType == "VIEW":
@@ -44,6 +56,10 @@ def open_table_writer(
     if location is not None and not (present and Destination(spark, present).is_at(location)):
         raise SettingError(f"The table {text} lies in {present}, and is not moved. Leave out the option path.")
     provider = table.properties().get("provider") or ""
+    if wanted not in (None, provider.lower()):
+        raise SettingError(f"The table {text} has the format {provider}, and keeps it. Leave out the option provider.")
+    if provider.lower() in LAKE_FORMATS and present and find_table(spark, present):
+        Destination(spark, present).check_available(True, inputs)  # the data may be this table, given by its path
     is_plain = name.catalog == _SESSION_CATALOG and get_class_name(table) == catalog.V1_TABLE
     if is_plain and (provider.lower() in ("", "hive") or catalog.writes_files(spark, provider)):
         return FileTable(spark, name, table.v1Table(), others, inputs)
@@ -61,12 +77,13 @@ class NewTable:
         spark: SparkSession,
         name: TableName,
         options: Mapping[str, Any],
+        format: str | None,
         location: str | None,
         overwrite: bool,
         inputs: Iterable[str],
     ) -> None:
         self._spark, self._name, self._options, self._location = spark, name, options, location
-        self._format = str(spark.conf.get("spark.sql.sources.default"))
+        self._format = format or str(spark.conf.get("spark.sql.sources.default"))
         self._earlier: Destination | None = None
         if location is not None and name.catalog == _SESSION_CATALOG and catalog.writes_files(spark, self._format):
             replaceable = describe_spark_output(catalog.find_short_name(spark, self._format))
@@ -78,7 +95,7 @@ class NewTable:
 
     def write(self, scored: DataFrame) -> None:
         """Create the table with these rows, replacing any earlier scores in its folder."""
-        writer = scored.write.options(**self._options)
+        writer = scored.write.format(self._format).options(**self._options)
         if self._earlier is None:
             (writer if self._location is None else writer.option("path", self._location)).saveAsTable(str(self._name))
             return
@@ -98,10 +115,15 @@ class ConnectorTable:
 
     def write(self, scored: DataFrame) -> None:
         """Overwrite the table's rows. Only a transactional table may change its column names."""
+        # In the dynamic mode, a partition that gets no scores would keep its old rows.
+        with catalog.override_settings(self._spark, {"spark.sql.sources.partitionOverwriteMode": "static"}):
+            self._overwrite(scored)
+
+    def _overwrite(self, scored: DataFrame) -> None:
         old = self._spark.table(str(self._name)).schema
         by_name = {field.name.lower(): field for field in scored.schema}
         has_same_names = sorted(by_name) == sorted(name.lower() for name in old.names)
-        if self._provider.lower() in catalog.TRANSACTIONAL and get_class_name(self._table) != catalog.V1_TABLE:
+        if self._provider.lower() in LAKE_FORMATS and get_class_name(self._table) != catalog.V1_TABLE:
             if has_same_names and all(catalog.is_same_type(field, by_name[field.name.lower()]) for field in old):
                 scored.writeTo(str(self._name)).options(**self._options).overwrite(functions.lit(True))
             else:

@@ -15,7 +15,6 @@ from spark_gbdt.jobs.data_source import PLAIN_FILES, to_text
 from spark_gbdt.spark.scan.values import iterate_scala
 from spark_gbdt.spark.schema.columns import quoted
 
-TRANSACTIONAL = ("delta", "iceberg")  # these replace their rows in one commit, and delete no file
 _SOURCES = "org.apache.spark.sql.execution.datasources."
 V1_TABLE = "org.apache.spark.sql.connector.catalog.V1Table"  # Spark reads and writes such a table itself
 
@@ -24,7 +23,7 @@ def find_short_name(spark: SparkSession, format: str) -> str:
     """Return `parquet` for `PARQUET`, `org.apache.spark.sql.parquet` and every other name that Spark has for it."""
     if "." not in format:
         return format.lower()
-    source = _find_source_class(spark, format)
+    source = find_source_class(spark, format)
     is_registered = _implements(spark, source, "org.apache.spark.sql.sources.DataSourceRegister")
     return str(source.newInstance().shortName()).lower() if is_registered else format
 
@@ -33,7 +32,7 @@ def writes_files(spark: SparkSession, format: str) -> bool:
     """Return whether the output is a folder of Spark's part files and nothing else, so that it can be moved."""
     if format.lower() in PLAIN_FILES:
         return True
-    source = _find_source_class(spark, format)
+    source = find_source_class(spark, format)
     return any(_implements(spark, source, _SOURCES + name) for name in ("FileFormat", "v2.FileDataSourceV2"))
 
 
@@ -47,7 +46,20 @@ def materialize(frame: DataFrame) -> Iterator[DataFrame]:
         frame.unpersist()
 
 
-def _find_source_class(spark: SparkSession, format: str) -> Any:
+@contextmanager
+def override_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Give the session these settings for the block, and then the ones that it had."""
+    earlier = {key: spark.conf.get(key, None) for key in settings}
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, before in earlier.items():
+            spark.conf.unset(key) if before is None else spark.conf.set(key, before)
+
+
+def find_source_class(spark: SparkSession, format: str) -> Any:
     """Return the JVM class that implements the format."""
     sources = spark._jvm.org.apache.spark.sql.execution.datasources  # type: ignore[union-attr]
     return sources.DataSource.lookupDataSource(format, spark._jsparkSession.sessionState().conf())
@@ -86,6 +98,13 @@ def load_table(spark: SparkSession, name: TableName) -> Any:
         namespace[position] = part
     identifier = gateway.jvm.org.apache.spark.sql.connector.catalog.Identifier.of(namespace, name.table)
     return spark._jsparkSession.sessionState().catalogManager().catalog(name.catalog).loadTable(identifier)
+
+
+def find_provider(spark: SparkSession, text: str) -> str:
+    """Return the format of the table named `text`, in lower case, or "" for a view."""
+    if spark.catalog.getTable(text).tableType in ("VIEW", "TEMPORARY"):
+        return ""
+    return str(load_table(spark, TableName.of(spark, text)).properties().get("provider") or "").lower()
 
 
 def is_same_type(one: Any, other: Any) -> bool:
