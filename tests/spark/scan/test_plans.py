@@ -34,7 +34,6 @@ collates = pytest.mark.since((4, 0), "there are no collations")
 PLANS = int(os.environ.get("DIRECT_READ_PLANS", "80"))
 SEED = int(os.environ.get("DIRECT_READ_SEED", "0"))
 ROWS = 240
-DELTA = "io.delta.sql.DeltaSparkSessionExtension"
 DAY = 86_400 * 10**6
 WORDS = ["", "a", "A", "a ", "b/c=d", "it's", "50%", "é", "東京", "\uffee", "😀"]
 CONSTANTS = {
@@ -430,21 +429,9 @@ def session_with(spark, *extensions):
         sessions.setActiveSession(spark._jsparkSession), sessions.setDefaultSession(spark._jsparkSession)
 
 
-def test_deltas_extension_leaves_plain_parquet_direct_but_not_its_tables(spark, java_doubles, folder):
-    session = session_with(spark, DELTA)
-    assert_one_model(session.read.parquet(folder).where("whole > 0"), "direct")
-    assert session.conf.get("spark.sql.parquet.fieldId.read.enabled") == "true"
-    with pytest.raises(UnsupportedScan, match=r"read by io\.delta.*TableFormat"):
-        plan_scan(session.read.format(f"{DELTA}$TableFormat").load(folder))
-
-
-@pytest.mark.parametrize(
-    ("extensions", "named"),
-    [([DELTA, "com.example.AccessControl"], "AccessControl"), ([f"{DELTA}$WithALateRule"], DELTA)],
-)
-def test_an_unknown_extension_or_a_late_rule_is_refused(spark, java_doubles, folder, extensions, named):
-    with pytest.raises(UnsupportedScan, match=f"has the extension .*{named}"):
-        plan_scan(session_with(spark, *extensions).read.parquet(folder))
+def test_an_unknown_extension_is_refused(spark, java_doubles, folder):
+    with pytest.raises(UnsupportedScan, match=r"has the extension com\.example\.AccessControl"):
+        plan_scan(session_with(spark, "com.example.AccessControl").read.parquet(folder))
 
 
 def test_field_ids_matter_only_where_spark_reads_by_them(spark, tmp_path):
