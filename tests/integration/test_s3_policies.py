@@ -65,6 +65,7 @@ def test_workers_read_with_hadoops_token_or_anonymously(spark, bucket, table, pr
     assert (model.booster.fingerprint(), bucket.denied) == (train_small(table, "delay").fingerprint(), [])
 
 
+@pytest.mark.since((4, 0), "its AWS SDK sends a KMS key only over HTTPS")
 @pytest.mark.parametrize("scheme", ["s3a", "s3"])
 def test_checkpoints_stay_below_their_prefix_and_have_the_users_key_and_acl(spark, bucket, table, scheme):
     def follows_the_policy(request):
