@@ -13,23 +13,23 @@ from tests.tables import FRESH_CASES
 
 pytestmark = [pytest.mark.spark, pytest.mark.classic("it starts a separate classic cluster")]
 
-CASE, ROUNDS = "Newton steps", 80
+CASE, ROUNDS = "Newton steps", 40
 KINDS = ["freeze", "swallow", "flip", "kill-executor"]
 
 
 def test_a_few_fits_with_random_faults_on_a_local_cluster(tmp_path):
-    command = [sys.executable, "scripts/faults.py", f"--fits={len(KINDS)}", "--kinds", *KINDS, "--cases", CASE]
-    command += ["--json", tmp_path / "outcomes.json"]
+    command = [sys.executable, "scripts/faults.py", "--local", f"--faults={len(KINDS)}", "--per-fit=1", "--silence=4"]
+    command += ["--kinds", *KINDS, "--cases", CASE, "--log", tmp_path / "log"]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True, timeout=900
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
-    outcomes = json.loads((tmp_path / "outcomes.json").read_text())
+    outcomes = list(map(json.loads, (tmp_path / "log").read_text().splitlines()))
     table, arguments = FRESH_CASES[CASE]
     undisturbed = train(table, **arguments | {"max_iter": ROUNDS}, device="cpu").fingerprint()
     assert [outcome["fingerprint"] for outcome in outcomes] == [undisturbed] * len(KINDS)
-    faults = [outcome["faults"][0] for outcome in outcomes]
+    faults = [outcome["fault"] for outcome in outcomes]
     # A cut that comes after the connections have closed is a kill.
     assert faults in (["freeze", cut, "flip+kill", "kill-executor"] for cut in ("swallow", "kill"))
     # Only a freeze always costs an attempt: a cut may hit an idle connection, and Spark itself retries a single worker.

@@ -19,7 +19,8 @@ from spark_gbdt.spark.driver import executors, supervision, training
 from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.runtime.session import is_connect
 from tests.spark.cluster.faulty import faulty_worker, freeze, is_gone, kill, struck
-from tests.spark.support import FEATURES, regressor
+from tests.spark.editions import RELEASE
+from tests.spark.support import FEATURES, configured, regressor
 
 pytestmark = pytest.mark.spark
 
@@ -72,6 +73,14 @@ def test_a_worker_that_freezes_before_it_has_a_pulse(fit, monkeypatch, workers, 
 def test_a_slow_worker_is_waited_for(fit, undisturbed):
     model = fit(partial(time.sleep, 2 * SILENCE), 1, 5, numWorkers=2)
     assert (model.booster.fingerprint(), model.summary.attempts) == (undisturbed, 1)
+
+
+@pytest.mark.skipif(RELEASE < (4, 1), reason="Spark cannot kill an idle Python process")
+def test_sparks_limit_on_idle_python_is_named_and_not_tried_again(spark, fit, log):
+    limit = {"execution.pyspark.udf.idleTimeoutSeconds": "2", "execution.pyspark.udf.killOnIdleTimeout": "true"}
+    with configured(spark, limit), pytest.raises(SettingError, match=r"nothing for 2 s.*killOnIdleTimeout"):
+        fit(partial(time.sleep, 600), 0, 1, times=9, numWorkers=1, workerTimeout=60)
+    assert len(struck(log)) <= 1
 
 
 def test_an_executor_that_starts_python_later_than_another_is_waited_for(frame, monkeypatch):
