@@ -46,14 +46,18 @@ class ClassicQuery:
         self.rows: Future[Any] = in_background(inherit_thread_state(self._spark, run))
 
     def is_running(self) -> bool:
-        """Return whether the last stage has running tasks.
+        """Return whether the last stage has running tasks."""
+        return self.count_running() > 0
+
+    def count_running(self) -> int:
+        """Return the last stage's running tasks.
 
         This asks the scheduler, since the status tracker may lag by an executor's heartbeat.
         """
         stage = self._find_last_stage()
         info = None if stage is None else self._tracker.getStageInfo(stage)
         tasks = info and self._pool.getSchedulableByName(f"TaskSet_{stage}.{info.currentAttemptId}")
-        return bool(tasks and tasks.runningTasks())
+        return int(tasks.runningTasks()) if tasks else 0
 
     def is_past_shuffle(self) -> bool:
         """Return whether the query has reached its final stage. Only an adaptive plan shows that."""
@@ -129,6 +133,10 @@ class ConnectQuery:
     def is_running(self) -> bool:
         """Return False only if the server's last report showed no running task."""
         return self._tasks != 0
+
+    def count_running(self) -> int:
+        """Return the running tasks of the server's last report."""
+        return self._tasks or 0
 
     def is_past_shuffle(self) -> bool:
         """Return False, since progress reports do not say which stage is the last."""

@@ -48,6 +48,7 @@ def leave_the_other_executor_idle(batches):
 conf = SPARK_CONF | {"spark.executor.cores": "2", "spark.log.level": "OFF", "spark.deploy.maxExecutorRetries": "-1"}
 conf |= {f"spark.dynamicAllocation.{name}": "true" for name in ("enabled", "shuffleTracking.enabled")}
 conf |= {"spark.dynamicAllocation.executorIdleTimeout": str(IDLE_SECONDS)}
+conf |= {"spark.python.daemon.module": "tests.hosts.daemon", "spark.python.task.killTimeout": "100ms"}
 pq.write_table(flights_like(), folder / "flights.parquet", row_group_size=100)
 with SparkSession.builder.master("local-cluster[2,2,1024]").config(map=conf).getOrCreate() as spark:
     files = spark.read.schema(spark.createDataFrame(flights_like()).schema).parquet(str(folder / "flights.parquet"))

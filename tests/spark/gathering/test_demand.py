@@ -1,6 +1,7 @@
 """How many executors a gathering asks for, when it starts, and how its workers share the blocks."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,7 +50,9 @@ def test_the_demand_follows_the_input(cluster, requested, size, tasks, workers, 
 )
 def test_how_long_a_gathering_waits(slots, seconds):
     demand = Demand(tasks=16, workers=3, needed=2, slots_each=4, cores_per_slot=1, patience=30)
-    assert next((idle for idle in (0, 0.2, 3, 30, 1e9) if demand.is_met(slots, idle)), None) == seconds
+    for is_starting, expected in (False, seconds), (True, 30 if seconds == 3 else seconds):
+        met = (idle for idle in (0, 0.2, 3, 30, 1e9) if demand.is_met(slots, idle, partial(bool, is_starting)))
+        assert next(met, None) == expected
 
 
 def test_copies_of_needed_tasks_wait_and_other_tasks_are_dismissed():

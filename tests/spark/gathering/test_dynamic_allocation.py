@@ -36,7 +36,7 @@ def test_a_small_table_takes_one_worker(seen):
 
 
 def test_a_worker_has_all_cores_of_its_executor(seen):
-    assert 2 in seen["idle"]["threads"] + seen["small"]["threads"]  # a task that starts 3 s late is not waited for
+    assert (seen["large"]["threads"], seen["small"]["threads"]) == ([2, 2], [2])
 
 
 def test_two_fits_at_once_that_each_want_the_whole_cluster(seen):

@@ -1,7 +1,7 @@
 """Decides how many executors a gathering asks for, when it has waited enough, and which tasks become workers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spark_gbdt.spark.channel.arrivals import Arrival, Seat
@@ -27,13 +27,18 @@ class Demand:
     cores_per_slot: float
     patience: float  # the seconds to wait for the next needed worker
 
-    def is_met(self, slots: Sequence[int], idle_seconds: float) -> bool:
-        """Return whether to start, given the tasks at each place and the seconds since the last of them came."""
+    def is_met(self, slots: Sequence[int], idle_seconds: float, are_more_starting: Callable[[], bool]) -> bool:
+        """Return whether to start, given the tasks at each place and the seconds since the last of them came.
+
+        A task that has its slot but must first start Python is waited for as long as a needed worker.
+        """
         if not slots or sum(slots) >= self.tasks:
             return bool(slots)
         if sum(count >= self.slots_each for count in slots) >= self.workers:
             return idle_seconds >= _SETTLING_SECONDS
-        return idle_seconds >= (self.patience if len(slots) < self.needed else _BUSY_SLOT_SECONDS)
+        if idle_seconds >= self.patience:
+            return True
+        return len(slots) >= self.needed and idle_seconds >= _BUSY_SLOT_SECONDS and not are_more_starting()
 
     def assign_seats(self, places: Mapping[str, Sequence[Arrival]]) -> dict[Arrival, Seat]:
         """Make a worker of the first task at each of the fullest places, with the cores of all tasks there."""

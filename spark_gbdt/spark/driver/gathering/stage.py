@@ -57,12 +57,13 @@ class _Gathering:
     def seat_workers(self) -> None:
         """Wait until the demand is met or overdue, and tell the chosen tasks their seats."""
         start, count, idle, waited = StartWatch(self._supervised, self._query), 0, 0.0, 0.0
+        deadline = start_seconds(self._supervised.timeout)
         while True:
             places = self._group_by_place()
             slots = [len(tasks) for tasks in places.values()]
             idle, count = idle + _STEP_SECONDS if sum(slots) == count else 0, sum(slots)
             waited = waited + _STEP_SECONDS if places else 0
-            if self._demand.is_met(slots, idle) or waited > start_seconds(self._supervised.timeout):
+            if self._demand.is_met(slots, idle, self._are_more_starting) or waited > deadline:
                 break
             if not places:
                 start.check(_STEP_SECONDS)
@@ -108,6 +109,9 @@ class _Gathering:
             if wait([self._query.rows], _STEP_SECONDS).done:
                 return
         self._query.end(ENDING_SECONDS)
+
+    def _are_more_starting(self) -> bool:
+        return self._query.count_running() > sum(task.is_connected for task in self._arrivals[:])
 
     def _group_by_place(self) -> dict[str, list[Arrival]]:
         """Return the tasks that are waiting. Of several attempts at one partition, only the first counts."""
