@@ -36,9 +36,9 @@ from tests.tables import FRESH_CASES
 LOCAL_KINDS = ["kill", "freeze", "pause", "kill-executor", "freeze-executor", *CUTS, *DAMAGE]
 KINDS = [*LOCAL_KINDS, *PARTITIONS, *FULL_DISKS]
 _CASES = ["logistic", "Newton steps", "ordered", "forest", "combinations", "poisson", "lambdarank"]
-_ROUNDS, _INTERVAL, _DEADLINE_SECONDS = 40, 7, 240
+_ROUNDS, _INTERVAL, _DEADLINE_SECONDS = 80, 7, 240
 _MOST_FAULTS, _RETRIES = 3, 6  # of one fit. A partition may outlast an attempt, and a loaded machine may cost one
-_DISK_ERRORS = ("No space left on device", "cannot spill to")
+_DISK_ERRORS = ("cannot write its rows to the scratch folders", "cannot spill to")
 _CONF = {
     "spark.log.level": "OFF",
     "spark.executor.cores": "2",

@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from typing import IO, Any, Self
 
 import numpy as np
@@ -78,7 +79,8 @@ class SpillStore:
 
     def __exit__(self, *_: object) -> None:
         if self._file is not None:
-            self._file.close()
+            with suppress(OSError):  # closing repeats a write that has failed, and would hide that error
+                self._file.close()
 
     @property
     def has_spilled(self) -> bool:

@@ -87,3 +87,10 @@ print(free_host_bytes())
 """
     free = int(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
     assert free == pytest.approx(200_000_000, rel=0.05)
+
+
+def test_a_full_disk_is_named_also_when_the_last_write_was_buffered(monkeypatch):
+    monkeypatch.setattr(spill, "free_host_bytes", lambda: 0)
+    monkeypatch.setattr(spill.tempfile, "TemporaryFile", lambda dir: open("/dev/full", "w+b"))  # noqa: SIM115
+    with pytest.raises(WorkerError, match=r"cannot spill to .*No space"), spill.SpillStore(SpillFolder()) as store:
+        store.keep(pa.table({"x": [1.0]}))

@@ -40,7 +40,7 @@ class Fault:
         moments = ["start", "meeting", "checkpoint"][2 if kind in DAMAGE else 1 if kind in CUTS else 0 :]
         after = "meeting" if kind == "full-spill" else draws.choice(moments)
         seconds = {"start": sum(phases.values()) + 1, "meeting": sum(phases.values()), "checkpoint": phases["boost"]}
-        longest = phases["read"] if kind == "full-spill" else 0.8 * seconds[after]
+        longest = phases["read"] if kind == "full-spill" else 0.5 * seconds[after]
         return cls(kind, draws.randrange(workers), after, draws.uniform(0, longest), draws.getrandbits(32))
 
 

@@ -13,7 +13,7 @@ from tests.tables import FRESH_CASES
 
 pytestmark = [pytest.mark.spark, pytest.mark.classic("it starts a separate classic cluster")]
 
-CASE, ROUNDS = "Newton steps", 40
+CASE, ROUNDS = "Newton steps", 80
 KINDS = ["freeze", "swallow", "flip", "kill-executor"]
 
 
