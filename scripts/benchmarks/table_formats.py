@@ -1,7 +1,8 @@
 """Time a fit from a Delta and an Iceberg table, beside Spark's own scan and a direct read of the same files.
 
 The direct read takes links to the table's files as plain Parquet. It resolves no snapshot and applies no deletes, so no
-direct read of the table itself could be faster. Each figure is the median of the runs after a first one.
+direct read of the table itself could be faster. That would also need "planning alone", in which the format selects the
+files. Each figure is the median of the runs after a first one.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from benchmarks.spark_tables import TABLES
 from benchmarks.workloads import DEPTH, TREES
 from spark_gbdt import GBDTClassifier, GBDTRegressor
 from spark_gbdt.backends.devices import usable_cores
+from spark_gbdt.spark.lineage.delta import prepare_scans
 from spark_gbdt.spark.runtime.jar import java_class
 
 _PROPERTIES = {"delta": "'delta.enableDeletionVectors' = 'true'", "iceberg": "'write.delete.mode' = 'merge-on-read'"}
@@ -95,7 +97,11 @@ def _measure_format(spark: SparkSession, format: str, folder: Path, estimator: A
     schema, fingerprints = spark.table("new_rows").schema, []
 
     def scan(frame: DataFrame) -> float:
-        frame.write.format("noop").mode("overwrite").save()
+        prepare_scans(frame).write.format("noop").mode("overwrite").save()
+        return 0
+
+    def list_files(frame: DataFrame) -> float:
+        frame._jdf.queryExecution().toRdd().partitions()
         return 0
 
     def fit(frame: DataFrame, direct_read: str = "never") -> float:
@@ -114,6 +120,7 @@ def _measure_format(spark: SparkSession, format: str, folder: Path, estimator: A
         report(f"hand-off{suffix}", lambda: fit(spark.table(name)), f"from {form}")
 
     report_table("")
+    report("planning alone", lambda: list_files(spark.table(name)))
     report("direct read", lambda: fit(spark.read.schema(schema).parquet(str(links)), "always"))
     if len(set(fingerprints)) > 1:
         sys.exit("The hand-off and the direct read gave different models.")

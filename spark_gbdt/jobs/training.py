@@ -180,7 +180,7 @@ def describe_fit(model: BoostingModel) -> str:
     for name, values in booster.history.items():
         lines.append(f"  {name}: {values[0]:.6g} after the first round, {values[-1]:.6g} after round {len(values):,}")
     sources = describe_sources((model.lineage or {}).get("sources", []))
-    return "\n".join([*lines, indent(str(model.summary), "  "), *[f"  Read {sources}."] * bool(sources)])
+    return "\n".join([*lines, indent(str(model.summary), "  "), *[f"  Source          {sources}"] * bool(sources)])
 
 
 def describe_features(model: BoostingModel) -> str:

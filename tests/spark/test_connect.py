@@ -51,7 +51,9 @@ def test_fit_transform_overwrite_and_load(frame, table, tmp_path):
     model = regressor(numWorkers=2).fit(frame)
     assert (model.booster.fingerprint(), len(model.summary.rows)) == (expected.fingerprint(), 2)
     model.write().overwrite().save(path)
-    scored = GBDTRegressionModel.load(path).transform(frame).orderBy("id").collect()
+    loaded = GBDTRegressionModel.load(path)
+    assert [source["reason"] for source in loaded.lineage["sources"]] == ["Spark Connect does not show the plan"]
+    scored = loaded.transform(frame).orderBy("id").collect()
     assert [row.prediction for row in scored] == expected.predict(table).tolist()
     model.register(frame.sparkSession, "over_connect")
     assert frame.orderBy("id").selectExpr("over_connect(struct(*))").collect() == [(row.prediction,) for row in scored]

@@ -12,6 +12,7 @@ from spark_gbdt.jobs.lake_tables import require_jars
 from spark_gbdt.jobs.outputs.path_tables import open_path_writer
 from spark_gbdt.jobs.outputs.tables import TableWriter, open_table_writer
 from spark_gbdt.jobs.outputs.text_output import TEXT_FORMATS, TextWriter
+from spark_gbdt.spark.lineage.delta import prepare_scans
 from spark_gbdt.spark.model import BoostingModel
 from spark_gbdt.spark.schema.columns import Columns, reference
 from spark_gbdt.spark.storage.destinations import Destination
@@ -63,6 +64,8 @@ class Output:
             columns, spelled = Columns.of(scored), {compose(name): name for name in scored.columns}
             fields = [columns.find(spelled.get(name, name), "--columns") for name in self._target.columns]
             scored = scored.select([reference(name) for name in dict.fromkeys(field.name for field in fields)])
+        if self._table is not None or not writes_files(scored.sparkSession, self._format):
+            scored = prepare_scans(scored)
         if self._table is not None:
             self._table.write(scored)
         elif self._is_drafted:

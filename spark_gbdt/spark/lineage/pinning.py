@@ -11,14 +11,13 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_gbdt.spark.lineage import delta, files, iceberg
-from spark_gbdt.spark.lineage.plans import list_leaves, plan_again, replace_leaves
+from spark_gbdt.spark.lineage.plans import is_file_relation, list_leaves, plan_again, replace_leaves
 from spark_gbdt.spark.lineage.record import Source, describe_unknown
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, first_line, is_connect
 from spark_gbdt.spark.scan.values import get_class_name
 
 logger = logging.getLogger("spark_gbdt")
 
-_FILE_RELATION = "org.apache.spark.sql.execution.datasources.HadoopFsRelation"
 _FILE_TABLES = "org.apache.spark.sql.execution.datasources.v2."
 # These leaves read nothing, or repeat another part of the plan.
 _NO_SOURCES = ("CTERelationRef", "OneRowRelation", "Range", "ReusedExchange", "ReusedSubquery", "UnionLoopRef")
@@ -94,9 +93,8 @@ class _Walk:
 
     def _describe_relation(self, leaf: Any, name: str | None, is_planned: bool) -> Iterator[Source]:
         relation = leaf.relation()
-        kind = relation.getClass()
-        if _FILE_RELATION not in (kind.getName(), kind.getSuperclass().getName()):  # Delta has a subclass
-            yield describe_unknown(f"the rows come from a {kind.getName().rpartition('.')[2]}", name)
+        if not is_file_relation(relation):
+            yield describe_unknown(f"the rows come from a {get_class_name(relation).rpartition('.')[2]}", name)
             return
         index = relation.location()
         if (kind := get_class_name(index)) == delta.LOG_INDEX and not is_planned:

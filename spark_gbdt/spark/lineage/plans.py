@@ -7,6 +7,8 @@ from pyspark.sql import DataFrame
 
 from spark_gbdt.spark.scan.values import iterate_scala
 
+_FILE_RELATION = "org.apache.spark.sql.execution.datasources.HadoopFsRelation"
+
 
 def plan_again(frame: DataFrame) -> Any:
     """Return a new query of the frame, which sees the caches and the tables as they are now."""
@@ -20,6 +22,12 @@ def list_leaves(plan: Any) -> Iterator[Any]:
         yield from iterate_scala(part.collectLeaves())
 
 
+def is_file_relation(relation: Any) -> bool:
+    """Return whether a relation has a file index. Delta's is of a subclass of Spark's."""
+    kind = relation.getClass()
+    return _FILE_RELATION in (kind.getName(), kind.getSuperclass().getName())
+
+
 def copy_with(case: Any, changes: Mapping[int, Any]) -> Any:
     """Copy a Scala case class, with other values at some positions. Releases differ in how many it has."""
     size = case.productArity()
@@ -29,12 +37,17 @@ def copy_with(case: Any, changes: Mapping[int, Any]) -> Any:
 
 def replace_leaves(frame: DataFrame, plan: Any, replacements: Mapping[Any, Any]) -> DataFrame:
     """Return a frame in the session of `frame` whose plan is the analyzed `plan` with some leaves replaced."""
-    spark: Any = frame.sparkSession
+    jvm: Any = frame.sparkSession._jvm
     # A Scala map is a partial function, which Python could not otherwise pass.
-    replaced = plan.transformUpWithSubqueries(spark._jvm.PythonUtils.toScalaMap(dict(replacements)))
-    replaced.setAnalyzed()
+    return with_plan(frame, plan.transformUpWithSubqueries(jvm.PythonUtils.toScalaMap(dict(replacements))))
+
+
+def with_plan(frame: DataFrame, plan: Any) -> DataFrame:
+    """Return a frame in the session of `frame`, with a plan that needs no further analysis."""
+    spark = frame.sparkSession
+    plan.setAnalyzed()
     datasets = getattr(spark._jvm, frame._jdf.getClass().getName())
-    return DataFrame(datasets.ofRows(spark._jsparkSession, replaced), spark)
+    return DataFrame(datasets.ofRows(spark._jsparkSession, plan), spark)
 
 
 def read_field(jvm: Any, owner: Any, name: str) -> Any:

@@ -40,7 +40,7 @@ def test_time_travel_in_the_command(lake, table, run, tmp_path):
     for data in lake.path, lake.argument:
         for flag in f"--version-as-of {first}", f"--timestamp-as-of '{moment}'":
             printed = run(f"{train} {data} {flag}")
-            assert last_line(printed) == fingerprint_of(table) and f" {first}.\n" in printed.out
+            assert last_line(printed) == fingerprint_of(table) and f" {first}\n" in printed.out
 
 
 @pytest.mark.parametrize("format", ["delta", "iceberg"])

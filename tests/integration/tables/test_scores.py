@@ -71,6 +71,15 @@ def test_a_new_table_by_name_or_at_a_path(spark, saved, run, tmp_path, format):
         run(f"{score} {saved}/bad --output-format {format} --overwrite")
 
 
+def test_a_delta_table_with_deletion_vectors_is_scored_into_iceberg(spark, frame, saved, run):
+    rows, scores = LakeTable.name_new(spark, "delta").create(frame), LakeTable.name_new(spark, "iceberg")
+    rows.sql("DELETE FROM {} WHERE id < 100")
+    for last in 600, 200:
+        output = f"--output {scores.name} --output-format table --overwrite"
+        run(f"score {rows.argument} --where 'id < {last}' --model {saved}/model {output}")
+        assert sorted(row.id for row in scores.read().collect()) == list(range(100, last))
+
+
 def test_a_table_is_never_overwritten_as_a_folder_or_with_its_own_scores(lake, saved, run):
     path, score = lake.path, f"--model {saved}/model --overwrite --output"
     version, files = lake.version, list_files(path)
