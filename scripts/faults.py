@@ -64,7 +64,8 @@ class Trials:
         workers = min(workers, 2) if workers and options.dynamic else workers
         way = "never" if "full-scratch" in kinds else draws.choice(["always", "never"])
         fingerprint, phases = self._undisturbed(case)
-        faults = [Fault.drawn(kind, workers or 1, phases, draws) for kind in kinds]
+        rounds = range(2 * _INTERVAL, _ROUNDS)  # so that there is a checkpoint
+        faults = [Fault.drawn(kind, workers or 1, rounds, phases, draws) for kind in kinds]
         params = {"numWorkers": workers, "directRead": way, "checkpointDir": checkpoints}
         folder.mkdir()
         # Only the script can strike before the workers start, while Spark stores their rows.

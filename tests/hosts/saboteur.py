@@ -15,6 +15,7 @@ from pyspark import TaskContext
 from spark_gbdt.collective import bootstrap
 from spark_gbdt.collective.mesh import Mesh
 from spark_gbdt.dataset import spill
+from spark_gbdt.objectives.gradients import Gradients
 from spark_gbdt.spark.executor.train_task import Worker
 from tests.collective.cuts import reset, swallow
 from tests.hosts.standalone import find_own_host
@@ -31,17 +32,21 @@ ORDERED = ("pause", "freeze-executor", *PARTITIONS, *FULL_DISKS)  # the script b
 class Fault:
     kind: str
     rank: int
-    after: str  # a task's "start", the worker's "meeting" with the others, or the first "checkpoint"
+    after: str  # a task's "start", the worker's "meeting" with the others, or the start of a "round"
+    round: int  # if the worker resumes after it, its first
     seconds: float  # after that. If the task ends sooner, the fault comes at its end
     seed: int
 
     @classmethod
-    def drawn(cls, kind, workers, phases, draws):
-        moments = ["start", "meeting", "checkpoint"][2 if kind in DAMAGE else 1 if kind in CUTS else 0 :]
+    def drawn(cls, kind, workers, rounds, phases, draws):
+        """`rounds` is the range to strike in, and `phases` has an undisturbed fit's seconds."""
+        moments = ["start", "meeting", "round", "round"][2 if kind in DAMAGE else 1 if kind in CUTS else 0 :]
         after = "meeting" if kind == "full-spill" else draws.choice(moments)
-        seconds = {"start": sum(phases.values()) + 1, "meeting": sum(phases.values()), "checkpoint": phases["boost"]}
-        longest = phases["read"] if kind == "full-spill" else 0.5 * seconds[after]
-        return cls(kind, draws.randrange(workers), after, draws.uniform(0, longest), draws.getrandbits(32))
+        whole, boost = sum(phases.values()), phases["boost"]
+        seconds = {"start": whole + 0.5, "meeting": whole - boost, "round": boost / rounds.stop}
+        longest = phases["read"] / 2 if kind == "full-spill" else seconds[after]
+        rank, seed = draws.randrange(workers), draws.getrandbits(32)
+        return cls(kind, rank, after, draws.choice(rounds), draws.uniform(0, longest), seed)
 
 
 def list_struck(folder):
@@ -87,27 +92,39 @@ class Saboteur:
             checkpoints,
             held,
         )
-        self._meshes, self._ended = [], threading.Event()
+        self._meshes, self._ended, self._is_due = [], threading.Event(), threading.Event()
+        compute = Gradients.compute
+
+        def computing(gradients, states, finished_rounds):
+            if finished_rounds >= fault.round:
+                self._is_due.set()
+                time.sleep(0.002)  # or a quick fit would end before the fault has begun
+            compute(gradients, states, finished_rounds)
+
+        if fault.after == "start" or fault.kind == "full-spill":
+            self._is_due.set()
+        held.enter_context(patch.object(Gradients, "compute", computing))
         held.enter_context(patch.object(bootstrap, "Mesh", self._noted_mesh))
         self._thread = threading.Thread(target=self._lie_in_wait)
         self._thread.start()
 
     def finish(self):
         self._ended.set()
+        self._is_due.set()
         self._thread.join()
 
     def _noted_mesh(self, *arguments):
         self._meshes.append(Mesh(*arguments))
+        if self._fault.after == "meeting":
+            self._is_due.set()
         return self._meshes[0]
 
     def _list_checkpoints(self):
         return sorted(self._checkpoints.glob("*/*.gbdt"))
 
     def _lie_in_wait(self):
-        kind, after = self._fault.kind, self._fault.after
-        while after != "start" and kind != "full-spill" and not self._ended.wait(0.01):
-            if self._list_checkpoints() or (after == "meeting" and self._meshes):
-                break
+        kind = self._fault.kind
+        self._is_due.wait()
         self._ended.wait(self._fault.seconds)
         done = self._cut_or_damage()
         with open(self._folder / "struck", "a") as file:
