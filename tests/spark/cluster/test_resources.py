@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from spark_gbdt.spark.driver import executors
 from spark_gbdt.spark.driver.cluster import Cluster, find_idle_limit, takes_task_profiles
 from spark_gbdt.spark.driver.resources import StageResources, describe_shortfall, plan_workers
 from spark_gbdt.spark.executor import task_devices
+from spark_gbdt.spark.executor.rendezvous import StageRendezvous
 
 LOCAL = Cluster(is_local=True, slots=8, executors=1, executor_cores=8)
 CPUS = Cluster(is_local=False, slots=32, executors=4, executor_cores=8)
@@ -150,3 +152,14 @@ def test_only_local_tasks_take_a_gpu_that_was_not_assigned(monkeypatch):
         task_devices.choose_task_device(task(), "cuda", is_local=False)
     with pytest.raises(DeviceError, match=r"spark\.task\.resource\.gpu\.amount"):
         task_devices.check_device("cuda", is_local=False, task_gpus=0)
+
+
+@pytest.mark.parametrize(
+    ("environment", "host"),
+    [({}, "127.0.0.1"), ({"SPARK_LOCAL_IP": "0.0.0.0", "SPARK_EXECUTOR_POD_IP": "127.0.0.5"}, "127.0.0.5")],
+)
+def test_a_worker_does_not_listen_at_the_address_of_a_gateway(monkeypatch, environment, host):
+    monkeypatch.setattr(os, "environ", environment)
+    rendezvous = StageRendezvous(SimpleNamespace(partitionId=lambda: 0, cpus=lambda: 1), 1)
+    rendezvous._seen_host = "192.0.2.1"  # which is reserved for examples, and so is not this machine's
+    assert rendezvous.find_host("127.0.0.1") == host
