@@ -52,7 +52,7 @@ _CONF = {
 class Trials:
     def __init__(self, spark: SparkSession, cluster: Standalone | None, folder: Path, options: Any) -> None:
         self._spark, self._cluster, self._folder, self._options = spark, cluster, folder, options
-        self._checkpoints = network.mount_disk(folder / "checkpoints", 8) if cluster else folder / "checkpoints"
+        self._checkpoints = folder / "checkpoints"
         self._frames: dict[str, Any] = {}  # by case
         self._known: dict[str, tuple[str, dict[str, float]]] = {}  # by case: the fingerprint, and seconds by phase
 
@@ -187,8 +187,11 @@ def main() -> None:
     share_python()
     records: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name) if options.local else network.mount_disk(Path(name), 4096)
-        cluster = None if options.local else Standalone(folder, count=2, cores=2)
+        folder, cluster = Path(name), None
+        if not options.local:
+            network.mount_disk(folder, 4096)
+            network.mount_disk(folder / "checkpoints", 8)  # a host sees only what was mounted before it started
+            cluster = Standalone(folder, count=2, cores=2)
         conf = (
             (cluster.conf if cluster else SPARK_CONF | ENDLESS_RESTARTS) | _CONF | (DYNAMIC if options.dynamic else {})
         )
