@@ -52,7 +52,7 @@ def onnx_session(path):
     import onnx
     import onnxruntime
 
-    names = [node.name for node in onnx.load(path).graph.node]
+    names = [node.name for node in onnx.load(path, "protobuf").graph.node]
     assert all(names) and len(set(names)) == len(names)  # which some releases of ONNX Runtime need
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
