@@ -16,9 +16,10 @@ from tests.spark.editions import SPARK_HOME
 from tests.spark.support import SPARK_CONF
 
 _SETTINGS = {
-    # A minicluster would otherwise not hold containers to their memory, as a real one does.
+    # A minicluster would otherwise not hold containers to their memory.
     "yarn.minicluster.control-resource-monitoring": "true",
     "yarn.nodemanager.pmem-check-enabled": "true",
+    "yarn.nodemanager.resource.memory.enforced": "false",  # or it leaves the check to a cgroup, and there is none
     "yarn.nodemanager.vmem-check-enabled": "false",
     "yarn.nodemanager.resource-monitor.interval-ms": 200,
     "yarn.minicluster.yarn.nodemanager.resource.memory-mb": 8192,

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 from faulty import faulty_worker, kill_executor
 from pyspark.sql import SparkSession
@@ -11,7 +12,7 @@ from spark_gbdt.spark.driver import training
 from spark_gbdt.spark.driver.cluster import list_executors
 
 folder, log = sys.argv[1:]
-training.Worker = faulty_worker(kill_executor, 1, 3, log)
+training.Worker = faulty_worker(kill_executor, 1, 3, Path(log))
 with SparkSession.builder.getOrCreate() as spark:
     # With a schema, reading runs no job.
     rows = spark.read.schema("hour long, wind double, carrier string, delay double").parquet(f"{folder}/rows")
