@@ -39,7 +39,7 @@ def class_folder(tmp_path_factory):
 def java_doubles(class_folder):
     """Compiles doubles/ onto the session's class path, where the JVM finds a class when it first needs it."""
     if not shutil.which("javac"):
-        pytest.skip("the stand-ins for S3A, Delta and Hive functions need javac")
+        pytest.skip("the Java classes in doubles/ need javac")
     jars, sources = Path(pyspark.__file__).with_name("jars"), Path(__file__).with_name("doubles").glob("*.java")
     subprocess.run(
         ["javac", "--release", "17", "-proc:none", "-cp", jars / "*", "-d", class_folder, *sources], check=True

@@ -61,10 +61,6 @@ class Destination:
         if not overwrite and self._exists(""):
             raise SettingError(f"{self._text} already exists. Pass --overwrite to replace it.")
 
-    def holds(self, name: str) -> bool:
-        """Return whether this folder has an entry of that name."""
-        return self._exists("/" + name)
-
     def is_empty(self) -> bool:
         """Return whether the path is absent or an empty folder."""
         return not self._exists("") or list(islice(self._files.walk(self._path), 2)) == [("", "folder")]

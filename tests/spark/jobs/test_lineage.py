@@ -110,7 +110,7 @@ def test_sources_through_joins_views_subqueries_and_caches(spark, trained, table
     spark.catalog.recoverPartitions("days")
     spark.read.parquet(f"{trained}/rows").createOrReplaceTempView("flights")
     rows = spark.sql("SELECT * FROM flights WHERE id IN (SELECT id FROM days WHERE day = 2)")
-    rows = rows.join(spark.sparkContext.parallelize([(1,)]).toDF("id long"), "id")
+    rows = rows.join(spark.createDataFrame(spark.sparkContext.parallelize([(1,)]), "id long"), "id")
     plain, cached = pin_sources(rows)[1], pin_sources(rows.cache())[1]
     rows.unpersist(), spark.sql("DROP TABLE days"), spark.catalog.dropTempView("flights")
     assert sorted(map(str, plain)) == sorted(map(str, cached))
