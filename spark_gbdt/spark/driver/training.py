@@ -1,5 +1,6 @@
 """The driver's side of a fit: a stage of workers, which read the files themselves or get their rows from Spark."""
 
+import itertools
 import logging
 import secrets
 import time
@@ -68,25 +69,27 @@ class FitRequest:
 def train_on_cluster(dataset: DataFrame, fits: Sequence[FitRequest]) -> list[FitResult]:
     """Train one fit, or several that can share their rows, in one stage, and try again if a worker is lost.
 
-    The fits have the same fields, cluster settings, initial model and `grid.rows_key`.
+    The fits have the same fields, cluster settings, initial model and `grid.rows_key`. Only the losses since the newest
+    checkpoint count against maxRetries. There are only so many checkpoints, so a fit that always fails still ends.
     """
     training, cluster_settings = _Training(dataset, fits), fits[0].cluster_settings
     failures: list[str] = []
-    while True:
+    for attempts in itertools.count(1):
+        reached = training.checkpoint
         try:
             results = training.attempt(failures[0] if failures else None)
         except CallbackFailed as failure:
             error = failure.error
             break
         except WorkerLost as loss:
-            failures.append(str(loss))
+            failures = [*failures, str(loss)] if training.checkpoint == reached else [str(loss)]
             if len(failures) > cluster_settings.max_retries:
                 raise WorkerError(_describe_failures(failures)) from None
             logger.warning("%s Trying again (%d of %d).", loss, len(failures), cluster_settings.max_retries)
         else:
             training.log_warnings((fit, text) for fit, result in enumerate(results) for text in result.summary.warnings)
             results = training.delete_checkpoints(results, was_retried=bool(failures))
-            return [result.with_summary(attempts=len(failures) + 1) for result in results]
+            return [result.with_summary(attempts=attempts) for result in results]
     raise error  # outside the handler, so that its traceback is the callback's alone
 
 
@@ -122,6 +125,7 @@ class _Training:
         self._checkpoint_dir = CheckpointDir(self._spark, settings.checkpoint_dir) if settings.checkpoint_dir else None
         encrypts = self._encryption.to_driver
         self._executors = Executors(self._spark, settings, cluster_settings, self._checkpoint_dir, encrypts)
+        self.checkpoint = (0, 0)  # the furthest fit, and the number of checkpoints that it is known to have passed
         self._logged_warnings: set[tuple[int, str]] = set()
         self._callbacks = [Callbacks(fit.callbacks, fit.config.rounds, fit.index) for fit in fits]
         names, configs = [field.name for field in fields], [fit.config for fit in fits]
@@ -264,6 +268,9 @@ class _Training:
             if receiver.rounds.latest is None:
                 raise WorkerLost(f"Before the first reported round: {loss}") from None
             fit, done = receiver.rounds.latest
+            if self._checkpoint_dir:  # a round is reported before its checkpoint is stored
+                passed = (done - 1) // self._fits[fit].config.settings.checkpoint_interval
+                self.checkpoint = max(self.checkpoint, (fit, passed))
             raise WorkerLost(f"{self._fits[fit].prefix}After round {done}: {loss}") from None
         summary = results[0].summary
         for name, why in dict.fromkeys(zip(summary.decoders or (), summary.decoder_reasons or (), strict=True)):

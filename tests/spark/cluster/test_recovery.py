@@ -95,6 +95,34 @@ def test_an_executor_that_starts_python_later_than_another_is_waited_for(frame, 
         regressor(workerTimeout=0.4).fit(frame)
 
 
+@pytest.mark.parametrize(
+    ("rounds", "has_checkpoints", "survives"),
+    [([1, 3, 5, 7], True, True), ([3, 4, 7], True, False), ([5, 3, 7], True, False), ([3, 5, 7], False, False)],
+)
+def test_only_the_losses_since_the_newest_checkpoint_count(
+    frame, undisturbed, monkeypatch, tmp_path, rounds, has_checkpoints, survives
+):
+    """Each attempt is lost after it has reported the next of `rounds`."""
+    left = list(rounds)
+
+    def lose(stage):
+        if not left:
+            return supervision.collect(stage)
+        stage.receiver.rounds.latest = (0, left.pop(0))
+        raise WorkerLost("Rank 0 was lost.")
+
+    monkeypatch.setattr(training, "collect", lose)
+    estimator = regressor(maxIter=8, maxRetries=1, checkpointInterval=2)
+    estimator = estimator.setCheckpointDir(str(tmp_path)) if has_checkpoints else estimator
+    if survives:
+        model = estimator.fit(frame)
+        assert (model.summary.attempts, model.booster.fingerprint()) == (5, undisturbed)
+    else:
+        with pytest.raises(WorkerError, match="All 2 attempts"):
+            estimator.fit(frame)
+        assert left == [7]
+
+
 def test_a_lone_worker_that_spark_cannot_start_again_has_a_deadline(monkeypatch):
     monkeypatch.setattr(supervision, "start_seconds", lambda _: 0.1)
     jobs = SimpleNamespace(rows=Future(), is_running=lambda: False, is_stranded=lambda: True)
