@@ -53,6 +53,8 @@ class _Walk:
         self._query = plan_again(frame)
         self._pinned: dict[Any, Any] = {}
         self._snapshots: dict[str, Any] = {}  # so that both sides of a self-join get the same one
+        # A self-join repeats its leaves, and each look at a folder takes requests to its store.
+        self._seen, self._checked = self._jvm.java.util.IdentityHashMap(), set[str]()  # type: ignore[union-attr]
         self.sources: list[Source] = []
 
     def run(self) -> DataFrame:
@@ -70,7 +72,8 @@ class _Walk:
         for leaf in list_leaves(plan):
             match get_class_name(leaf).rpartition(".")[2]:
                 case "InMemoryRelation":
-                    yield from self._describe_plan(leaf.cachedPlan())
+                    if self._is_new(cache := leaf.cacheBuilder()):
+                        yield from self._describe_plan(cache.cachedPlan())
                 case "InMemoryTableScanExec":
                     yield from self._describe_plan(leaf.relation())
                 case "AdaptiveSparkPlanExec":
@@ -102,13 +105,15 @@ class _Walk:
             yield source
         elif kind == delta.PREPARED_INDEX:
             yield delta.describe_prepared(index, name)
+        elif not self._is_new(index):
+            return
         elif kind in files.LISTED_INDEXES:
-            yield files.describe(self._spark, index, _name_format(relation.fileFormat()), name)
+            yield files.describe(self._spark, index, _name_format(relation.fileFormat()), name, self._checked)
         elif kind == files.CATALOG_INDEX:
             for listed in [index] if is_planned else self._prune_partitions(name):
                 if get_class_name(listed) == files.CATALOG_INDEX:
                     listed = listed.filterPartitions(self._jvm.PythonUtils.toSeq([]))  # type: ignore[union-attr]
-                yield files.describe(self._spark, listed, _name_format(relation.fileFormat()), name)
+                yield files.describe(self._spark, listed, _name_format(relation.fileFormat()), name, self._checked)
         else:
             yield describe_unknown(f"the files are listed by {kind}", name)
 
@@ -120,10 +125,14 @@ class _Walk:
             self._pinned[leaf], source = iceberg.pin(self._jvm, leaf, self._snapshots)
             return source
         if kind.startswith(_FILE_TABLES) and kind.endswith("Table") and "jdbc" not in kind:
-            return files.describe(self._spark, table.fileIndex(), table.formatName().lower(), None)
+            return files.describe(self._spark, table.fileIndex(), table.formatName().lower(), None, self._checked)
         # A connector may put its options, and so a password, in the name of a table that has no catalog.
         name = table.name() if not is_planned and leaf.catalog().isDefined() else None
         return describe_unknown(f"the rows come from a {kind.rpartition('.')[2]}", name)
+
+    def _is_new(self, value: Any) -> bool:
+        """Return whether the walk meets this JVM object for the first time."""
+        return self._seen.put(value, True) is None
 
     def _prune_partitions(self, name: str | None) -> Iterator[Any]:
         """Yield a catalog table's file indexes after optimization, so that no partition is listed in vain."""

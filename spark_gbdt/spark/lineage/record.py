@@ -38,7 +38,7 @@ ROW_SETTINGS = (
 )
 
 # A user without a password stays, since Azure writes the container there. An old S3 key may have a slash in it.
-_PASSWORD = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@")
+_PASSWORD = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@(?:[^/?@]*@)*")
 _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)  # such as a signature
 
 

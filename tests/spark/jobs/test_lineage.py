@@ -4,6 +4,7 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pytest
 
 from spark_gbdt import DataError, GBDTRegressionModel
 from spark_gbdt.cli import main
+from spark_gbdt.spark.lineage import files
 from spark_gbdt.spark.lineage.pinning import pin_sources
 from spark_gbdt.spark.lineage.record import remove_credentials
 from tests.samples.stored import FOLDERS
@@ -114,12 +116,29 @@ def test_sources_through_joins_views_subqueries_and_caches(spark, trained, table
     plain, cached = pin_sources(rows)[1], pin_sources(rows.cache())[1]
     rows.unpersist(), spark.sql("DROP TABLE days"), spark.catalog.dropTempView("flights")
     assert sorted(map(str, plain)) == sorted(map(str, cached))
+    assert [source["files"] for source in plain if source["name"]] == [1]  # of the one partition that is read
     found = {source["name"] or source["kind"]: source.get("paths") or source["reason"] for source in plain}
     assert found == {
         "files": [f"file:{trained}/rows"],
-        "spark_catalog.default.days": [f"file:{tmp_path}/day=2"],
+        "spark_catalog.default.days": [f"file:{tmp_path}"],
         "unknown": "the rows come from an RDD, a checkpoint or the driver",
     }
+
+
+def test_plain_files_beside_an_empty_log_or_other_metadata_are_read(spark, trained, tmp_path):
+    rows = shutil.copytree(trained / "rows", tmp_path / "data")
+    (rows / "_delta_log/_commits").mkdir(parents=True), (tmp_path / "metadata").mkdir()
+    (tmp_path / "metadata/train.metadata.json").write_text("{}")
+    assert pin_sources(spark.read.parquet(str(rows)))[1][0]["files"] == 1
+
+
+def test_a_pattern_records_no_value_of_a_partition_and_a_self_join_lists_it_once(spark, trained, tmp_path, monkeypatch):
+    for customer in ("ann", "bob"):
+        shutil.copytree(trained / "rows", tmp_path / f"customer={customer}")
+    rows = spark.read.parquet(f"{tmp_path}/*/*.parquet")
+    monkeypatch.setattr(files, "describe", describe := Mock(wraps=files.describe))
+    (source,) = pin_sources(rows.join(rows.groupBy("hour").count(), "hour"))[1]
+    assert (source["paths"], source["files"], describe.call_count) == ([f"file:{tmp_path}"], 2, 1)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +167,7 @@ def test_without_the_jars_a_table_is_neither_read_nor_replaced(spark, trained, r
     ("given", "recorded"),
     [
         ("s3a://id:hid/den@bucket/rows", "s3a://bucket/rows"),
+        ("ftp://id:hid@den@host/a@b", "ftp://host/a@b"),
         ("https://host/rows.csv?sv=1&sig=hid/den", "https://host/rows.csv"),
         ("abfss://container@account.dfs.core.windows.net/rows", None),
         ("hdfs://host:8020/a@b/202?/day=1", None),
