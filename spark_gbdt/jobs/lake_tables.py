@@ -1,13 +1,15 @@
 """What the jobs need to know of Delta and Iceberg: their jars, their time travel, and Iceberg's tables at a path."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.io import uri
-from spark_gbdt.jobs.catalog import TableName, find_source_class
+from spark_gbdt.jobs.catalog import TableName, find_source_class, load_table
 from spark_gbdt.jobs.data_source import DataSource
 from spark_gbdt.spark.lineage.plans import list_leaves
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, release
@@ -72,6 +74,23 @@ def name_iceberg_path(spark: SparkSession, path: str) -> TableName:
         spark.conf.set(f"spark.sql.catalog.{catalog}{key}", value)
     spark.conf.set(f"spark.sql.catalog.{catalog}", "org.apache.iceberg.spark.SparkCatalog")
     return TableName(catalog, (), table)
+
+
+@contextmanager
+def keep_sort_order(spark: SparkSession, name: TableName) -> Iterator[None]:
+    """Give an Iceberg table its sort order back after the block has replaced it, as far as its columns remain."""
+    expressions = spark._jvm.org.apache.iceberg.expressions.Expressions  # type: ignore[union-attr]
+    order = load_table(spark, name).table().sortOrder()
+    yield
+    table = load_table(spark, name).table()
+    table.refresh()
+    update = table.replaceSortOrder()
+    for field in order.fields():
+        column = order.schema().findColumnName(field.sourceId())
+        if (kind := table.schema().findType(column)) is not None and field.transform().canTransform(kind):
+            sort = update.asc if field.direction().name() == "ASC" else update.desc
+            sort(expressions.transform(column, field.transform()), field.nullOrder())
+    update.commit()
 
 
 def apply_iceberg_schema(frame: DataFrame, schema_id: int) -> DataFrame:

@@ -12,7 +12,7 @@ from spark_gbdt.jobs.outputs.tables import TableWriter, open_table_writer
 from spark_gbdt.spark.schema.columns import quoted
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.hadoop import HadoopFiles
-from spark_gbdt.spark.storage.table_folders import find_table
+from spark_gbdt.spark.storage.table_folders import find_table, has_commits
 
 
 def open_path_writer(
@@ -22,11 +22,12 @@ def open_path_writer(
     destination = Destination(spark, path)
     destination.check_available(overwrite or destination.is_empty(), inputs)
     # The table would take the files that are there for its leftovers, and delete them when it is cleaned up.
-    if not (destination.is_empty() or find_table(spark, path)):
+    present = find_table(spark, path)
+    if not (present or destination.is_empty()):
         raise SettingError(f"{path} holds files, and no {format.title()} table. Move them, or write somewhere else.")
     if format == "iceberg":
         name = str(name_iceberg_path(spark, path))
-    elif destination.is_empty():
+    elif not (present and has_commits(spark, present)):
         return _NewDeltaTable(path, options)
     else:
         name = quoted("delta", HadoopFiles(spark, path).location)
@@ -35,7 +36,7 @@ def open_path_writer(
 
 @dataclass(frozen=True)
 class _NewDeltaTable:
-    """Writes a Delta table at an empty path. By name that would fail, since Delta has a table for every path."""
+    """Writes a Delta table's first version. By name that would fail, since Delta has a table for every path."""
 
     path: str
     options: Mapping[str, Any]

@@ -4,8 +4,10 @@ Spark's `saveAsTable` overwrites by dropping the table before it computes a row.
 rows and columns change, so its location, format, partitioning, properties and grants stay.
 """
 
+import json
 import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, SparkSession, functions
@@ -15,17 +17,27 @@ from spark_gbdt.errors import SettingError
 from spark_gbdt.jobs import catalog
 from spark_gbdt.jobs.catalog import TableName
 from spark_gbdt.jobs.data_source import LAKE_FORMATS, to_text
-from spark_gbdt.jobs.lake_tables import require_jars
+from spark_gbdt.jobs.lake_tables import keep_sort_order, require_jars
 from spark_gbdt.jobs.outputs.file_table import FileTable
 from spark_gbdt.spark.scan.values import get_class_name
-from spark_gbdt.spark.schema.columns import reference
+from spark_gbdt.spark.schema.columns import quoted, reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
 from spark_gbdt.spark.storage.table_folders import find_table
 
 _SESSION_CATALOG = "spark_catalog"
-# Iceberg shows these among a table's properties, but they describe its state and cannot be set.
-_DERIVED_PROPERTIES = ("current-snapshot-id", "format", "identifier-fields", "sort-order")
+_CLUSTERING = "clusteringColumns"
+# These are shown among a table's properties, but they describe its state and cannot be set.
+_DERIVED_PROPERTIES = {
+    "delta": (
+        _CLUSTERING,
+        "delta.columnMapping.maxColumnId",
+        "delta.feature.clustering",
+        "delta.rowTracking.materializedRowCommitVersionColumnName",
+        "delta.rowTracking.materializedRowIdColumnName",
+    ),
+    "iceberg": ("current-snapshot-id", "format", "identifier-fields", "sort-order"),
+}
 
 
 class TableWriter(Protocol):
@@ -140,20 +152,27 @@ class ConnectorTable:
     def _replace(self, scored: DataFrame, old: StructType) -> None:
         """Replace the columns and rows in one commit, restating the partitioning, comments and properties."""
         clauses = [f"USING {self._provider}", catalog.format_clause("OPTIONS", self._options)]
-        if partitioning := [transform.describe() for transform in self._table.partitioning()]:
+        stored = dict(self._table.properties())
+        if clustering := json.loads(stored.get(_CLUSTERING, "[]")):
+            clauses.append(f"CLUSTER BY ({', '.join(quoted(*column) for column in clustering)})")
+        elif partitioning := [transform.describe() for transform in self._table.partitioning()]:
             clauses.append(f"PARTITIONED BY ({', '.join(partitioning)})")
-        if comment := self._table.properties().get("comment"):
+        if comment := stored.get("comment"):
             clauses.append(f"COMMENT {catalog.quote_sql(comment)}")
-        shown = self._spark.sql(f"SHOW TBLPROPERTIES {self._name}").collect()
-        properties = {key: value for key, value in shown if key not in _DERIVED_PROPERTIES}
+        # SHOW leaves out the keys that Spark reserves, but it redacts a value such as a URL or a token.
+        shown = {key for key, _ in self._spark.sql(f"SHOW TBLPROPERTIES {self._name}").collect()}
+        settable = shown.difference(_DERIVED_PROPERTIES[self._provider.lower()])
+        properties = {key: value for key, value in stored.items() if key in settable}
         clauses.append(catalog.format_clause("TBLPROPERTIES", properties))
         view = f"spark_gbdt_scores_{secrets.token_hex(4)}"
         names = {field.name for field in scored.schema}
         for field in old:
             if field.name in names and "comment" in field.metadata:
                 scored = scored.withMetadata(field.name, {"comment": field.metadata["comment"]})
+        is_sorted = self._provider.lower() == "iceberg" and "sort-order" in stored
         scored.createTempView(view)
         try:
-            self._spark.sql(f"REPLACE TABLE {self._name} {' '.join(clauses)} AS SELECT * FROM {view}")
+            with keep_sort_order(self._spark, self._name) if is_sorted else nullcontext():
+                self._spark.sql(f"REPLACE TABLE {self._name} {' '.join(clauses)} AS SELECT * FROM {view}")
         finally:
             self._spark.catalog.dropTempView(view)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from spark_gbdt.jobs.catalog import TableName, load_table
 from tests.integration.tables.support import LakeTable, fit
 from tests.spark.support import configured
 
@@ -59,6 +61,31 @@ def test_a_table_is_replaced_in_one_commit_and_keeps_its_history(spark, frame, s
     assert lake.sql(f"SELECT delay FROM {{}} VERSION AS OF {first}").count() == 600 and files < list_files(path)
 
 
+@pytest.mark.parametrize(("format", "layout"), [("delta", "CLUSTER BY (id)"), ("iceberg", "")])
+def test_other_columns_leave_the_layout_and_the_properties_that_spark_redacts(spark, frame, saved, run, format, layout):
+    private = {"docs.url": "https://wiki", "note": "see the password policy"}
+    if format == "delta":
+        private |= {"delta.enableRowTracking": "true", "delta.columnMapping.mode": "name"}
+    lake = LakeTable.name_new(spark, format).create(frame, layout, **private)
+    if format == "iceberg":
+        lake.sql("ALTER TABLE {} WRITE ORDERED BY bucket(4, id), hour DESC")
+    else:
+        lake.sql("ALTER TABLE {} SET TBLPROPERTIES ('delta.enableInCommitTimestamps' = 'true')")
+
+    def read_properties():
+        stored = dict(load_table(spark, TableName.of(spark, lake.name)).properties())
+        return {
+            key: value for key, value in stored.items() if not re.search("snapshot-id|maxColumnId|materialized", key)
+        }
+
+    before, first = read_properties(), lake.version
+    run(f"score {saved}/rows --model {saved}/model --output {lake.name} --output-format table --overwrite")
+    assert "prediction" in lake.read().columns and before["docs.url"] == "https://wiki"
+    assert read_properties().items() >= before.items()
+    assert ("clusteringColumns" if layout else "sort-order") in before
+    assert lake.sql(f"SELECT delay FROM {{}} VERSION AS OF {first} WHERE delay IS NOT NULL").count() == 600
+
+
 @pytest.mark.parametrize("format", ["delta", "iceberg"])
 def test_a_new_table_by_name_or_at_a_path(spark, saved, run, tmp_path, format):
     lake, path = LakeTable.name_new(spark, format), tmp_path / "it's `new` [1]"
@@ -69,6 +96,15 @@ def test_a_new_table_by_name_or_at_a_path(spark, saved, run, tmp_path, format):
     assert "On 600 rows" in run(f'evaluate "{path}" --model {saved}/model').out
     with pytest.raises(SystemExit, match=f"holds files, and no {format.title()} table"):
         run(f"{score} {saved}/bad --output-format {format} --overwrite")
+
+
+def test_a_delta_table_whose_first_write_failed_can_be_written_again(spark, saved, run, tmp_path):
+    score = f"--model {saved}/model --output {tmp_path}/scores --output-format delta --overwrite"
+    with pytest.raises(SystemExit, match="noon"):
+        run(f"score {saved}/bad {score}")
+    assert (tmp_path / "scores/_delta_log").exists()
+    run(f"score {saved}/rows {score}")
+    assert spark.read.format("delta").load(f"{tmp_path}/scores").count() == 600
 
 
 def test_a_delta_table_with_deletion_vectors_is_scored_into_iceberg(spark, frame, saved, run):
