@@ -4,7 +4,7 @@ A row is isolated in a categorical feature if no near row of its class has its v
 in any feature, whereas a real class has rows outside its clusters, or features that its clusters do not share.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,6 @@ _NEAR = 8  # the radius holds at most one in this many rows, and at least one in
 # Doubling a class leaves about a quarter isolated, and tripling it a twentieth.
 _NEARLY_ALL, _MOST, _MANY = 0.1, 0.35, 0.6
 _FEW, _MAX_ISOLATED_PER_SOURCE = 0.22, 2  # the limits where other signs point to oversampling too
-_NEARLY_AS_BY_CHANCE = 0.8
 _MAX_IMBALANCE = 8  # a class is large if the real one has at most this many times its rows
 _MAX_AGREEMENT = 0.75  # as a share of the least that real clusters have
 
@@ -70,27 +69,21 @@ def find_relatives(
     return Relatives(tested[0].relatives, are_exact=False) if is_enough and _are_borrowed(*tested[:2]) else None
 
 
-def count_relatives_of_all(categorical: Iterable[np.ndarray], points: np.ndarray) -> float | None:
-    """Return the number of a row's relatives, or None if more rows are isolated than oversampling leaves.
+def count_relatives_of_all(values: np.ndarray, points: np.ndarray) -> float | None:
+    """Return the number of a row's relatives in one feature, or None if more are isolated than oversampling leaves.
 
-    Those are some of the originals, which are the fewer the more relatives a row has. The first feature that can tell
-    decides. The arguments are those of `find_relatives`.
+    Those are some of the originals, which are the fewer the more relatives a row has.
     """
-    found = _measure_first(categorical, points)
-    few = _FEW if len(points) > 1 else _NEARLY_ALL  # in one feature, even the far end of a line is near
-    if found is None or found.share > min(few, _MAX_ISOLATED_PER_SOURCE / max(found.relatives, 1)):
+    found = _measure_isolation(values, points)
+    if found is None or found.share > min(_FEW, _MAX_ISOLATED_PER_SOURCE / max(found.relatives, 1)):
         return None
     return found.relatives
 
 
-def are_mostly_isolated(categorical: Iterable[np.ndarray], points: np.ndarray) -> bool:
-    """Tell whether nearly as many rows are isolated as by chance, in the first feature that can tell."""
-    found = _measure_first(categorical, points)
-    return found is not None and found.share > _NEARLY_AS_BY_CHANCE
-
-
-def _measure_first(categorical: Iterable[np.ndarray], points: np.ndarray) -> _Isolation | None:
-    return next(filter(None, (_measure_isolation(values, points) for values in categorical)), None)
+def has_isolated_rows(values: np.ndarray, points: np.ndarray, share: float) -> bool:
+    """Tell whether more rows are isolated in one feature than this share of those that chance would leave so."""
+    found = _measure_isolation(values, points)
+    return found is not None and found.share > share
 
 
 def _has_exact_counts(found: _Isolation) -> bool:

@@ -17,6 +17,7 @@ from spark_gbdt.statistics.copies.mixed_rows import (
     find_suspicions,
     split_classes,
 )
+from spark_gbdt.statistics.copies.pairs import hash_columns
 from spark_gbdt.statistics.copies.purity import examine_categories
 from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
 from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
@@ -116,14 +117,19 @@ def _look_at_categories(
 ) -> tuple[CopyRule | None, list[int]]:
     """Return the rule that the suspect class's categories point to, and the features that have real clusters."""
     is_join = rule and not (rule.is_one_sided or CONTENTS in rule.equal)
-    if not suspicions or is_join:
+    if suspicions and not is_join:
+        strongest = max(suspicions, key=lambda item: item.excess)
+        rows, real_rows = strongest.suspect.rows, strongest.real.rows
+    elif rule and rule.is_one_sided and len(sample.classes) > 1:
+        groups = hash_columns(sample.columns[feature] for feature in rule.equal)
+        rows, *_, real_rows = sorted(sample.classes, key=lambda rows: len(np.unique(groups[rows])) / len(rows))
+    else:
         return rule, []
-    strongest = max(suspicions, key=lambda item: item.excess)
-    found = examine_categories(strongest, sample, rule, table)
+    found = examine_categories(rows, real_rows, sample, rule, table)
     if found.are_duplicates and rule and not rule.edges:
         rule = replace(rule, is_proven=True)
     elif found.relatives is not None:
-        mixed_class = MixedClass(len(strongest.suspect.rows) / sample.rows, max(relatives, found.relatives))
+        mixed_class = MixedClass(len(rows) / sample.rows, relatives if suspicions else max(1.0, found.relatives))
         rule = _mixed_rule(_describe(sample, mixed_class))
     return rule, list(found.pure)
 

@@ -13,17 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_gbdt.statistics.copies.interpolation import decode, has_fractions, may_show_lines
-from spark_gbdt.statistics.copies.isolated_rows import are_mostly_isolated, count_relatives_of_all
-from spark_gbdt.statistics.copies.mixed_rows import Suspicion
+from spark_gbdt.statistics.copies.interpolation import decode, may_show_lines
+from spark_gbdt.statistics.copies.isolated_rows import count_relatives_of_all, has_isolated_rows
 from spark_gbdt.statistics.copies.pairs import hash_columns
 from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
-from spark_gbdt.statistics.copies.sample import Sample
+from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
 from spark_gbdt.statistics.copies.whole_table import GatheredClass, WholeTable
 
 _MIN_VALUES = 8  # of a feature; with fewer, near rows share a value too often by chance
 _OUTER, _OUTERMOST = 8, 64  # one in this many rows is so
 _MIN_TRIED_ROWS, _MAX_TRIED_ROWS, _NEIGHBOURS = 32, 512, 4
+_MIN_MIXED_PURITY = 0.05  # mixing spreads a value over the new rows of only a few sources
+_MAX_KEYS = 3  # the features in which copies are sought
+_MOST, _NEARLY_AS_BY_CHANCE = 2 / 3, 0.8  # shares of isolated rows
 _RATIO_STEPS = 20  # users ask for a ratio of the classes such as 1, 0.5 or 0.25
 
 
@@ -48,20 +50,20 @@ class Findings:
     are_duplicates: bool = False  # whether those are identical rows, and not mixed ones
 
 
-def examine_categories(suspicion: Suspicion, sample: Sample, rule: CopyRule | None, table: WholeTable) -> Findings:
-    """Look for oversampling that `rule` has missed, and for real clusters that it would hide.
+def examine_categories(
+    rows: np.ndarray, real_rows: np.ndarray, sample: Sample, rule: CopyRule | None, table: WholeTable
+) -> Findings:
+    """Look in the class of `rows` for oversampling that `rule` has missed, and for real clusters that it would hide.
 
-    Since purity is only a weak sign, a class counts as oversampled only if its size is a round share of a real one's.
+    Since purity is only a weak sign, a class counts as oversampled only if its size is a round share of the real one's.
     """
-    rows, size = suspicion.suspect.rows, table.count_class(suspicion.suspect.rows)
     features = [feature for feature in sample.categorical if sample.values[feature] > _MIN_VALUES]
     mixed_class, shows_no_lines = rule and rule.mixed_class, not may_show_lines(list(sample.varied.values()), rows)
     is_mixed = shows_no_lines and mixed_class and not mixed_class.has_exact_counts
     has_duplicates = rule and rule.is_proven and CONTENTS in rule.equal
-    may_be_oversampled = (
-        shows_no_lines and not mixed_class and _is_round_share(size, table.count_class(suspicion.real.rows))
-    )
-    if not (features and (is_mixed or has_duplicates or may_be_oversampled)):
+    size, real_size = table.count_class(rows), table.count_class(real_rows)
+    may_be_oversampled = shows_no_lines and not mixed_class and _is_round_share(size, real_size)
+    if not (features and sample.varied and (is_mixed or has_duplicates or may_be_oversampled)):
         return Findings()
     numeric = {feature: sample.columns[feature] for feature in sample.list_numeric(_MIN_VALUES)}
     if not (gathered := GatheredClass.of(rows, size, numeric, features, table)):
@@ -72,24 +74,39 @@ def examine_categories(suspicion: Suspicion, sample: Sample, rule: CopyRule | No
     distinct = np.sort(np.unique(hash_columns([*gathered.numeric, *values]), return_index=True)[1])
     counted = distinct if has_duplicates else slice(None)
     purities = _measure_purities(points[:, counted], values[:, counted], _OUTER)
+    purities -= _measure_in_sample(sample, real_rows, list(numeric), features)  # of a category that follows a number
     pure = [item for item, purity, limit in zip(features, purities, limits, strict=True) if purity >= limit.clustered]
     if has_duplicates:  # an id is pure after a join too, whose rows this rule does not group
-        pure = [feature for feature in pure if not _is_id(sample.columns[feature], suspicion)]
+        pure = [item for item in pure if not _is_id(sample.columns[item], rows, real_rows)]
 
-    ranks = gathered.rank()[: len(sample.varied)]
-    if not may_be_oversampled or (relatives := count_relatives_of_all(values, ranks)) is None:
+    real = GatheredClass.of(real_rows, real_size, numeric, features, table) if may_be_oversampled else None
+    if real is None:
         return Findings(pure)
-    if are_mostly_isolated(values[:, distinct], ranks[:, distinct]):
-        return Findings((), relatives, are_duplicates=True)
-    if len(numeric) == 1 and has_fractions(*numeric.values()):  # where real clusters overlap too much to be told
-        return Findings(pure)
-    [outer], [outermost] = (_measure_purities(points, values[:1], one_in) for one_in in (_OUTER, _OUTERMOST))
-    return Findings(pure, relatives if outer < limits[0].mixed and outermost < limits[0].mixed_outermost else None)
+    ranks, real_ranks = (item.rank()[: len(sample.varied)] for item in (gathered, real))
+    outer, outermost = (_measure_purities(points, values, one_in) for one_in in (_OUTER, _OUTERMOST))
+    for index, limit in enumerate(limits[:_MAX_KEYS]):
+        relatives = count_relatives_of_all(values[index], ranks)
+        # Values that recur in the real class too, as a flight's does every day, are no sign of copies.
+        if relatives is None or not has_isolated_rows(real.categorical[index], real_ranks, _MOST):
+            continue
+        if has_isolated_rows(values[index, distinct], ranks[:, distinct], _NEARLY_AS_BY_CHANCE):
+            return Findings((), relatives, are_duplicates=True)
+        is_impure = _MIN_MIXED_PURITY <= outer[index] < limit.mixed and outermost[index] < limit.mixed_outermost
+        if is_impure and len(numeric) > 1:  # in one feature, real clusters overlap too much to be told from mixed rows
+            return Findings(pure, relatives)
+    return Findings(pure)
 
 
-def _is_id(column: np.ndarray, suspicion: Suspicion) -> bool:
-    """Tell whether most rows of the suspect class have a value that no row of the real class has."""
-    return bool(np.isin(column[suspicion.suspect.rows], column[suspicion.real.rows]).mean() < 0.5)
+def _measure_in_sample(sample: Sample, rows: np.ndarray, numeric: list[int], categorical: list[int]) -> np.ndarray:
+    """Return the purities of a class's outer rows in the sample."""
+    rows = rows[:MAX_ROWS_FOR_SIGNALS]
+    points = np.stack([_standardize(column, column) for column in (sample.columns[item][rows] for item in numeric)])
+    return _measure_purities(points, np.stack([sample.columns[item][rows] for item in categorical]), _OUTER)
+
+
+def _is_id(column: np.ndarray, rows: np.ndarray, real_rows: np.ndarray) -> bool:
+    """Tell whether most of `rows` have a value that no row of the real class has."""
+    return bool(np.isin(column[rows], column[real_rows]).mean() < 0.5)
 
 
 def _find_limits(values: int) -> _Purities:
@@ -103,7 +120,7 @@ def _is_round_share(size: int, real_size: int) -> bool:
     return is_exact or abs(size - real_size) <= 3 * math.sqrt(size + real_size)
 
 
-def _measure_purities(points: np.ndarray, categorical: np.ndarray, one_in: int) -> list[float]:
+def _measure_purities(points: np.ndarray, categorical: np.ndarray, one_in: int) -> np.ndarray:
     """Return for each categorical feature the share of a row's neighbours that have its value, beyond chance.
 
     The rows are those of the `points` that are furthest from the origin. Both arrays are (features, rows).
@@ -113,7 +130,7 @@ def _measure_purities(points: np.ndarray, categorical: np.ndarray, one_in: int) 
 
     count = min(max(points.shape[1] // one_in, _MIN_TRIED_ROWS), points.shape[1])
     if count <= _NEIGHBOURS:
-        return [0.0] * len(categorical)
+        return np.zeros(len(categorical))
     outer = np.sort(np.argsort(-(points**2).cumsum(axis=0)[-1], kind="stable")[:count])[:_MAX_TRIED_ROWS]
     neighbours, purities = list_neighbours(np.ascontiguousarray(points), outer, 1 + _NEIGHBOURS), []
     is_other = neighbours != outer[:, np.newaxis]  # among equal points, a row need not be its own nearest
@@ -121,7 +138,7 @@ def _measure_purities(points: np.ndarray, categorical: np.ndarray, one_in: int) 
         by_chance = (values[1:] == values[:-1]).mean()
         share = (values[neighbours] == values[outer, np.newaxis])[is_other].mean()
         purities.append((share - by_chance) / (1 - by_chance or 1))
-    return purities
+    return np.array(purities)
 
 
 def _standardize(column: np.ndarray, sampled: np.ndarray) -> np.ndarray:
