@@ -15,6 +15,7 @@ from spark_gbdt.io import uri
 from spark_gbdt.io.atomic import DRAFT, MARK, OLD, WRITING, describe_recovery, find_complete_copies
 from spark_gbdt.io.permissions import EarlierPermissions, LocalFiles, warn_of_narrower_access
 from spark_gbdt.spark.runtime.session import first_line, is_connect
+from spark_gbdt.spark.storage.failed_tasks import outlast_failed_tasks
 from spark_gbdt.spark.storage.hadoop import FAILURES, HadoopFiles
 from spark_gbdt.spark.storage.replaceable import SAVED_STAGE, Replaceable
 
@@ -88,7 +89,7 @@ class Destination:
         token = secrets.token_hex(4)
         draft, old = DRAFT + token, OLD + token
         try:
-            with self._keep_permissions(draft, WRITING + token) as written:
+            with self._keep_permissions(draft, WRITING + token) as written, outlast_failed_tasks(self._spark):
                 yield self._uri + written
         except BaseException:
             self._discard(draft)

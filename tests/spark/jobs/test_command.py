@@ -63,7 +63,7 @@ def commands(page):
 
 
 def test_the_example_for_one_machine_starts_its_own_spark(demo):
-    [words] = [words[1:] for words in commands("clusters.md") if words[:1] == ["spark-gbdt"]]
+    [words] = [words[1:] for words in commands("clusters.md") if words[:2] == ["spark-gbdt", "train"]]
     words += [f"--conf={name}={value}" for name, value in SPARK_CONF.items()]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "-m", "spark_gbdt", *words], env=environment, check=True, timeout=300)

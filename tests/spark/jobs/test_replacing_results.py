@@ -77,6 +77,25 @@ def dying_midway(spark):
 
 
 @jobs
+def test_a_task_that_outlives_its_failed_job_leaves_no_draft(spark, tmp_path):
+    started, ended = tmp_path / "started", tmp_path / "ended"
+
+    def write_late_or_fail(number, draft):
+        if number:
+            while not started.exists():
+                time.sleep(0.05)
+            raise ValueError("failed")
+        started.touch()
+        time.sleep(1)
+        os.makedirs(draft.removeprefix("file:"))
+        ended.touch()
+
+    with pytest.raises(SPARK_ERRORS), Destination(spark, str(tmp_path / "scores")).draft(overwrite=True) as draft:
+        spark.sparkContext.range(2, numSlices=2).foreach(lambda number: write_late_or_fail(number, draft))
+    assert sorted(tmp_path.iterdir()) == [ended, started]
+
+
+@jobs
 @pytest.mark.parametrize(
     ("name", "format"),
     [
