@@ -19,7 +19,7 @@ from spark_gbdt.objectives.gradients import Gradients
 from spark_gbdt.spark.executor.train_task import Worker
 from tests.collective.cuts import reset, swallow
 from tests.hosts.standalone import find_own_host
-from tests.spark.cluster.faulty import find_parent, kill, kill_executor
+from tests.spark.cluster.faulty import find_executor, kill, kill_executor
 
 CUTS = {"reset": reset, "swallow": swallow}
 DAMAGE = ("truncate", "flip", "replace")
@@ -128,7 +128,7 @@ class Saboteur:
         self._ended.wait(self._fault.seconds)
         done = self._cut_or_damage()
         with open(self._folder / "struck", "a") as file:
-            print(done, find_own_host(), os.getpid(), find_parent(os.getppid()), file=file)
+            print(done, find_own_host(), os.getpid(), find_executor(), file=file)
         while kind in ORDERED and not (self._folder / f"begun-{self._number}").exists():
             time.sleep(0.005)
         if done == "kill-executor":

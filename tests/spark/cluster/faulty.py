@@ -23,9 +23,21 @@ def find_parent(process):
     return int(Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2].split()[1])
 
 
+def find_executor():
+    """In a task: the JVM, which is the parent of the daemon that forked this process.
+
+    If the JVM or the daemon has died, another process has taken its place as a parent. That one must get no signal,
+    so the task then ends.
+    """
+    with suppress(OSError):
+        process = find_parent(os.getppid())
+        if b"CoarseGrainedExecutorBackend" in Path(f"/proc/{process}/cmdline").read_bytes():
+            return process
+    kill()
+
+
 def kill_executor():
-    """In a task: the JVM is the parent of the daemon that forked this process."""
-    os.kill(find_parent(os.getppid()), signal.SIGKILL)
+    os.kill(find_executor(), signal.SIGKILL)
     kill()
 
 
