@@ -33,6 +33,8 @@ EXPLAINED_IN = {
     "../guides/objectives.md#class-weights-and-the-positive-label": "class_weights positive_label",
     "../guides/objectives.md#your-own-objective": "custom_objective",
     "../guides/objectives.md#many-outputs": "vector_leaves",
+    "../guides/defaults.md": "max_iter",
+    "../guides/defaults.md#which-rows-are-held-out": "validation_fraction",
     "growing.md": "boosting_type grow_policy",
     "growing.md#leaf-wise-trees": "max_leaves",
     "growing.md#oblivious-trees": "score_function random_strength",
@@ -230,7 +232,8 @@ def generate_stub():
             parts.append(declare_class(stage.__name__, bases, [f'"""{inspect.getdoc(stage)}"""', *members[stage]]))
     (*arguments, _), result = list_arguments(spark_gbdt.train)
     for name, spec in specs(Settings).items():
-        arguments.append(f"{name}: {find_types(spec)[0]}{' | None' * (spec.default is None)} = {spec.default!r}")
+        default = "..." if name == "max_iter" else repr(spec.default)  # the fit chooses it
+        arguments.append(f"{name}: {find_types(spec)[0]}{' | None' * (spec.default is None)} = {default}")
     return "\n".join([*parts, declare_function("train", arguments, result, inspect.getdoc(spark_gbdt.train)), ""])
 
 
@@ -260,7 +263,8 @@ def format_settings(group):
         names = [f"`{name}`", f"`{camel_case(name)}`"] if group is Settings else [f"`{camel_case(name)}`"]
         allowed = re.sub(r"(?<![\d.'-])\d{4,}", lambda digits: f"{int(digits[0]):,}", spec.range)
         meaning = mark_code(spec.help) + (f" [More]({links[name]})" if name in links else "")
-        rows.append([*names, format_default(spec.default), meaning, mark_code(allowed)])
+        default = "chosen" if name == "max_iter" else format_default(spec.default)
+        rows.append([*names, default, meaning, mark_code(allowed)])
     return format_table([*(["`train`"] if group is Settings else []), "Spark", "Default", "Meaning", "Values"], rows)
 
 

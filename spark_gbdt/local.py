@@ -18,9 +18,9 @@ from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.params.rules import build_settings, check_values
 from spark_gbdt.params.settings import Settings, checked_encodings
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
-from spark_gbdt.training.fit import FitContext, fit_rows, log_text_columns, warn_if_constant
+from spark_gbdt.training.fit import FitContext, fit_rows, log_findings, warn_if_constant
 from spark_gbdt.training.inheritance import inherit_params
-from spark_gbdt.training.progress.callbacks import Callback, Callbacks, History, checked_callbacks, metrics_after
+from spark_gbdt.training.progress.callbacks import Callback, Callbacks, History, Trial, checked_callbacks, metrics_after
 from spark_gbdt.training.progress.display import Display, show_progress
 from spark_gbdt.training.resolve import resolve_params
 from spark_gbdt.training.result import FitResult
@@ -42,6 +42,7 @@ def train(
     offset: Any = None,
     query: Any = None,
     time: Any = None,
+    group: Any = None,
     validation: Any = None,
     initial_model: Booster | None = None,
     callbacks: Sequence[Callback] | None = None,
@@ -61,7 +62,9 @@ def train(
         weight: a column's name, or an array with one value for each row.
         offset: likewise. It is added to the margin, and the model then needs one to score.
         query: likewise. The rows that share its value are ranked against each other.
-        time: likewise. A row's statistics then come from the rows of earlier times, not from a random order.
+        time: likewise. A row's statistics then come from the rows of earlier times, not from a random order, and
+            the rows that are held out to choose the rounds are the latest.
+        group: likewise. Rows that share its value, such as one customer's, are held out together.
         validation: likewise. Rows where it is true are used only for metrics.
         initial_model: a model to add trees to, or whose leaves to refit if `refit=True`.
         callbacks: functions that get a `Progress` for each round. One that returns True stops the fit there.
@@ -83,6 +86,7 @@ def train(
     build_settings(inherit_params(given, initial))  # refuses conflicting settings before the data is opened
     checked_functions = checked_callbacks([] if callbacks is None else callbacks)
     by_role = dict(label=label, weight=weight, offset=offset, query=query, time=time, validation=validation)
+    by_role["group"] = group
     targets = {role: target for role, target in by_role.items() if target is not None}
     folder = CheckpointFolder(open_store(given["checkpoint_dir"])) if given.get("checkpoint_dir") else None
     if folder is not None:
@@ -104,8 +108,11 @@ def train(
         chosen = {name: encoding for name, encoding in encodings.items() if name in roles.categorical}
         config = resolve_params(replace(roles, encodings=chosen), given, initial)
         with show_progress([config.rounds], _SECONDS_WITHOUT_BAR) as display:
-            on_rounds = partial(_report_progress, Callbacks(checked_functions, config.rounds), display)
-            return fit_rows(source, config, initial, FitContext(backend, SingleProcess(), folder), on_rounds)
+            listeners = Callbacks(checked_functions, config.rounds)
+            context = FitContext(
+                backend, SingleProcess(), folder, on_search=partial(_report_search, listeners, display)
+            )
+            return fit_rows(source, config, initial, context, partial(_report_progress, listeners, display))
 
     with open_backend_for([data, *targets.values()], given.get("device", "auto"), num_threads) as backend:
         result = fit(backend)
@@ -115,9 +122,18 @@ def train(
         except OSError as error:
             folder.warn(folder.describe_undeleted(error))
     booster = Booster(result.contents)
-    log_text_columns(booster)
+    log_findings(booster)
     warn_if_constant(booster)
     return booster
+
+
+def _report_search(callbacks: Callbacks, display: Display, news: Trial | int) -> None:
+    """Show a trial's progress, or pass on the number of rounds that has been chosen."""
+    if isinstance(news, Trial):
+        display.show_trial(0, news)
+    else:
+        callbacks.rounds = news
+        display.plan(0, news)
 
 
 def _report_progress(callbacks: Callbacks, display: Display, done: int, history: History) -> int | None:
@@ -138,7 +154,7 @@ def _place_target(role: str, target: Any, uploads: bool, backend: Backend) -> An
     """
     if is_on_device(target):
         return backend.to_device(target)
-    if not uploads or role in ("time", "query"):  # those two are needed exactly, on the host
+    if not uploads or role in ("time", "query", "group"):  # those are needed exactly, on the host
         return target
     is_plain = type(target) is np.ndarray and target.ndim == 1 and target.dtype.kind in "biuf" and target.dtype.isnative
     return backend.to_device(target) if is_plain and target.itemsize <= 8 else target

@@ -86,6 +86,9 @@ class _Stage:
     gossTopRate: Param[float]
     """The share of the rows, those with the largest gradients, that GOSS always keeps. Must be a finite number of at least 0 and at most 1."""
     def getGossTopRate(self) -> float: ...
+    groupCol: Param[str]
+    """Rows that share this column's value, such as one customer's, are held out together."""
+    def getGroupCol(self) -> str: ...
     growPolicy: Param[str]
     """The order of splitting. 'depthwise' splits every node of a level, 'leafwise' splits the best leaf first, and 'oblivious' gives all nodes of a level the same split. Must be one of 'depthwise', 'leafwise', 'oblivious'."""
     def getGrowPolicy(self) -> str: ...
@@ -137,9 +140,9 @@ class _Stage:
     maxDepth: Param[int]
     """The maximum number of splits from root to leaf. 0 means no limit, and is the default for leaf-wise trees. Must be a whole number of at least 0."""
     def getMaxDepth(self) -> int: ...
-    maxIter: Param[int]
-    """The number of boosting rounds. Each grows one tree for each class, target or quantile. Must be a whole number of at least 1."""
-    def getMaxIter(self) -> int: ...
+    maxIter: Param[int | None]
+    """The number of boosting rounds. Each grows one tree for each class, target or quantile. Unless it is set, the fit chooses it on held-out rows, along with the learning rate and the kind of trees. Must be a whole number of at least 1."""
+    def getMaxIter(self) -> int | None: ...
     maxLeaves: Param[int]
     """The maximum number of leaves of a leaf-wise tree, at least 2. Such trees get 63 by default. 0 means no limit. Must be a whole number of at least 0 and at most 131072."""
     def getMaxLeaves(self) -> int: ...
@@ -227,7 +230,7 @@ class _Stage:
     """The share of the rows that is sampled for each tree. Its default is 0.8 for MVS and 0.3 for GOSS. Must be a finite number above 0 and at most 1."""
     def getSubsamplingRate(self) -> float: ...
     timeCol: Param[str]
-    """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times."""
+    """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times, and the rows that are held out to choose the rounds are the latest."""
     def getTimeCol(self) -> str: ...
     transport: Param[str]
     """How workers add up histograms. 'auto' takes NCCL if no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
@@ -235,6 +238,9 @@ class _Stage:
     truncationLevel: Param[int]
     """The 'lambdarank' objective uses only the pairs with a row among this many top rows of the query. Must be a whole number of at least 1 and at most 2147483648."""
     def getTruncationLevel(self) -> int: ...
+    validationFraction: Param[float | None]
+    """The share of the rows that is held out to choose the number of rounds. By default it is 0.2, or 0.1 from 100,000 rows. Must be a finite number above 0 and at most 0.5."""
+    def getValidationFraction(self) -> float | None: ...
     validationIndicatorCol: Param[str]
     """name of the column that indicates whether each row is for training or for validation. False indicates training; true indicates validation."""
     def getValidationIndicatorCol(self) -> str: ...
@@ -359,6 +365,8 @@ class _Estimator(_Stage):
         """A format that the model must be able to export to. The fit uses only what that format can hold, and drops category values with fewer than three rows. Must be one of 'xgboost', 'lightgbm', 'onnx'."""
     def setGossTopRate(self, value: float | None) -> Self:
         """The share of the rows, those with the largest gradients, that GOSS always keeps. Must be a finite number of at least 0 and at most 1."""
+    def setGroupCol(self, value: str | None) -> Self:
+        """Rows that share this column's value, such as one customer's, are held out together."""
     def setGrowPolicy(self, value: Literal['depthwise', 'leafwise', 'oblivious'] | str | None) -> Self:
         """The order of splitting. 'depthwise' splits every node of a level, 'leafwise' splits the best leaf first, and 'oblivious' gives all nodes of a level the same split. Must be one of 'depthwise', 'leafwise', 'oblivious'."""
     def setHuberDelta(self, value: float | None) -> Self:
@@ -389,7 +397,7 @@ class _Estimator(_Stage):
     def setMaxDepth(self, value: int | None) -> Self:
         """The maximum number of splits from root to leaf. 0 means no limit, and is the default for leaf-wise trees. Must be a whole number of at least 0."""
     def setMaxIter(self, value: int | None) -> Self:
-        """The number of boosting rounds. Each grows one tree for each class, target or quantile. Must be a whole number of at least 1."""
+        """The number of boosting rounds. Each grows one tree for each class, target or quantile. Unless it is set, the fit chooses it on held-out rows, along with the learning rate and the kind of trees. Must be a whole number of at least 1."""
     def setMaxLeaves(self, value: int | None) -> Self:
         """The maximum number of leaves of a leaf-wise tree, at least 2. Such trees get 63 by default. 0 means no limit. Must be a whole number of at least 0 and at most 131072."""
     def setMaxMemoryInMB(self, value: int | None) -> Self:
@@ -438,11 +446,13 @@ class _Estimator(_Stage):
     def setSubsamplingRate(self, value: float | None) -> Self:
         """The share of the rows that is sampled for each tree. Its default is 0.8 for MVS and 0.3 for GOSS. Must be a finite number above 0 and at most 1."""
     def setTimeCol(self, value: str | None) -> Self:
-        """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times."""
+        """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times, and the rows that are held out to choose the rounds are the latest."""
     def setTransport(self, value: Literal['auto', 'nccl', 'tcp'] | str | None) -> Self:
         """How workers add up histograms. 'auto' takes NCCL if no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
     def setTruncationLevel(self, value: int | None) -> Self:
         """The 'lambdarank' objective uses only the pairs with a row among this many top rows of the query. Must be a whole number of at least 1 and at most 2147483648."""
+    def setValidationFraction(self, value: float | None) -> Self:
+        """The share of the rows that is held out to choose the number of rounds. By default it is 0.2, or 0.1 from 100,000 rows. Must be a finite number above 0 and at most 0.5."""
     def setValidationIndicatorCol(self, value: str | None) -> Self:
         """name of the column that indicates whether each row is for training or for validation. False indicates training; true indicates validation."""
     def setValidationTol(self, value: float | None) -> Self:
@@ -512,6 +522,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = None,
         featuresCol: str | None = 'features',
         gossTopRate: float | None = 0.2,
+        groupCol: str | None = None,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = 'depthwise',
         huberDelta: float | None = None,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = None,
@@ -528,7 +539,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         maxCombinations: int | None = 16,
         maxDeltaStep: float | None = None,
         maxDepth: int | None = 6,
-        maxIter: int | None = 100,
+        maxIter: int | None = None,
         maxLeaves: int | None = 0,
         maxMemoryInMB: int | None = 2048,
         maxRetries: int | None = 2,
@@ -563,6 +574,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         timeCol: str | None = None,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = 'auto',
         truncationLevel: int | None = 30,
+        validationFraction: float | None = None,
         validationIndicatorCol: str | None = None,
         validationTol: float | None = 0.0,
         variancePower: float | None = 1.5,
@@ -597,6 +609,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = ...,
         featuresCol: str | None = ...,
         gossTopRate: float | None = ...,
+        groupCol: str | None = ...,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = ...,
         huberDelta: float | None = ...,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = ...,
@@ -648,6 +661,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         timeCol: str | None = ...,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = ...,
         truncationLevel: int | None = ...,
+        validationFraction: float | None = ...,
         validationIndicatorCol: str | None = ...,
         validationTol: float | None = ...,
         variancePower: float | None = ...,
@@ -702,6 +716,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = None,
         featuresCol: str | None = 'features',
         gossTopRate: float | None = 0.2,
+        groupCol: str | None = None,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = 'depthwise',
         huberDelta: float | None = None,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = None,
@@ -718,7 +733,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         maxCombinations: int | None = 16,
         maxDeltaStep: float | None = None,
         maxDepth: int | None = 6,
-        maxIter: int | None = 100,
+        maxIter: int | None = None,
         maxLeaves: int | None = 0,
         maxMemoryInMB: int | None = 2048,
         maxRetries: int | None = 2,
@@ -750,6 +765,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         timeCol: str | None = None,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = 'auto',
         truncationLevel: int | None = 30,
+        validationFraction: float | None = None,
         validationIndicatorCol: str | None = None,
         validationTol: float | None = 0.0,
         variancePower: float | None = 1.5,
@@ -784,6 +800,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = ...,
         featuresCol: str | None = ...,
         gossTopRate: float | None = ...,
+        groupCol: str | None = ...,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = ...,
         huberDelta: float | None = ...,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = ...,
@@ -832,6 +849,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         timeCol: str | None = ...,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = ...,
         truncationLevel: int | None = ...,
+        validationFraction: float | None = ...,
         validationIndicatorCol: str | None = ...,
         validationTol: float | None = ...,
         variancePower: float | None = ...,
@@ -876,6 +894,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = None,
         featuresCol: str | None = 'features',
         gossTopRate: float | None = 0.2,
+        groupCol: str | None = None,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = 'depthwise',
         huberDelta: float | None = None,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = None,
@@ -892,7 +911,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         maxCombinations: int | None = 16,
         maxDeltaStep: float | None = None,
         maxDepth: int | None = 6,
-        maxIter: int | None = 100,
+        maxIter: int | None = None,
         maxLeaves: int | None = 0,
         maxMemoryInMB: int | None = 2048,
         maxRetries: int | None = 2,
@@ -922,6 +941,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         timeCol: str | None = None,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = 'auto',
         truncationLevel: int | None = 30,
+        validationFraction: float | None = None,
         validationIndicatorCol: str | None = None,
         validationTol: float | None = 0.0,
         variancePower: float | None = 1.5,
@@ -956,6 +976,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         exportableTo: Literal['xgboost', 'lightgbm', 'onnx'] | str | None = ...,
         featuresCol: str | None = ...,
         gossTopRate: float | None = ...,
+        groupCol: str | None = ...,
         growPolicy: Literal['depthwise', 'leafwise', 'oblivious'] | str | None = ...,
         huberDelta: float | None = ...,
         initialModel: BoostingModel | Booster | str | PathLike[str] | None = ...,
@@ -1002,6 +1023,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         timeCol: str | None = ...,
         transport: Literal['auto', 'nccl', 'tcp'] | str | None = ...,
         truncationLevel: int | None = ...,
+        validationFraction: float | None = ...,
         validationIndicatorCol: str | None = ...,
         validationTol: float | None = ...,
         variancePower: float | None = ...,
@@ -1028,6 +1050,7 @@ def train(
     offset: Any = None,
     query: Any = None,
     time: Any = None,
+    group: Any = None,
     validation: Any = None,
     initial_model: Booster | None = None,
     callbacks: Sequence[Callback] | None = None,
@@ -1041,7 +1064,8 @@ def train(
     positive_label: str | bool | int | None = None,
     custom_objective: Callable[..., Any] | None = None,
     vector_leaves: bool = False,
-    max_iter: int = 100,
+    max_iter: int = ...,
+    validation_fraction: float | None = None,
     step_size: float = 0.1,
     boosting_type: Literal['plain', 'ordered', 'forest'] | str = 'plain',
     max_bins: int = 255,
@@ -1100,7 +1124,9 @@ def train(
         weight: a column's name, or an array with one value for each row.
         offset: likewise. It is added to the margin, and the model then needs one to score.
         query: likewise. The rows that share its value are ranked against each other.
-        time: likewise. A row's statistics then come from the rows of earlier times, not from a random order.
+        time: likewise. A row's statistics then come from the rows of earlier times, not from a random order, and
+            the rows that are held out to choose the rounds are the latest.
+        group: likewise. Rows that share its value, such as one customer's, are held out together.
         validation: likewise. Rows where it is true are used only for metrics.
         initial_model: a model to add trees to, or whose leaves to refit if `refit=True`.
         callbacks: functions that get a `Progress` for each round. One that returns True stops the fit there.

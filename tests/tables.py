@@ -514,6 +514,18 @@ def _refit_large_labels():
     return _large.slice(500), arguments | {"initial_model": initial, "refit": True, "refit_decay": 0.3}
 
 
+def _without_rounds(arguments):
+    return {name: value for name, value in arguments.items() if name != "max_iter"}
+
+
+_CHOSEN = MIXED | {"step_size": 0.5}  # so that the trials are short
+
+
+def _continue_and_choose():
+    table, arguments = _from_model("logistic", step_size=0.5)
+    return table, _without_rounds(arguments)
+
+
 class _Cases(UserDict):
     """Some are functions, so that importing this module trains nothing."""
 
@@ -539,6 +551,19 @@ PARITY_CASES = _Cases(
     FRESH_CASES
     | {
         "continued": partial(_from_model, "combinations"),
+        "chosen, by groups": (_modelling, _CHOSEN | {"label": "amount", "objective": "squared", "group": "query"}),
+        "chosen classes": (
+            _mixed.slice(0, 1500),
+            _CHOSEN | {"label": "grade", "objective": "softmax", "weight": "weight"},
+        ),
+        "chosen, in time": (_ids, IDS | {"label": "late", "objective": "logistic", "time": "day", "step_size": 0.5}),
+        "chosen, sparse": (_sparse, _without_rounds(_SPARSE) | {"step_size": 1, "validation_fraction": 0.5}),
+        "chosen, copies": (_copied, _without_rounds(_COPIES) | {"features": ["x", "z"], "step_size": 0.5}),
+        "chosen, targets": (
+            _modelling.slice(0, 1200),
+            _CHOSEN | {"label": "targets", "objective": "huber", "max_depth": 3},
+        ),
+        "chosen, continued": _continue_and_choose,
         "continued, exact borders": partial(_from_model, "exact borders"),
         "large labels and offsets": (_large, _ARRIVAL | {"offset": "departure", "objective": "absolute"}),
         "large labels, gamma": (_large, _ARRIVAL | {"label": "reading", "objective": "gamma", "weight": "weight"}),

@@ -147,7 +147,7 @@ def test_workers_that_each_search_some_columns(case, device, monkeypatch):
 @pytest.mark.sampled(7)
 def test_a_fit_of_two_workers_that_is_cut_off_and_resumed_by_one(case, device, tmp_path):
     table, arguments = PARITY_CASES[case]
-    rounds = max(map(len, baseline(case).history.values()), default=arguments["max_iter"])
+    rounds = max(map(len, baseline(case).history.values()), default=baseline(case).metadata["settings"]["max_iter"])
     halfway = -(-rounds // 2)
     arguments = arguments | {"checkpoint_dir": tmp_path, "checkpoint_interval": halfway}
     shards = [table.slice(0, 700), table.slice(700)]

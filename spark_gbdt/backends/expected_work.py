@@ -18,6 +18,7 @@ class ExpectedWork:
     has_categories: bool  # whether a feature is a string, a dictionary or declared categorical
     has_weights: bool
     has_validation: bool
+    is_automatic: bool = False  # whether it holds out rows, and tries oblivious trees and sampling besides its settings
 
 
 def start_early(name: str, work: Callable[[], object]) -> threading.Thread:

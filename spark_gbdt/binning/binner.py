@@ -117,7 +117,7 @@ def _make_block(by_row: Array, by_column: Array, selected: Array, arrays: dict, 
 
 def _select_block_arrays(batch: EncodedRows) -> dict[str, Array]:
     """Return the batch's per-row arrays that a block stores."""
-    return {name: array for name, array in batch.by_row.items() if name not in ("times", "contents")}
+    return {name: array for name, array in batch.by_row.items() if name not in ("times", "groups", "contents")}
 
 
 def _plan_groups(stored: ColumnLayout, max_width: int) -> tuple[int, int]:

@@ -84,7 +84,7 @@ def check_roles(roles: Roles) -> None:
         raise DataError("There are no feature columns.")
     if roles.label in roles.features:
         raise DataError(f"The label column {roles.label!r} is also among the features.")
-    for role in ("offset", "time", "query", "validation"):
+    for role in ("offset", "time", "query", "group", "validation"):
         if getattr(roles, role) == roles.label:
             raise DataError(f"The label column {roles.label!r} is also the {role} column.")
     if (repeated := _find_repeated(roles.features)) is not None:

@@ -18,7 +18,7 @@ _SHARE_OF_GPU = 0.4  # the share of free GPU memory for raw values; their bins m
 _VALUES_TESTED_AT_ONCE = 1 << 24
 _VALUES_MADE_DENSE_AT_ONCE = 1 << 24
 _VALUES_UPLOADED_AT_ONCE = 1 << 27  # applies to a table that does not stay on the GPU
-_ON_HOST = ("times", "queries")
+_ON_HOST = ("times", "queries", "groups")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class EncodedRows:
     offsets: Array | None = None
     times: np.ndarray | None = None  # uint64, on the host
     queries: np.ndarray | None = None  # uint64 hashes, on the host
+    groups: np.ndarray | None = None  # likewise; the rows of a group are held out together
     keys: Array | None = None  # uint64 row keys; present if rows are to be sampled or ordered
     contents: Array | None = None  # uint64 feature hashes, computed with the keys, for target statistics
     margins: Array | None = None  # (rows, outputs), predicted by the initial model
@@ -53,6 +54,12 @@ class EncodedRows:
 
     def select(self, mask: Array) -> "EncodedRows":
         """Return a batch of the rows where the boolean `mask` is true."""
+        view = self.view(mask)
+        matrix = view.load_matrix()
+        return replace(view, load_matrix=lambda: matrix)
+
+    def view(self, mask: Array) -> "EncodedRows":
+        """Like `select`, but the matrix is taken from this batch's whenever it is loaded."""
         indices = namespace(mask).flatnonzero(mask)
         indices_by_device = {is_on_device(indices): indices}
 
@@ -63,11 +70,11 @@ class EncodedRows:
                 indices_by_device[is_on_device(array)] = namespace(array).asarray(to_host(indices))
             return array[indices_by_device[is_on_device(array)]]
 
-        matrix = take(self.load_matrix())
-        return EncodedRows(lambda: matrix, **{name: take(array) for name, array in self.by_row.items()})
+        arrays = {name: take(array) for name, array in self.by_row.items()}
+        return EncodedRows(lambda: take(self.load_matrix()), **arrays)
 
     def moved(self, move: Callable[[Array], Array], load_matrix: Callable[[], Array]) -> "EncodedRows":
-        """Return a copy with a new matrix loader, and with `move` applied to each array except times and queries."""
+        """Return a copy with a new matrix loader, and with `move` applied to each array that may leave the host."""
         arrays = {name: move(array) for name, array in self.by_row.items() if name not in _ON_HOST}
         return replace(self, load_matrix=load_matrix, **arrays)
 

@@ -5,7 +5,7 @@ Counts travel as Arrow tables with the columns "value" and "rows". Each worker s
 """
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
@@ -133,12 +133,15 @@ def get_min_rows(settings: Settings) -> int:
     return 1 if settings.exportable_to is None else MIN_ROWS_IN_CLEAR
 
 
-def _choose_encoding(frequencies: CategoryFrequencies, total_rows: int) -> str:
+def _choose_encoding(frequencies: CategoryFrequencies, total_rows: int, find_telling_share: Callable[[], float]) -> str:
     """Choose the encoding for "auto", from the number of categories and their mean row count."""
     if frequencies.values <= _MAX_FOR_ONE_HOT and frequencies.rows == total_rows:  # only a set split can isolate null
         return "one_hot"
-    has_enough_rows = frequencies.values <= _FEW_VALUES or frequencies.rows >= _MIN_ROWS_PER_VALUE * frequencies.values
-    return "sets" if frequencies.values <= MAX_FOR_SETS and has_enough_rows else "statistics"
+    if not _FEW_VALUES < frequencies.values <= MAX_FOR_SETS:
+        return "sets" if frequencies.values <= _FEW_VALUES else "statistics"
+    return (
+        "sets" if frequencies.rows * find_telling_share() >= _MIN_ROWS_PER_VALUE * frequencies.values else "statistics"
+    )
 
 
 def _take_most_frequent(counted: pa.Table, limit: int) -> pa.Table:
@@ -208,11 +211,12 @@ def agree_on_categories(
     total_rows: int,
     threads: int,
     collective: Collective,
+    find_telling_share: Callable[[], float] = lambda: 1.0,
 ) -> dict[int, Categories]:
     """Sum the category counts over all workers, and return each feature's encoding and kept values.
 
     `requested` has an encoding, or "auto", for each categorical feature. Values with fewer than `min_rows` rows are
-    dropped.
+    dropped. `find_telling_share` returns how much a row is worth, which is less than 1 if a class is rare.
     """
     parts: dict[int, list[pa.Table]] = {feature: [] for feature in sorted(requested)}
     for feature, values, rows in counted:
@@ -227,7 +231,9 @@ def agree_on_categories(
             totals = list(pool.map(_sum_counts, _deserialize_by_feature(received)))
         frequency_tables = count_frequencies([table["rows"].to_numpy() for table in totals], collective)
         encodings = [
-            _choose_encoding(frequencies, total_rows) if requested[feature] == "auto" else requested[feature]
+            _choose_encoding(frequencies, total_rows, find_telling_share)
+            if requested[feature] == "auto"
+            else requested[feature]
             for feature, frequencies in zip(features, frequency_tables, strict=True)
         ]
         limits = [

@@ -1,14 +1,22 @@
 """Determines the classes of the label column from the label summaries of all workers."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
+from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.agreed_schema import InitialModelSchema
+from spark_gbdt.dataset.validate import CheckedRows
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.roles import Roles
-from spark_gbdt.features.targets import Classes, LabelSummary, check_class_count
+from spark_gbdt.features.targets import Classes, LabelSummary, check_class_count, encode_labels
 from spark_gbdt.features.values import columns
 from spark_gbdt.params.specs import label_text
+from spark_gbdt.utils.arrays import to_host
+
+_MAX_ROWS_TO_COUNT = 1_000_000  # in a larger table even a rare class has many rows, and counting takes time
 
 
 def agree_on_labels(
@@ -77,3 +85,21 @@ def _check_labels_in_classes(classes: Classes, summaries: list[LabelSummary], na
                     f"Label column {name!r} holds {label!r}, which is no class of {source}. "
                     f"The classes begin with {classes[:5]}."
                 )
+
+
+def find_telling_share(
+    batches: Sequence[CheckedRows], roles: Roles, classes: Classes | None, total_rows: int, collective: Collective
+) -> float:
+    """Return four times the share of the training rows that are not of the most common class, but at most 1.
+
+    A table with a rare class shows about as much as a balanced one with that share of its rows.
+    """
+    if not classes or total_rows > _MAX_ROWS_TO_COUNT:
+        return 1.0
+    counts = np.zeros(len(classes), np.int64)
+    for batch in batches:
+        labels = to_host(encode_labels(roles.label, batch.load().label, classes))
+        labels = labels if batch.kept is None else labels[to_host(batch.kept)]
+        counts += np.bincount(labels.astype(np.int64).ravel(), minlength=len(classes))
+    collective.sum(counts)
+    return min(1.0, 4 * int(counts.sum() - counts.max()) / int(counts.sum()))

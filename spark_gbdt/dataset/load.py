@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from spark_gbdt.dataset.categories import (
     hash_in_background,
     merge_categories,
 )
-from spark_gbdt.dataset.classes import agree_on_labels
+from spark_gbdt.dataset.classes import agree_on_labels, find_telling_share
 from spark_gbdt.dataset.counting import count_categories
 from spark_gbdt.dataset.digits.agreement import agree_on_borders
 from spark_gbdt.dataset.digits.reader import NumberReader
@@ -42,6 +42,7 @@ from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
 from spark_gbdt.features.text_targets import choose_label_type
 from spark_gbdt.params.settings import Settings
+from spark_gbdt.utils.arrays import to_host
 from spark_gbdt.utils.limits import MAX_ROWS, check_limit
 from spark_gbdt.utils.sparse import SPARSE_SHARE, SparseMatrix
 
@@ -84,6 +85,10 @@ class Dataset:
     def copy(self) -> "Dataset":
         """Return a dataset with new stores of the same batches, so that draining it leaves this one complete."""
         return replace(self, training=BatchStore(self.training), validation=BatchStore(self.validation))
+
+    def join_on_host(self, name: str) -> np.ndarray:
+        """Return one of the uint64 arrays, such as "keys", for all of this worker's training rows."""
+        return np.concatenate([np.empty(0, np.uint64), *(to_host(batch.by_row[name]) for batch in self.training)])
 
     def map_training(self, change: Callable[[EncodedRows], EncodedRows]) -> "Dataset":
         """Apply `change` to each training batch in place, and return a dataset whose empty batch is changed too."""
@@ -206,7 +211,8 @@ def _agree_on_schema(
         counted = [counts for counts in counted if counts[0] in requested]
         limits, may_hash = (settings.max_categories, get_min_rows(settings)), settings.exportable_to is None
         if requested:
-            categories = agree_on_categories(counted, requested, *limits, total_rows, threads, collective)
+            share = cache(partial(find_telling_share, batches, roles, classes, total_rows, collective))
+            categories = agree_on_categories(counted, requested, *limits, total_rows, threads, collective, share)
         for feature, table in schema.categories.items():
             categories[feature] = merge_categories(table, categories[feature], schema.feature_names[feature], may_hash)
         schema = schema.with_categories({feature: categorical.table for feature, categorical in categories.items()})
@@ -237,6 +243,7 @@ def _make_empty_batch(roles: Roles, label_count: int, width: int, is_sparse: boo
         offsets=empty(roles.offset, np.float32),
         times=empty(roles.time, np.uint64),
         queries=empty(roles.query, np.uint64),
+        groups=empty(roles.group, np.uint64),
     )
 
 

@@ -27,6 +27,7 @@ class RawRows:
     offset: targets.Target | None = None
     time: targets.Target | None = None
     query: targets.Target | None = None
+    group: targets.Target | None = None
     validation: targets.Target | None = None
     table: pa.Table | None = None  # those of these columns that are Arrow's
     is_spillable: bool = False  # whether they are all in `table`, and spilling it would free their memory

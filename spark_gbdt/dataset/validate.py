@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ _CHECKS: dict[str, tuple[str, Callable[[str, targets.Target], Array]]] = {
     "weight": ("weights", targets.read_weights),
     "offset": ("offsets", targets.read_offsets),
     "time": ("times", targets.read_times),
-    "query": ("queries", targets.read_queries),
+    "query": ("queries", partial(targets.read_ids, "query")),
+    "group": ("groups", partial(targets.read_ids, "group")),
     "validation": ("flags", targets.read_flags),
 }
 

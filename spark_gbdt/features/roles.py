@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from spark_gbdt.features.slot_order import SlotOrders
 from spark_gbdt.params.objectives import Task
 
-TARGETS = ("label", "weight", "offset", "time", "query", "validation")
+TARGETS = ("label", "weight", "offset", "time", "query", "group", "validation")
 MATRIX = "<matrix>"  # the one column whose slots are those of a matrix that is too wide to have a column for each
 
 
@@ -28,6 +28,7 @@ class Roles:
     time: str | None = None
     offset: str | None = None
     query: str | None = None
+    group: str | None = None
     validation: str | None = None
     zone: str | None = None  # the time zone of the Spark session, if the rows come from one
     instants: tuple[str, ...] = ()  # the features that have Spark's type timestamp, and not timestamp_ntz

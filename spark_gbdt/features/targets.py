@@ -65,15 +65,15 @@ def read_exact_offsets(name: str, offset: Target) -> Array:
     return widen(_read_in_range("Offset", name, offset))
 
 
-def read_queries(name: str, query: Target) -> np.ndarray:
-    """Check the query ids, and return their uint64 hashes."""
-    query = pa.chunked_array([to_host(query)]) if is_on_device(query) else query
+def read_ids(role: str, name: str, column: Target) -> np.ndarray:
+    """Check the ids of queries or of groups, and return their uint64 hashes."""
+    column = pa.chunked_array([to_host(column)]) if is_on_device(column) else column
     checks = (columns.is_text, pa.types.is_dictionary, columns.is_number, pa.types.is_date)
-    if not any(check(query.type) for check in checks):
-        raise DataError(f"Query column {name!r} must hold integers or strings, but has type {query.type}.")
-    ids = columns.read_categories(name, query)
+    if not any(check(column.type) for check in checks):
+        raise DataError(f"{role.title()} column {name!r} must hold integers or strings, but has type {column.type}.")
+    ids = columns.read_categories(name, column)
     if ids.null_count:
-        raise DataError(f"Query column {name!r} holds a null. Every row needs a query.")
+        raise DataError(f"{role.title()} column {name!r} holds a null. Every row needs a {role}.")
     return hashes_of(ids.combine_chunks(), reads_all_bytes=True)
 
 

@@ -34,6 +34,7 @@ _ROLE_HINTS: dict[str, TypeHint] = {
     "weightCol": "number",
     "offsetCol": "number",
     "queryCol": "category",
+    "groupCol": "category",
     "timeCol": "any",
     "validationIndicatorCol": "number",
 }

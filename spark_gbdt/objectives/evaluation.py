@@ -22,6 +22,7 @@ from spark_gbdt.params.settings import Settings
 from spark_gbdt.utils.arrays import Array, flush_subnormals, to_host
 
 CUSTOM = "custom"
+RELATIVE = "relative "  # before a metric's name, this makes every target count alike, whatever its unit
 _AREAS = ("auc", "pr_auc")
 
 
@@ -89,6 +90,8 @@ class Evaluator:
         def metric(name: str) -> Metric:
             if by_query and is_by_query(name):
                 return by_query.metric(name)
+            if name.startswith(RELATIVE):
+                return by_row.relative_mean(name.removeprefix(RELATIVE))
             return by_row.area(name) if name in _AREAS else by_row.mean(name)
 
         self._metrics = {name: metric(name) for name in names if name != CUSTOM}

@@ -13,11 +13,12 @@ from spark_gbdt.collective.base import agree_on_scale, to_integer_weights, to_in
 from spark_gbdt.ensemble.links import middle_output
 from spark_gbdt.errors import DataError
 from spark_gbdt.objectives.definitions import Objective
-from spark_gbdt.objectives.sums import Sums, Targets
+from spark_gbdt.objectives.sums import Sums, Targets, totals_of
 from spark_gbdt.utils import exact_math
 from spark_gbdt.utils.arrays import Array, to_host
 
 _MIN_CHANCE = 2.0**-52  # log loss clips probabilities to this, as in scikit-learn
+_MIN_LOSS = 1e-150  # a target with less is predicted exactly
 _SCORE_BINS = 2**18
 _MAX_ERROR_IN_SERIES = 2.0**-14  # at this relative error, a deviance's formula and its series both have eight digits
 
@@ -64,6 +65,24 @@ class RowMetrics:
         return Metric(
             accumulate, lambda total: math.sqrt(total / denominator) if name == "rmse" else total / denominator
         )
+
+    def relative_mean(self, name: str) -> Metric:
+        """Build the mean over several targets of each one's loss, as a share of what it was when first measured."""
+        sums, outputs, terms_of = self._sums, self._objective.outputs, self._terms(name)
+        factors: Array = None
+
+        def accumulate(scored: Scored) -> Array:
+            nonlocal factors
+            terms = [rows.weigh(terms_of(rows.true_labels, predicted)) for rows, predicted in scored]
+            if factors is None:
+                by_target = ([part[:, output].copy() for output in range(outputs)] for part in terms)
+                totals = totals_of(to_host(sums.accumulate(by_target, outputs)))
+                factors = sums.backend.to_device(
+                    np.array([1 / total if total > _MIN_LOSS else 0 for total in totals], np.float64)
+                )
+            return sums.accumulate(([part * factors] for part in terms), 1)
+
+        return Metric(accumulate, lambda total: total / outputs)
 
     def area(self, name: str) -> Metric:
         """Build AUC or average precision, from a histogram of the log odds. With several outputs it is their mean."""

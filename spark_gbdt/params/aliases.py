@@ -56,7 +56,7 @@ RENAMED = {
     "categoricalCols": ("feature_types", "categoricalSlotNames categoricalSlotIndexes", "cat_features", ""),
     "weightCol": ("sample_weight", "", "", ""),
     "offsetCol": ("base_margin_col base_margin", "initScoreCol", "baselineCol", ""),
-    "queryCol": ("qid_col qid", "groupCol", "groupIdCol", ""),
+    "queryCol": ("qid_col qid", "", "groupIdCol", ""),
     "timeCol": ("", "", "timestampCol hasTime", ""),
     "validationIndicatorCol": ("eval_set", "", "eval_set", ""),
     "shapCol": ("pred_contrib_col", "featuresShapCol", "", ""),
@@ -110,6 +110,7 @@ TRAIN_ARGUMENTS = {
     "offsetCol": "offset",
     "queryCol": "query",
     "timeCol": "time",
+    "groupCol": "group",
     "validationIndicatorCol": "validation",
     "initialModel": "initial_model",
 }

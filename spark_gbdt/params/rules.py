@@ -89,6 +89,15 @@ def drop_conflicting(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> di
         del values[name]
 
 
+def chooses_rounds(given: Mapping[str, Any]) -> bool:
+    """Tell whether a fit with these values chooses its own number of rounds.
+
+    More trees never harm a forest, and no built-in metric is known to measure a custom objective's loss.
+    """
+    has_no_metric = given.get("custom_objective") and not given.get("early_stopping_rounds")
+    return not ("max_iter" in given or given.get("refit") or given.get("boosting_type") == "forest" or has_no_metric)
+
+
 def implied_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the defaults that the given settings imply for other settings."""
     chosen = [defaults for (name, value), defaults in _IMPLIED.items() if given.get(name) == value]

@@ -12,6 +12,7 @@ from spark_gbdt.params.objectives import OBJECTIVES
 from spark_gbdt.params.specs import Spec
 
 EXPORT_FORMATS = ("xgboost", "lightgbm", "onnx")
+MAX_CHOSEN_ROUNDS = 1000  # of a fit without `max_iter`
 
 
 def _setting(kind: Callable[[Any], Any], default: Any, help: str, **limits: Any) -> Any:
@@ -89,7 +90,20 @@ class Settings:
     )
     vector_leaves: bool = _flag("Whether one tree serves all classes or targets, instead of one tree for each.")
     max_iter: int = _for_trees(
-        int, 100, "The number of boosting rounds. Each grows one tree for each class, target or quantile.", minimum=1
+        int,
+        100,
+        "The number of boosting rounds. Each grows one tree for each class, target or quantile. Unless it is set, the "
+        "fit chooses it on held-out rows, along with the learning rate and the kind of trees.",
+        minimum=1,
+    )
+    validation_fraction: float | None = _for_trees(
+        float,
+        None,
+        "The share of the rows that is held out to choose the number of rounds. By default it is 0.2, or 0.1 from "
+        "100,000 rows.",
+        minimum=0,
+        excludes_minimum=True,
+        maximum=0.5,
     )
     step_size: float = _for_trees(
         float,

@@ -27,7 +27,7 @@ from spark_gbdt.spark.persistence import StageReader, StageWriter
 from spark_gbdt.spark.roles import find_features, resolve_feature_names, roles_of
 from spark_gbdt.spark.schema.columns import Columns
 from spark_gbdt.spark.schema.ml_metadata import check_label_slots, declared_slots
-from spark_gbdt.training.fit import log_text_columns, warn_if_constant
+from spark_gbdt.training.fit import log_findings, warn_if_constant
 from spark_gbdt.training.progress.callbacks import checked_callbacks
 from spark_gbdt.training.progress.summary import FitSummary
 from spark_gbdt.training.resolve import resolve_params
@@ -46,7 +46,7 @@ def _to_initial_model(value: Any) -> Any:
 
 @with_getters("initialModel", "callbacks")
 @with_setters(*SETTING_SPECS, "inputCols", "categoricalCols", "columnEncodings", "initialModel", "callbacks")
-@with_setters("weightCol", "offsetCol", "queryCol", "timeCol", "validationIndicatorCol")
+@with_setters("weightCol", "offsetCol", "queryCol", "timeCol", "groupCol", "validationIndicatorCol")
 class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
     """The base of the classifier, regressor and ranker. A subclass names its model in `_model_class`."""
 
@@ -135,7 +135,7 @@ class BoostingEstimator(BoostingParams, DefaultParamsWritable, MLReadable):
 
     def _build_model(self, booster: Booster, summary: FitSummary, lineage: Lineage, request: FitRequest) -> Any:
         """Wrap a trained booster in a Spark model that has this estimator's uid and Params."""
-        log_text_columns(booster)
+        log_findings(booster)
         warn_if_constant(booster)
         model = self._model_class(booster)
         model._summary, model._lineage = summary, lineage | {"rows": sum(summary.rows)}

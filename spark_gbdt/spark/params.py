@@ -9,7 +9,7 @@ from pyspark.ml.param.shared import HasFeaturesCol, HasInputCols, HasLabelCol, H
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.params.aliases import attribute_hint, parameter_hint
-from spark_gbdt.params.rules import implied_defaults
+from spark_gbdt.params.rules import chooses_rounds, implied_defaults
 from spark_gbdt.params.settings import ClusterSettings, Settings, camel_case, checked_encodings, specs
 
 SETTING_SPECS = {camel_case(name): spec for group in (Settings, ClusterSettings) for name, spec in specs(group).items()}
@@ -72,7 +72,8 @@ class HasPredictionsCol(Params):
         self._setDefault(predictionsCol="predictions")
 
 
-@with_getters("categoricalCols", "columnEncodings", "offsetCol", "queryCol", "timeCol", "shapCol", "leafCol")
+@with_getters("categoricalCols", "columnEncodings", "offsetCol", "queryCol", "timeCol", "groupCol")
+@with_getters("shapCol", "leafCol")
 @with_setters("shapCol", "leafCol")
 @_with_settings
 class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol, HasValidationIndicatorCol):
@@ -100,7 +101,11 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol, Ha
     )
     timeCol = declare_param(
         "timeCol",
-        "A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times.",
+        "A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times, and "
+        "the rows that are held out to choose the rounds are the latest.",
+    )
+    groupCol = declare_param(
+        "groupCol", "Rows that share this column's value, such as one customer's, are held out together."
     )
     shapCol = declare_param(
         "shapCol", "The output column for a Vector of each feature's SHAP value, and last the bias. Empty turns it off."
@@ -144,7 +149,10 @@ class BoostingParams(HasInputCols, HasWeightCol, HasLabelCol, HasFeaturesCol, Ha
     def _update_implied_defaults(self) -> Self:
         """Update the defaults that depend on which other Params are set."""
         defaults = {name: spec.default for name, spec in specs(Settings).items()}
-        defaults |= implied_defaults({**self._used_settings, **self._given(Settings)}) | dict(self._used_settings)
+        given = self._given(Settings)
+        if chooses_rounds(given):
+            defaults["max_iter"] = None
+        defaults |= implied_defaults({**self._used_settings, **given}) | dict(self._used_settings)
         self._defaultParamMap.update({self.getParam(camel_case(name)): value for name, value in defaults.items()})
         return self
 

@@ -112,6 +112,7 @@ class StageReader(MLReader):
         stage._resetUid(metadata["uid"])
         try:
             DefaultParamsReader.getAndSetParams(stage, metadata)
+            stage._update_implied_defaults()  # those of the release that saved it no longer apply
         except (AttributeError, TypeError, ValueError) as error:
             raise ModelFileError(f"{path} has Params that this release cannot read: {error}") from None
         return stage

@@ -39,6 +39,7 @@ _OTHERS: dict[str, tuple[str, tuple[type, ...], str]] = {
     "weight": ("weightCol", _NUMBER_OR_TEXT, "a number"),
     "offset": ("offsetCol", _NUMBER_OR_TEXT, "a number"),
     "query": ("queryCol", (*_NUMBER_OR_TEXT, types.DateType), "an integer, string or date"),
+    "group": ("groupCol", (*_NUMBER_OR_TEXT, types.DateType), "an integer, string or date"),
     "time": ("timeCol", (*_NUMBER_OR_TEXT, *_TIMES), "a number, date or timestamp"),
     "validation": ("validationIndicatorCol", _SCORE_OR_TEXT, "a boolean"),
 }
@@ -107,7 +108,8 @@ def roles_of(
         raise SettingError(f"{found.param} includes the label column {label.name!r}.")
     by_role = {role: field for role in others if (field := role_field(stage, columns, role)) is not None}
     if task == "ranking" and "query" not in by_role:
-        raise SettingError("Ranking needs queryCol, the column whose value the rows of one query share.")
+        hint = " groupCol only says which rows are held out together." * ("group" in by_role)
+        raise SettingError(f"Ranking needs queryCol, the column whose value the rows of one query share.{hint}")
     declared = declared_features(columns, features, stage.getCategoricalCols(), "categoricalCols")
     encodings = _by_feature(columns, features, stage.getColumnEncodings(), "columnEncodings")
     known = _categorical_in(initial, features) if initial else []

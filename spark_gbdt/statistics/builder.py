@@ -21,6 +21,7 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.target_statistics import Statistic, combine_keys, trim_recodes
 from spark_gbdt.params.settings import Settings
+from spark_gbdt.statistics.copies.groups import Copies
 from spark_gbdt.statistics.copy_tables import (
     add_sets,
     avoid_sets,
@@ -71,10 +72,11 @@ def add_statistics(
     collective: Collective,
     may_combine: Callable[[tuple[int, ...]], bool] = lambda _: True,
     without_offset: Callable[[EncodedRows], EncodedRows] = lambda batch: batch,
-) -> Dataset:
+) -> tuple[Dataset, Copies | None]:
     """Compute the target statistics, append them to the training batches in place, and return a dataset that has them.
 
-    The batches must have their row keys, and `backend` must be able to read their matrices.
+    Also return the copies among the rows. The batches must have their row keys, and `backend` must be able to read
+    their matrices.
     """
     singles: Tables = [(feature,) for feature in _find_single_features(dataset.categories)]
     combinable = _find_combinable_features(dataset.categories, settings)
@@ -131,10 +133,10 @@ def add_statistics(
                 limit_trust(encoded[index], members, rows)
     dataset = replace(dataset, categories=add_sets(dataset.categories, rows))
     if not statistics:
-        return dataset
+        return dataset, rows.copies
     columns = encoded[: len(statistics)].reshape(len(statistics) * outcomes.features_per_table, local_rows)
     dataset.training[:] = append_columns(dataset.training, columns, backend)
-    return replace(dataset, statistics=tuple(statistics))
+    return replace(dataset, statistics=tuple(statistics)), rows.copies
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from spark_gbdt.features.target_statistics import append_features, read_codes
 from spark_gbdt.statistics.copies.groups import Copies, find_copy_groups, search_rows
 from spark_gbdt.statistics.outcomes import Outcomes
 from spark_gbdt.statistics.rows import RowSample, take_row_sample
-from spark_gbdt.utils.arrays import Array, copy_into, running_sums
+from spark_gbdt.utils.arrays import Array, copy_into, running_sums, to_host
 from spark_gbdt.utils.memory import SpillFolder, free_host_bytes, mapped_file_bytes
 
 # The share of free memory for each of: the codes, the statistic features, and the tables in progress.
@@ -54,8 +54,9 @@ def collect_rows(
 def find_copies(rows: TrainingRows, dataset: Dataset, backend: Backend, collective: Collective) -> TrainingRows:
     """Return the result of `collect_rows` with its copies and its clustered features."""
     rule, clustered = search_rows(dataset, backend.threads, collective)
-    if rule and (copies := find_copy_groups(rule, dataset, rows.local, collective)):
-        rows = _add_sample(rows.local, copies, rows.is_weighted, dataset, backend, collective)
+    local = rows.local
+    if rule and (copies := find_copy_groups(rule, dataset, to_host(local.keys), to_host(local.order_keys), collective)):
+        rows = _add_sample(local, copies, rows.is_weighted, dataset, backend, collective)
     return replace(rows, clustered=clustered)
 
 

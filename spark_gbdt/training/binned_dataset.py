@@ -24,7 +24,9 @@ from spark_gbdt.features.target_statistics import Statistic, TargetStatisticEnco
 from spark_gbdt.objectives.labels import without_offset
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.builder import add_statistics, may_have_statistics
+from spark_gbdt.statistics.copies.groups import find_relatives
 from spark_gbdt.statistics.seen_rows import encode_seen_rows
+from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.initial_model import add_initial_margins
 from spark_gbdt.training.progress.summary import Phases
 from spark_gbdt.training.resolve import FitPlan
@@ -32,6 +34,25 @@ from spark_gbdt.tree.row_states import estimate_boosting_bytes
 from spark_gbdt.tree.sampling import count_selected_row_bytes
 from spark_gbdt.utils.arrays import Array
 from spark_gbdt.utils.memory import SpillFolder
+
+
+@dataclass(frozen=True)
+class SketchedDataset:
+    """One worker's rows with their target statistics and the layout of their bins, ready to be binned."""
+
+    dataset: Dataset
+    layout: BinLayout  # on the host
+    initial: ModelContents | None  # the model to continue, remapped to this dataset's schema
+    replayed: list[EncodedRows]  # the training rows with that model's features, if ordered boosting must replay it
+    is_ordered: bool
+    holdout: Holdout | None  # present if some fit is to choose its settings by trials
+
+    def with_rows(self, dataset: Dataset, backend: Backend) -> "SketchedDataset":
+        """Return the same for a dataset whose training and validation batches are parts of these training batches."""
+        if not self.is_ordered:
+            return replace(self, dataset=dataset)
+        with dataset.open_reader(backend) as reader:
+            return replace(self, dataset=dataset, replayed=_start_from(self.initial, dataset, True, reader))
 
 
 @dataclass(frozen=True)
@@ -68,8 +89,8 @@ class BinnedDataset:
 
 
 def orders_rows(plan: FitPlan) -> bool:
-    """Tell whether the fit needs row keys to sample or to order its training rows."""
-    return plan.settings.randomizes_rows or plan.objective.task == "ranking"
+    """Tell whether the fit needs row keys to sample, to order or to hold out its training rows."""
+    return plan.is_automatic or plan.settings.randomizes_rows or plan.objective.task == "ranking"
 
 
 def keeps_keys(plan: FitPlan) -> bool:
@@ -77,62 +98,85 @@ def keeps_keys(plan: FitPlan) -> bool:
     return orders_rows(plan) or plan.settings.custom_metric is not None
 
 
-def bin_dataset(
+def sketch_dataset(
     dataset: Dataset,
     plans: Sequence[FitPlan],
     phases: Phases,
     spill_folder: SpillFolder,
     backend: Backend,
     collective: Collective,
-) -> BinnedDataset:
-    """Add target statistics and initial margins, find the bin cuts, and bin the rows.
+) -> SketchedDataset:
+    """Add target statistics and initial margins, and find the bin cuts.
 
-    This consumes the batches. All `plans` have the same initial model and `grid.bins_key`. The blocks get the row
-    keys, and leave free the memory, that any of them needs.
+    All `plans` have the same initial model and `grid.bins_key`. The rows keep their keys if any of them needs those.
     """
     objective, constraints, settings = plans[0].objective, plans[0].constraints, plans[0].settings
-    initial, local_rows, replayed = plans[0].initial, dataset.rows[collective.rank], []
+    initial, holdout, copies = plans[0].initial, None, None
     with dataset.open_reader(backend) as reader:
         with phases.timing("statistics"):
             needs_order = may_have_statistics(dataset, settings)
             add_needed_keys(dataset, needs_order or any(map(orders_rows, plans)), settings, reader, collective)
             if needs_order:
                 offsets = partial(without_offset, objective)
-                dataset = add_statistics(
+                dataset, copies = add_statistics(
                     dataset, settings, spill_folder, reader, collective, constraints.may_combine, offsets
                 )
                 dataset.validation[:] = append_statistics(dataset.validation, dataset.statistics, dataset, reader)
+            if any(plan.is_automatic and not plan.settings.early_stopping_rounds for plan in plans):
+                relatives = find_relatives(dataset, copies, needs_order, backend.threads, collective)
+                holdout = Holdout(dataset, *relatives, settings.seed, collective)
             has_keys = any(map(keeps_keys, plans))
             dropped: dict[str, Any] = dict.fromkeys(["contents"] if has_keys else ["contents", "keys"])
             dataset.training[:] = [replace(batch, **dropped) for batch in dataset.training]
-            if initial is not None:
-                initial = remap_to_schema(initial, dataset.schema, dataset.statistics)
-                initial_statistics = initial.statistics[len(dataset.statistics) :]
-                append = partial(append_statistics, statistics=initial_statistics, dataset=dataset, reader=reader)
-                add_initial_margins(dataset.validation, append(dataset.validation), initial, reader)
-                if settings.boosting_type == "ordered":
-                    replayed = append(dataset.training)[::-1]
-                else:
-                    add_initial_margins(dataset.training, append(dataset.training), initial, reader)
+            initial = initial and remap_to_schema(initial, dataset.schema, dataset.statistics)
+            is_ordered = settings.boosting_type == "ordered"
+            replayed = _start_from(initial, dataset, is_ordered, reader)
         with phases.timing("sketch"):
             value_counts = count_values(dataset, collective)
             cuts, shares = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
             as_zero = choose_features(dataset, shares, settings.exportable_to == "xgboost")
             dataset.validation[:] = fill_missing(dataset.validation, as_zero)
+            local_rows = dataset.rows[collective.rank]
             layout = lay_out(dataset, cuts | constraints.cuts, value_counts, as_zero, local_rows, backend.traits)
-        with phases.timing("bin"):
-            device_layout = layout.moved(backend.to_device)
-            rows = local_rows + sum(batch.rows for batch in dataset.validation)
-            reserved = max(estimate_boosting_bytes(rows, plan.objective, layout, plan.settings) for plan in plans)
-            if initial is not None and len(plans) > 1:  # for the copy of the margins
-                reserved += 4 * rows * objective.outputs
-            selected = max(count_selected_row_bytes(layout.facts, layout.stored, plan.settings) for plan in plans)
-            budget = MemoryBudget(reserved, selected, spill_folder)
-            bin_batches = bin_sparse_batches if dataset.is_sparse else bin_dense_batches
-            used_layout = layout if dataset.is_sparse else device_layout  # sparse rows are binned on the host
-            blocks = bin_batches(dataset.training, used_layout, budget, backend)
-            validation = bin_batches(dataset.validation, used_layout, replace(budget, selected_row_bytes=0), backend)
-    return BinnedDataset(dataset, layout, device_layout, blocks, validation, initial, replayed)
+    return SketchedDataset(dataset, layout, initial, replayed, is_ordered, holdout)
+
+
+def _start_from(
+    initial: ModelContents | None, dataset: Dataset, is_ordered: bool, reader: Backend
+) -> list[EncodedRows]:
+    """Give the batches the initial model's margins, in place. Ordered boosting instead replays the returned batches."""
+    if initial is None:
+        return []
+    statistics = initial.statistics[len(dataset.statistics) :]
+    append = partial(append_statistics, statistics=statistics, dataset=dataset, reader=reader)
+    add_initial_margins(dataset.validation, append(dataset.validation), initial, reader)
+    if is_ordered:
+        return append(dataset.training)[::-1]
+    add_initial_margins(dataset.training, append(dataset.training), initial, reader)
+    return []
+
+
+def bin_dataset(
+    sketched: SketchedDataset,
+    plans: Sequence[FitPlan],
+    spill_folder: SpillFolder,
+    backend: Backend,
+    collective: Collective,
+) -> BinnedDataset:
+    """Bin the rows, which consumes the batches. The blocks leave free the memory that any of the plans needs."""
+    dataset, layout, initial = sketched.dataset, sketched.layout, sketched.initial
+    device_layout = layout.moved(backend.to_device)
+    rows = dataset.rows[collective.rank] + sum(batch.rows for batch in dataset.validation)
+    reserved = max(estimate_boosting_bytes(rows, plan.objective, layout, plan.settings) for plan in plans)
+    if initial is not None and len(plans) > 1:  # for the copy of the margins
+        reserved += 4 * rows * plans[0].objective.outputs
+    selected = max(count_selected_row_bytes(layout.facts, layout.stored, plan.settings) for plan in plans)
+    budget = MemoryBudget(reserved, selected, spill_folder)
+    bin_batches = bin_sparse_batches if dataset.is_sparse else bin_dense_batches
+    used_layout = layout if dataset.is_sparse else device_layout  # sparse rows are binned on the host
+    blocks = bin_batches(dataset.training, used_layout, budget, backend)
+    validation = bin_batches(dataset.validation, used_layout, replace(budget, selected_row_bytes=0), backend)
+    return BinnedDataset(dataset, layout, device_layout, blocks, validation, initial, sketched.replayed)
 
 
 def add_needed_keys(

@@ -37,16 +37,29 @@ def boost(
     collective: Collective,
 ) -> tuple[ModelContents, TrainingState]:
     """Train one model on a binned dataset, and return it with the state needed to truncate it later."""
+    contents, state = _start_loop(binned, plan, backend, collective).run(schedule, checkpoints)
+    categories = binned.dataset.categories
+    only_for_statistics = [feature for feature, found in categories.items() if found.encoding == "statistics"]
+    contents = trim_unused_statistics(contents, only_for_statistics)
+    return contents, replace(state, only_for_statistics=only_for_statistics)
+
+
+def measure_rounds(
+    binned: BinnedDataset, plan: FitPlan, schedule: SyncSchedule, backend: Backend, collective: Collective
+) -> list[float]:
+    """Boost as `boost` does but make no model, and return the first metric after 0, 1, 2 and so on rounds."""
+    return _start_loop(binned, plan, backend, collective).measure(schedule)
+
+
+def _start_loop(binned: BinnedDataset, plan: FitPlan, backend: Backend, collective: Collective) -> "BoostingLoop":
+    """Find the base margins, and the defaults that depend on the labels."""
     dataset, initial = binned.dataset, binned.initial
     has_offsets = dataset.empty_batch.offsets is not None
     base_score = BaseScoreFitter(binned.blocks, sum(dataset.rows), has_offsets, Sums(backend, collective))
     plan = scale_defaults(plan, base_score.find_hessian_unit(plan.objective))
     plan = replace(plan, objective=base_score.fill_defaults(plan.objective, plan.settings))
     base_margins = initial.forest.base_margins if initial else base_score.base_margins(plan.objective)
-    contents, state = BoostingLoop(binned, base_margins, plan, backend, collective).run(schedule, checkpoints)
-    only_for_statistics = [feature for feature, found in dataset.categories.items() if found.encoding == "statistics"]
-    contents = trim_unused_statistics(contents, only_for_statistics)
-    return contents, replace(state, only_for_statistics=only_for_statistics)
+    return BoostingLoop(binned, base_margins, plan, backend, collective)
 
 
 class BoostingLoop:
@@ -72,7 +85,19 @@ class BoostingLoop:
         self._evaluator = Evaluator(plan.metrics, eval_states, dataset, objective, settings, Sums(backend, collective))
 
     def run(self, schedule: SyncSchedule, checkpoints: Checkpoints | None) -> tuple[ModelContents, TrainingState]:
-        """Boost until `max_iter`, early stopping or a callback ends the fit, and return the model and its state.
+        """Boost, and return the model and its state."""
+        forest, state = self._grow(schedule, checkpoints)
+        return self._build_model(forest, self._evaluator.history), state
+
+    def measure(self, schedule: SyncSchedule) -> list[float]:
+        """Boost, and return the first metric before the first round and after each."""
+        name = self._plan.metrics[0]
+        start = self._measure_start()[name]  # of the base margins, or of the model that is continued
+        self._grow(schedule, None)
+        return [start, *self._evaluator.history[name]]
+
+    def _grow(self, schedule: SyncSchedule, checkpoints: Checkpoints | None) -> tuple[TreeEnsemble, TrainingState]:
+        """Boost until `max_iter`, early stopping or a callback ends the fit, and return the trees that it keeps.
 
         The last rounds of the initial model count as this fit's if they came from a checkpoint.
         """
@@ -103,7 +128,8 @@ class BoostingLoop:
                 if stopping:
                     stopping.update()
         forest = self._join_trees(collector).first(initial_rounds + (stopping.best_round if stopping else done))
-        return self._build_model(forest, history), TrainingState(done, initial_rounds, initial_metrics, is_score)
+        planned = settings.max_iter if self._plan.choice else None
+        return forest, TrainingState(done, initial_rounds, initial_metrics, is_score, planned=planned)
 
     def _build_model(self, forest: TreeEnsemble, history: History) -> ModelContents:
         """Make a model of these trees, with hashes in place of the category values that only one or two rows hold."""
@@ -159,8 +185,11 @@ class BoostingLoop:
                 values += initial.history[name]
             stored = initial.history
             return {name: stored[_START + name][0] for name in evaluator.history if _START + name in stored}
-        if not (initial and self._settings.early_stopping_rounds):
-            return {}
+        return self._measure_start() if initial and self._settings.early_stopping_rounds else {}
+
+    def _measure_start(self) -> dict[str, float]:
+        """Return the metrics before the first round, which are no part of the history."""
+        evaluator = self._evaluator
         evaluator.measure(self._base_margins, 1.0)
         evaluator.read()
         return {name: values.pop() for name, values in evaluator.history.items()}

@@ -5,7 +5,7 @@ Every worker of a fit runs these functions together, and all get the same model.
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -28,18 +28,20 @@ from spark_gbdt.ensemble.thresholds import find_used_borders
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.objectives.labels import check_domain, with_class_weights
 from spark_gbdt.objectives.weights import find_typical_weight
-from spark_gbdt.training.binned_dataset import BinnedDataset, bin_dataset
+from spark_gbdt.training.binned_dataset import BinnedDataset, SketchedDataset, bin_dataset, sketch_dataset
 from spark_gbdt.training.boost import boost
 from spark_gbdt.training.centering import center_labels, choose_origins
 from spark_gbdt.training.checkpoints.description import describe_fit, find_other_fits
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
 from spark_gbdt.training.checkpoints.keeper import Checkpoints
 from spark_gbdt.training.inheritance import read_encodings
-from spark_gbdt.training.progress.callbacks import OnRounds, SyncSchedule
+from spark_gbdt.training.progress.callbacks import OnRounds, SyncSchedule, Trial
 from spark_gbdt.training.progress.summary import FitSummary, Phases
 from spark_gbdt.training.refit import refit
 from spark_gbdt.training.resolve import FitConfig, FitPlan, plan_fit, scale_defaults
 from spark_gbdt.training.result import FitResult, TrainingState
+from spark_gbdt.training.search.choice import choose_settings, describe_choice, hide_unchosen, resume_choice
+from spark_gbdt.training.search.trials import Trials
 from spark_gbdt.training.warm_up import warm_up_while_reading
 from spark_gbdt.utils.memory import SpillFolder
 
@@ -54,6 +56,8 @@ class FitContext:
     collective: Collective
     checkpoint_folder: CheckpointFolder | None = None
     spill_folder: SpillFolder = field(default_factory=SpillFolder)  # for the rows that do not fit in memory
+    # It is told how the trials of a fit without `max_iter` progress, and then the number of rounds that was chosen.
+    on_search: Callable[[Trial | int], None] = lambda _: None
 
     def __post_init__(self) -> None:
         self.phases = Phases(self.backend)
@@ -79,7 +83,10 @@ def fit_rows(
             return refit_model(dataset, plan, on_rounds, context)
         checkpoints = open_checkpoints(dataset, plan, context)
         plan = resume(plan, checkpoints, context)
-        binned = bin_rows(dataset, [plan], raw_rows, context)
+        sketched = sketch_rows(dataset, [plan], context)
+        plan = settle(sketched, plan, context)
+        binned = bin_rows(sketched, [plan], raw_rows, context)
+        del sketched  # which has a hash of every row
         return boost_model(binned, plan, checkpoints, on_rounds, context)
 
 
@@ -132,12 +139,11 @@ def open_checkpoints(dataset: Dataset, plan: FitPlan, context: FitContext) -> Ch
     """Return the checkpoints that belong to these rows and settings, or None if the fit stores none."""
     if context.checkpoint_folder is None:
         return None
-    settings, collective = plan.settings, context.collective
+    settings, collective = hide_unchosen(plan), context.collective
     # In units of the typical weight, other weights do not look like another default penalty.
     settings = replace(settings, reg_lambda=settings.reg_lambda / plan.objective.typical_weight)
     description = describe_fit(dataset, plan.roles, settings, plan.objective, plan.initial, context.backend, collective)
-    metadata, interval = _record_fit(dataset, plan), settings.checkpoint_interval
-    checkpoints = Checkpoints(context.checkpoint_folder, description, metadata, interval, collective)
+    checkpoints = Checkpoints(context.checkpoint_folder, description, settings.checkpoint_interval, collective)
     context.checkpoint_keys.add(checkpoints.key)
     return checkpoints
 
@@ -149,12 +155,32 @@ def resume(plan: FitPlan, checkpoints: Checkpoints | None, context: FitContext) 
     if stored is None:
         return plan
     earlier = plan.initial.forest.rounds if plan.initial else 0
+    plan = resume_choice(plan, stored) if plan.is_automatic else plan
     return replace(plan, initial=stored, resumed=stored.forest.rounds - earlier)
 
 
-def bin_rows(dataset: Dataset, plans: Sequence[FitPlan], raw_rows: ExitStack, context: FitContext) -> BinnedDataset:
+def sketch_rows(dataset: Dataset, plans: Sequence[FitPlan], context: FitContext) -> SketchedDataset:
+    """Compute the target statistics and the bin cuts, for fits that share their bins."""
+    return sketch_dataset(dataset, plans, context.phases, context.spill_folder, context.backend, context.collective)
+
+
+def settle(sketched: SketchedDataset, plan: FitPlan, context: FitContext) -> FitPlan:
+    """Choose an automatic fit's settings, unless a checkpoint has told them, and report its number of rounds."""
+    if plan.is_automatic:
+        with context.phases.timing("trials"):
+            trials = Trials(sketched, context.on_search, context.spill_folder, context.backend, context.collective)
+            plan = choose_settings(plan, trials)
+    if plan.choice:
+        context.on_search(plan.rounds)
+    return plan
+
+
+def bin_rows(
+    sketched: SketchedDataset, plans: Sequence[FitPlan], raw_rows: ExitStack, context: FitContext
+) -> BinnedDataset:
     """Bin the rows for fits that share their bins, and free the raw rows unless ordered boosting still needs them."""
-    binned = bin_dataset(dataset, plans, context.phases, context.spill_folder, context.backend, context.collective)
+    with context.phases.timing("bin"):
+        binned = bin_dataset(sketched, plans, context.spill_folder, context.backend, context.collective)
     if not binned.replayed:
         raw_rows.close()
     return binned
@@ -169,6 +195,8 @@ def boost_model(
 ) -> FitResult:
     """Grow the trees on the binned rows, and finish the model."""
     schedule = SyncSchedule(on_rounds, context.collective)
+    if checkpoints:
+        checkpoints.metadata = _record_fit(binned.dataset, plan)
     with context.phases.timing("boost"):
         contents, state = boost(binned, plan, checkpoints, schedule, context.backend, context.collective)
     result = _finish(contents, state, binned.dataset, plan, context)
@@ -192,6 +220,8 @@ def _record_fit(dataset: Dataset, plan: FitPlan) -> dict[str, Any]:
     metadata = make_metadata(plan.settings, sum(dataset.rows), dataset.validation_rows)
     if plan.objective.typical_weight != 1:
         metadata["typical_weight"] = plan.objective.typical_weight
+    if plan.choice:
+        metadata["chosen"] = dict(plan.choice)
     if plan.roles.encodings:
         metadata["column_encodings"] = dict(sorted(plan.roles.encodings.items()))
     if indexers := record_indexers(plan.roles, dataset.schema, plan.initial):
@@ -222,12 +252,19 @@ def _finish(
         resumed_rounds=plan.resumed,
         warnings=list(dataset.warnings),
         text_columns=describe_text_columns(dataset.schema),
+        chosen=describe_choice(contents),
     )
     return FitResult(contents, state, summary)
 
 
-def log_text_columns(booster: Booster) -> None:
-    """Log which string columns the model reads as numbers or dates. Call it in the user's process."""
+def log_findings(booster: Booster) -> None:
+    """Log the settings that the fit chose, and the strings that it read as numbers or dates, in the user's process."""
+    if chosen := describe_choice(contents_of(booster)):
+        _log.info("Chosen: %s.", chosen)
+        if not booster.metadata["settings"]["max_iter"]:
+            _log.warning(
+                "No round was added, since no held-out rows show a gain. To add some anyway, set their number."
+            )
     if parsed := describe_text_columns(contents_of(booster).schema):
         _log.info("Read from text: %s.", "; ".join(parsed))
 

@@ -63,7 +63,13 @@ def fit_grid(
             bin_keys = {index: _bins_key_of(plans[index], bool(dataset.categories), has_keys) for index in group}
             for sharing, rows, to_free in _group_fits(bin_keys, weighted, raw_rows):
                 select_fit(sharing[0])
-                binned = fit.bin_rows(rows, [plans[index] for index in sharing], to_free, context)
+                sketched = fit.sketch_rows(rows, [plans[index] for index in sharing], context)
+                for index in sharing:
+                    select_fit(index)
+                    plans[index] = fit.settle(sketched, plans[index], context)
+                select_fit(sharing[0])
+                binned = fit.bin_rows(sketched, [plans[index] for index in sharing], to_free, context)
+                del sketched
                 for index in sharing:
                     view = binned.view_for(plans[index], index == sharing[-1], context.backend)
                     results.append(fit.boost_model(view, plans[index], checkpoints[index], select_fit(index), context))
@@ -113,11 +119,12 @@ def bins_key(settings: Settings, has_categories: bool, has_keys: bool) -> Any:
 def trees_key(config: FitConfig) -> Any:
     """Return a key that is equal for fits that differ only in `max_iter`, so that one is a prefix of the other.
 
-    Random forests are excepted, since their leaf values depend on the number of trees.
+    Random forests are excepted, since their leaf values depend on the number of trees, and so are automatic fits.
     """
     settings = config.settings
     trees = settings if settings.boosting_type == "forest" else replace(settings, max_iter=1)
-    return config.roles, trees, config.specified - {"max_iter"}  # a default may yet depend on the rows
+    specified = config.specified - {"max_iter"}  # a default may yet depend on the rows
+    return config.roles, trees, config.is_automatic, specified
 
 
 def group_by_key(members: Iterable[Member], key: Callable[[Member], Any]) -> list[list[Member]]:

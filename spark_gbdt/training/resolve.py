@@ -15,8 +15,8 @@ from spark_gbdt.features.roles import Roles
 from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.evaluation import metric_names
 from spark_gbdt.params.objectives import OBJECTIVES
-from spark_gbdt.params.rules import Spell, build_settings
-from spark_gbdt.params.settings import Settings
+from spark_gbdt.params.rules import Spell, build_settings, chooses_rounds
+from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
 from spark_gbdt.training.checkpoints.functions import describe_function
 from spark_gbdt.training.inheritance import check_initial_model, inherit_encodings, inherit_params
 from spark_gbdt.tree.constraints import Constraints
@@ -32,6 +32,7 @@ class FitConfig:
     specified: frozenset[str]  # the settings that are given or inherited. The others have their defaults
     spell: Spell  # gives a setting's name as the user writes it
     rounds: int  # that the fit runs unless it is stopped: `max_iter`, or for a refit the initial model's
+    is_automatic: bool  # whether the fit chooses its rounds. `rounds` and `max_iter` are then the most that it may
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class FitPlan:
     constraints: Constraints
     metrics: list[str]
     initial: ModelContents | None  # the model to continue or to refit
+    is_automatic: bool = False  # whether the rounds, and other settings that are not specified, are yet to be chosen
+    choice: Mapping[str, Any] | None = None  # once they have been, the record of that for the model's metadata
     resumed: int = 0  # how many of the last rounds of `initial` came from a checkpoint of this fit
 
 
@@ -63,7 +66,15 @@ def resolve_params(
     """
     values = inherit_params(given, initial, spell, dataset.schema if dataset else None)
     roles = _choose_objective(roles, values, dataset)
-    settings = build_settings(values | {"objective": roles.objective}, spell)
+    is_automatic = chooses_rounds(values)
+    most_rounds = {"max_iter": MAX_CHOSEN_ROUNDS} if is_automatic else {}
+    settings = build_settings(values | most_rounds | {"objective": roles.objective}, spell)
+    if settings.validation_fraction and (settings.early_stopping_rounds or not is_automatic):
+        raise SettingError(
+            f"{spell('validation_fraction')} holds out rows to choose the rounds, which this fit does not do. "
+            f"It cannot go with {spell('max_iter')}, {spell('early_stopping_rounds')}, a custom objective, a forest or "
+            "a refit."
+        )
     if initial is not None:
         check_initial_model(initial, roles, settings, spell)
         roles = inherit_encodings(roles, initial, dataset.schema) if dataset else roles
@@ -80,7 +91,7 @@ def resolve_params(
     if settings.objective != "auto":
         metric_names(Objective.of(settings, 1, 1), settings, False, roles.query is not None)
     rounds = initial.forest.rounds if initial and settings.refit else settings.max_iter
-    return FitConfig(roles, settings, given, frozenset(values), spell, rounds)
+    return FitConfig(roles, settings, given, frozenset(values), spell, rounds, is_automatic)
 
 
 def plan_fit(config: FitConfig, initial: ModelContents | None, dataset: Dataset) -> FitPlan:
@@ -94,7 +105,8 @@ def plan_fit(config: FitConfig, initial: ModelContents | None, dataset: Dataset)
             f"Label column {roles.label!r} holds {dataset.label_count} value(s) in a row, but the model has {outputs}."
         )
     constraints = Constraints(dataset, settings)
-    return FitPlan(roles, settings, config.specified, config.rounds, objective, constraints, metrics, initial)
+    specified, rounds = config.specified, config.rounds
+    return FitPlan(roles, settings, specified, rounds, objective, constraints, metrics, initial, config.is_automatic)
 
 
 def scale_defaults(plan: FitPlan, factor: float) -> FitPlan:

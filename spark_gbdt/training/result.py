@@ -23,6 +23,7 @@ class TrainingState:
     is_custom_a_score: bool = False  # whether early stopping has found that a higher custom metric is better
     # Categorical features that trees use only through target statistics, for `trim_unused_statistics`.
     only_for_statistics: list[int] = field(default_factory=list)
+    planned: int | None = None  # the number of rounds that the fit has chosen, if it has
 
 
 @dataclass(frozen=True)

@@ -55,4 +55,5 @@ def expect_work(config: FitConfig, schema: pa.Schema | None) -> ExpectedWork:
         has_categories=has_strings or bool(roles.categorical),
         has_weights=roles.weight is not None or settings.class_weights is not None,
         has_validation=roles.validation is not None,
+        is_automatic=config.is_automatic,
     )

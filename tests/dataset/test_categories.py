@@ -40,6 +40,17 @@ def test_the_automatic_choice(values, rows_each, nulls, expected):
     assert agreed(np.repeat(np.arange(values), rows_each), nulls=nulls).encoding == expected
 
 
+@pytest.mark.parametrize(("positives", "has_sets"), [(240, False), (260, True)])
+@pytest.mark.parametrize("names", [[0, 1], ["no", "yes"]], ids=str)
+def test_sets_need_enough_rows_of_a_rare_class(positives, has_sets, names):
+    """Twenty values need 1,000 rows, and each row of the rare class counts for four."""
+    rows = np.arange(6000)
+    shops = [f"shop {row % (5 if row < positives else 20)}" for row in rows]
+    table = pa.table({"shop": shops, "label": np.array(names)[(rows < positives) * 1]})
+    contents = train(table, objective="logistic", max_iter=3)._contents
+    assert (len(contents.forest.categories) > 0, len(contents.statistics) > 0) == (has_sets, not has_sets)
+
+
 def test_which_values_sets_and_one_hot_keep():
     assert kept(np.arange(255), "sets") == list(range(255))
     thrice_at_the_end = np.concatenate([np.arange(5000), np.repeat(np.arange(4700, 5000), 2)])

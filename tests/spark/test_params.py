@@ -11,7 +11,7 @@ def test_every_setting_is_a_param_with_its_default_and_help(estimator_class):
     for name, spec in (specs(Settings) | specs(ClusterSettings)).items():
         param = camel_case(name)
         suffix = param[0].upper() + param[1:]
-        assert getattr(estimator, f"get{suffix}")() == spec.default
+        assert getattr(estimator, f"get{suffix}")() == (None if suffix == "MaxIter" else spec.default)
         assert getattr(estimator, f"set{suffix}")(spec.default) is estimator
         assert spec.help in estimator.explainParam(param)
 
@@ -25,7 +25,7 @@ def test_constructor_setters_and_copies_reach_the_settings():
 
 def test_none_restores_the_default():
     estimator = GBDTClassifier(maxIter=7, weightCol="w").setParams(maxIter=None, weightCol=None)
-    assert estimator.getMaxIter() == Settings().max_iter
+    assert estimator.getMaxIter() is None and estimator.setBoostingType("forest").getMaxIter() == 100
     assert not estimator.isDefined("weightCol")
 
 

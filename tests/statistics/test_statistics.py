@@ -36,7 +36,7 @@ def derive(table, roles, device="cpu", **settings):
         dataset = read_dataset([rows_of_table(table, roles)], roles, settings, spill_store, backend, alone)
         plain = dataset.training[0].load_matrix()
         add_keys(dataset.training, 0, backend, alone)
-        dataset = add_statistics(dataset, settings, SpillFolder(), backend, alone)
+        dataset, _ = add_statistics(dataset, settings, SpillFolder(), backend, alone)
         scored = TargetStatisticEncoder(dataset.statistics, dataset.schema.categories, backend.to_device).transform(
             plain
         )

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-
 from flights import flights_table
 
 from .sources import read_car_choices, read_groceries, read_keel, read_r, read_salaries

@@ -28,7 +28,7 @@ def compile_early(work: ExpectedWork) -> threading.Thread:
 def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
     """Yield the kernels in the order in which a fit first calls them."""
     settings = work.settings
-    if work.has_categories:
+    if work.has_categories or work.is_automatic:
         yield from (sampling.hash_values, *pairing.KERNELS, *combining.KERNELS)
     yield from (binning.count_buckets, binning.bin_rows, objectives.add_terms)
     name = _USUAL_OBJECTIVES.get(work.task or "") if settings.objective == "auto" else settings.objective
@@ -39,13 +39,13 @@ def _list_kernels(work: ExpectedWork) -> Iterator[Kernel]:
             yield from (ranking.rank_rows, ranking.pair_gradients, objectives.add_exponents)
     yield from (sampling.count_sizes, nodes.start_tree, histograms.start_rows)
     yield from (histograms.plan, histograms.build, histograms.add_spares, nodes.sum_root)
-    if settings.grow_policy == "oblivious":
+    if settings.grow_policy == "oblivious" or work.is_automatic:
         yield from (oblivious.score_level, oblivious.choose_level_split, oblivious.apply_level_split)
-    else:
+    if settings.grow_policy != "oblivious":
         yield from (splits.search, *[categorical.search] * work.has_categories, splits.choose)
     yield from (nodes.split_nodes, partition.tabulate_splits, partition.partition)
     yield from (partition.plan_collecting, partition.collect, update_margins.apply_lists)
-    if work.has_validation or settings.randomizes_rows:
+    if work.has_validation or work.is_automatic or settings.randomizes_rows:
         yield update_margins.walk
     if settings.grow_policy == "leafwise":
         yield from (nodes.prune, nodes.drop_pruned)

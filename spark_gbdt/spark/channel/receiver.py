@@ -14,6 +14,7 @@ from spark_gbdt.collective.sockets import Certificate, listen
 from spark_gbdt.spark.channel.arrivals import Arrival
 from spark_gbdt.spark.channel.messages import CONNECT_SECONDS, STREAM_ERRORS, Message, Stream
 from spark_gbdt.spark.channel.worker_link import Reporter
+from spark_gbdt.training.progress.callbacks import Trial
 
 logger = logging.getLogger("spark_gbdt")
 
@@ -26,15 +27,25 @@ Answerer = Callable[[Message, bytes], bytes]
 class ReceivedRounds:
     """The rounds that have reached the driver, and the rounds at which callbacks have stopped fits.
 
-    The receiving thread writes `metrics` and `latest`, and the caller's thread writes `stop_rounds`.
+    The receiving thread writes all but `stop_rounds`, which the caller's thread writes.
     """
 
     metrics: dict[tuple[int, int], dict[str, float]] = field(default_factory=dict)  # by fit and round
     latest: tuple[int, int] | None = None  # the fit and the round. All earlier ones have arrived
     stop_rounds: dict[int, int] = field(default_factory=dict)
+    planned: dict[int, int] = field(default_factory=dict)  # the rounds of each fit that has chosen them
+    trial: tuple[int, Trial] | None = None  # the fit and the trial, while one runs
 
     def record(self, message: Message) -> None:
         """Record a report. It may repeat an earlier one, after a worker has connected or started again."""
+        if message["kind"] == "trial":
+            self.trial = message["fit"], Trial(*message["trial"])
+        elif message["kind"] == "plan":
+            self.planned[message["fit"]], self.trial = message["rounds"], None
+        else:
+            self._record_rounds(message)
+
+    def _record_rounds(self, message: Message) -> None:
         fit, first, last = message["fit"], message["first"], message["last"]
         for done in range(first, last + 1):
             self.metrics[fit, done] = {name: values[done - first] for name, values in message["metrics"].items()}
@@ -132,7 +143,7 @@ class _Server:
         match message["kind"]:
             case "checked":
                 self._receiver.checked_tasks.add(message["task"])
-            case "rounds":
+            case "rounds" | "trial" | "plan":
                 self._receiver.rounds.record(message)
             case "warning":
                 self._receiver.warnings.append((message["fit"], message["text"]))

@@ -12,7 +12,7 @@ from spark_gbdt.collective.background import running_in_background
 from spark_gbdt.collective.heartbeat import heartbeat_interval
 from spark_gbdt.collective.sockets import Certificate
 from spark_gbdt.spark.channel.messages import CONNECT_SECONDS, STREAM_ERRORS, Message, Stream
-from spark_gbdt.training.progress.callbacks import History
+from spark_gbdt.training.progress.callbacks import History, Trial
 
 _HEARTBEAT = {"kind": "beat"}
 
@@ -144,3 +144,8 @@ class RoundSender:
         metrics = {name: values[sent:done] for name, values in history.items()}
         self._link.report({"kind": "rounds", "fit": fit, "first": sent + 1, "last": done, "metrics": metrics})
         return self._link.stop_rounds.get(fit)
+
+    def report_search(self, fit: int, news: Trial | int) -> None:
+        """Send how far a fit's trials have got, or the number of rounds that it has chosen."""
+        fields = {"kind": "trial", "trial": list(news)} if isinstance(news, Trial) else {"kind": "plan", "rounds": news}
+        self._link.report(fields | {"fit": fit})

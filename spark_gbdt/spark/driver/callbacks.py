@@ -30,8 +30,16 @@ class CallbackDispatcher:
         self._callbacks, self._display, self._receiver = callbacks, display, receiver
 
     def show(self) -> None:
-        """Call the callbacks for newly reported rounds, and display the latest round."""
-        if (latest := self._receiver.rounds.latest) is None:
+        """Call the callbacks for newly reported rounds, and display the latest round or trial."""
+        latest, trial = (
+            self._receiver.rounds.latest,
+            self._receiver.rounds.trial,
+        )  # a fit's plan comes before its rounds
+        for fit, rounds in self._receiver.rounds.planned.copy().items():
+            self._plan(fit, rounds)
+        if trial is not None:
+            self._display.show_trial(*trial)
+        if trial is not None or latest is None:
             return
         fit, done = latest
         self._callbacks[fit].pace.note(done)
@@ -41,12 +49,18 @@ class CallbackDispatcher:
 
     def finish(self, results: Sequence[FitResult]) -> None:
         """Call the callbacks for the rounds that they have not seen, and display the final round."""
-        for callbacks, result in zip(self._callbacks, results, strict=True):
+        for fit, (callbacks, result) in enumerate(zip(self._callbacks, results, strict=True)):
+            if result.training_state.planned is not None:
+                self._plan(fit, result.training_state.planned)
             if callbacks.wants_more:
                 with self._wrap_callback_errors():
                     callbacks.catch_up(result.training_state.rounds, result.contents.history)
         done = min(result.training_state.rounds, callbacks.stop_round or callbacks.rounds)
         self._display.update(len(results) - 1, done, metrics_after(done, result.contents.history))
+
+    def _plan(self, fit: int, rounds: int) -> None:
+        self._callbacks[fit].rounds = rounds
+        self._display.plan(fit, rounds)
 
     def _call_back(self, latest_fit: int) -> None:
         """Call the callbacks with the rounds that have arrived. The fits before `latest_fit` are fully reported."""

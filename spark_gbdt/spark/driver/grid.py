@@ -79,6 +79,7 @@ class _Group:
         for family_index, longest_result in zip(order, trained, strict=True):
             for index in families[family_index]:
                 settings = fits[index].config.settings
-                result = longest_result if settings.refit else longest_result.truncate(settings.max_iter, settings)
+                is_whole = settings.refit or fits[index].config.is_automatic
+                result = longest_result if is_whole else longest_result.truncate(settings.max_iter, settings)
                 results[index] = Booster(result.contents), result.summary
         return results

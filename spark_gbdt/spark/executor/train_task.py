@@ -134,6 +134,8 @@ class Worker:
             if self.container:
                 spill = replace(spill, on_use=partial(warn, self.container.describe_spill()))
             context = FitContext(backend, collective, checkpoint_folder, spill)
+            if not rendezvous.rank:
+                context.on_search = lambda news: sender.report_search(self.current, news)
             if len(self.configs) == 1:
                 results = [fit_rows(rows, self.configs[0], initial, context, select_fit(0))]
             else:

@@ -19,12 +19,13 @@ from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.values.inputs import iterate_columns
 from spark_gbdt.statistics.copies.interpolation import Lines, count_third_rows
+from spark_gbdt.statistics.copies.near_copies import has_near_copies
 from spark_gbdt.statistics.copies.oversampling import examine
 from spark_gbdt.statistics.copies.pairs import hash_columns
 from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule, limit_group_size, measure_distances, rank_rows
 from spark_gbdt.statistics.copies.sample import Sample
+from spark_gbdt.statistics.copies.search import GroupSearch
 from spark_gbdt.statistics.outcomes import Outcomes
-from spark_gbdt.statistics.rows import RowSample
 from spark_gbdt.utils.arrays import flush_subnormals, mark_runs, namespace, number_runs, ordered_bits, to_host, unsort
 
 # The sample has this many rows for each square root of the table's rows, so that it always holds as many pairs.
@@ -32,6 +33,7 @@ _SAMPLE_FACTOR = 96
 _MAX_CATEGORICAL, _MAX_NUMERIC, _MAX_LABELS = 48, 32, 16  # the numbers of columns that the search compares
 _MAX_VALUES_FOR_SETS = 4 * MAX_VALUES_BY_ENCODING["sets"]  # of more, sets would hold too small a part
 _NEIGHBOURS = 8  # how many earlier rows, in the order of their ranks, a row may be a near copy of
+_MIN_KINDS_PER_ROW = 100  # where few-valued features allow fewer kinds of row, independent rows are often identical
 _MANY_ROWS = 10  # groups of this mean size may well be customers or the like, who will come again
 
 
@@ -59,32 +61,60 @@ def search_rows(dataset: Dataset, threads: int, collective: Collective) -> tuple
 
     All workers call this together. They gather one sample of the rows, and each searches it.
     """
-    tables, width, total_rows = dataset.schema.categories, len(dataset.schema.feature_names), sum(dataset.rows)
-    categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
-    step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
-    features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
     may_need_sets = [
         feature
         for feature, column in dataset.categories.items()
         if column.encoding == "statistics" and may_have_sets(column)
     ]
-    share = min(1.0, _SAMPLE_FACTOR / math.sqrt(total_rows))
     with ThreadPoolExecutor(threads) as pool:
-        labels, columns = _take_sample(dataset, features[1:], share, pool, collective)
-        outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
-        if dataset.classes and dataset.label_count == 1:
-            outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-        sample = Sample(dict(zip(features, columns, strict=True)), categorical, outcomes, share, pool)
+        labels, sample = _sample_rows(dataset, pool, collective)
         return examine(sample, may_need_sets, _TrainingTable(dataset, labels, collective))
 
 
-def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collective: Collective) -> Copies | None:
+def find_relatives(
+    dataset: Dataset, known: Copies | None, is_searched: bool, threads: int, collective: Collective
+) -> tuple[Copies | None, bool]:
+    """Return the groups of copies that must be held out together, and whether there are near copies besides them.
+
+    `known` is what the search of the target statistics has found, if `is_searched`. All workers call this together.
+    """
+    with ThreadPoolExecutor(threads) as pool:
+        sample = _sample_rows(dataset, pool, collective)[1]
+        kinds = math.prod(count for feature, count in sample.values.items() if feature != CONTENTS)
+        if not sample.varied and kinds < _MIN_KINDS_PER_ROW * sum(dataset.rows):
+            return None, False
+        if known is not None:
+            return known, known.rule.mixed_class is not None
+        if not is_searched and (rule := GroupSearch(sample).find_rule(needs_category=False)):
+            keys = dataset.join_on_host("keys")
+            order_keys = keys if dataset.empty_batch.times is None else dataset.join_on_host("times")
+            known = find_copy_groups(rule, dataset, keys, order_keys, collective)
+        # Identical rows may be all that the search has grouped of those that SMOTE made.
+        return known, (known is None or CONTENTS in known.rule.equal) and has_near_copies(sample)
+
+
+def _sample_rows(dataset: Dataset, pool: Executor, collective: Collective) -> tuple[np.ndarray, Sample]:
+    """Return the sample that the search compares, and its labels."""
+    tables, width = dataset.schema.categories, len(dataset.schema.feature_names)
+    categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
+    step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
+    features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
+    share = min(1.0, _SAMPLE_FACTOR / math.sqrt(sum(dataset.rows)))
+    labels, columns = _take_sample(dataset, features[1:], share, pool, collective)
+    outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
+    if dataset.classes and dataset.label_count == 1:
+        outcomes = list(Outcomes(len(dataset.classes)).of(labels))
+    return labels, Sample(dict(zip(features, columns, strict=True)), categorical, outcomes, share, pool)
+
+
+def find_copy_groups(
+    rule: CopyRule, dataset: Dataset, keys: np.ndarray, order_keys: np.ndarray, collective: Collective
+) -> Copies | None:
     """Return the groups of copies among the training rows, or None if there are none. All workers call this together.
 
-    `rows` has this worker's rows, with the order keys that they have without groups.
+    The arrays have the keys of this worker's rows, and the order keys that they have without groups.
     """
     has_times, total_rows = dataset.empty_batch.times is not None, sum(dataset.rows)
-    keys, order_keys = to_host(rows.keys), to_host(rows.order_keys)
     blocks, ranks = _apply_rule(rule, dataset)
     if has_times and rule.may_be_real:  # what recurs at a later time is taken as real
         blocks = mixed(blocks + order_keys)
@@ -93,7 +123,7 @@ def find_copy_groups(rule: CopyRule, dataset: Dataset, rows: RowSample, collecti
     grouped = _group_rows(blocks, ranks, row_keys, order_keys, rule.tolerance, limit_group_size(total_rows))
     contents = None
     if rule.has_duplicates and rule.may_be_real:
-        contents = np.concatenate([np.empty(0, np.uint64), *(to_host(batch.contents) for batch in dataset.training)])
+        contents = dataset.join_on_host("contents")
         identical = mixed(blocks + exchange.send(contents))  # only the rows of one block are sure to share a worker
         duplicates = _group_rows(identical, ranks, row_keys, order_keys, 0, limit_group_size(total_rows))
         grouped = np.where(grouped[:, 1:2] > 0, grouped, duplicates)  # for rows whose value is too frequent to group

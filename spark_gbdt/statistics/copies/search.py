@@ -72,22 +72,24 @@ class GroupSearch:
         self._unit = max(int(add_in_order(self._expected.astype(np.float64) ** 2)) // total, 1)
         self._min_evidence = max(_MIN_EVIDENCE * self._unit, _MIN_SHARE * sample.share * total)
 
-    def find_rule(self) -> CopyRule | None:
-        """Return the rule that has the most evidence, or None if the rows form no groups."""
+    def find_rule(self, needs_category: bool = True) -> CopyRule | None:
+        """Return the rule that has the most evidence, or None if the rows form no groups.
+
+        Rows that share no category cannot meet in any statistic, so by default they are not taken for copies.
+        """
         sample = self.sample
         identifying = [(feature,) for feature in sample.columns if sample.values[feature] > MIN_GROUPS // 2]
-        seeds = dict.fromkeys([*identifying, sample.categorical, sample.repeated])
+        seeds = dict.fromkeys(filter(None, [*identifying, sample.categorical, sample.repeated]))
         best, best_score = None, 0
-        sharing_all = sample.pool.submit(self._pair_up, sample.categorical)
+        sharing_all = sample.pool.submit(self._pair_up, sample.categorical) if sample.categorical else None
         extended = sample.pool.map(lambda seed: list(self._extend(seed)), reversed(seeds))  # the longest first
         for equal in dict.fromkeys(chain.from_iterable(reversed(list(extended)))):
-            # Rows that share no category cannot meet in any statistic.
-            if any(sample.values[feature] > 2 for feature in equal if feature in sample.categorical):
+            if not needs_category or any(sample.values[item] > 2 for item in equal if item in sample.categorical):
                 pairs = self._pair_up(equal)
                 score = pairs.evidence - int(pairs.observed.sum())
                 if score > best_score and (rule := self._make_rule(equal, pairs)):
                     best, best_score = rule, score
-        return best or self._find_near_rule(sharing_all.result())
+        return best or (self._find_near_rule(sharing_all.result()) if sharing_all else None)
 
     def has_duplicates(self) -> bool:
         """Tell whether the identical rows are proven copies."""

@@ -23,15 +23,10 @@ class Checkpoints:
     """Saves and loads one fit's checkpoints, which are model files. A failure only warns, since the fit can go on."""
 
     def __init__(
-        self,
-        folder: CheckpointFolder,
-        description: dict[str, Any],
-        metadata: dict[str, Any],
-        interval: int,
-        collective: Collective,
+        self, folder: CheckpointFolder, description: dict[str, Any], interval: int, collective: Collective
     ) -> None:
-        """Each checkpoint gets the fit's `metadata`, so that a fit which continues it inherits the settings."""
-        self._metadata = metadata
+        # Each checkpoint gets the fit's metadata, so that a fit which resumes or continues it has the same settings.
+        self.metadata: dict[str, Any] = {}
         self._folder, self._description, self._interval, self._collective = folder, description, interval, collective
         self._latest: Future[Any] | None = None
         self.key = derive_key(description)
@@ -55,7 +50,7 @@ class Checkpoints:
         self._collective.all_gather(b"")
         if self._collective.rank:
             return
-        contents = replace(contents, metadata=self._metadata)
+        contents = replace(contents, metadata=self.metadata)
         data = file_format.encode(contents, planned_rounds if contents.is_average else None)
         stored = CheckpointFile(rounds, self._compute_digest(rounds, data))
         try:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ class Progress:
     seconds: float  # since the fit was asked for
     seconds_left: float | None  # until the last round, or None while the pace is unknown
     point: int | None = None  # in a grid, the index of the Param map
+
+
+class Trial(NamedTuple):
+    """How far a fit without `max_iter` has got with the trials by which it chooses its settings."""
+
+    fold: int  # from 1
+    folds: int
+    round: int  # of the candidate that is being tried
 
 
 Callback = Callable[[Progress], Any]

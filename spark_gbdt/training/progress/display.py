@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from spark_gbdt.training.progress.callbacks import Pace
+from spark_gbdt.training.progress.callbacks import Pace, Trial
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -29,7 +29,7 @@ class Display:
     """
 
     def __init__(self, rounds: Sequence[int], bar: "tqdm | None" = None) -> None:
-        self._rounds, self._bar, self._pace = rounds, bar, Pace()
+        self._rounds, self._bar, self._pace = list(rounds), bar, Pace()
         self._done = 0  # rounds, summed over all fits
         self._label = self._metrics = self._logged = ""
         self._next_line = 0.0
@@ -39,10 +39,21 @@ class Display:
         if done:
             self._done = sum(self._rounds[:fit]) + done
             self._pace.note(self._done)
-            which_fit = f"fit {fit + 1}/{len(self._rounds)}, " if len(self._rounds) > 1 else ""
-            self._label = f"{which_fit}round {done}/{self._rounds[fit]}"
+            self._label = f"{self._name(fit)}round {done}/{self._rounds[fit]}"
             self._metrics = "".join(f", {name} {value:.5g}" for name, value in metrics.items())
         self._show(self._pace.seconds_for(sum(self._rounds) - self._done))
+
+    def show_trial(self, fit: int, trial: Trial) -> None:
+        """Show a trial of a fit that chooses its rounds. Nobody knows yet how long it will take."""
+        self._label = f"{self._name(fit)}choosing settings, fold {trial.fold}/{trial.folds}, round {trial.round}"
+        self._metrics = ""
+        self._show(None)
+
+    def plan(self, fit: int, rounds: int) -> None:
+        """Note the number of rounds that a fit has chosen."""
+        self._rounds[fit] = rounds
+        if self._bar is not None:
+            self._bar.total = max(sum(self._rounds), 1)
 
     def make_way(self) -> None:
         """Erase the bar, if there is one, so that a callback can print. The next update draws it again."""
@@ -53,6 +64,9 @@ class Display:
         """Show the last round without a remaining time, even if more rounds were planned."""
         self._next_line = 0.0
         self._show(None)
+
+    def _name(self, fit: int) -> str:
+        return f"fit {fit + 1}/{len(self._rounds)}, " if len(self._rounds) > 1 else ""
 
     def _show(self, seconds_left: float | None) -> None:
         text = self._label + (f", {_format_duration(seconds_left)} left" if seconds_left else "") + self._metrics

@@ -1,5 +1,6 @@
 """The way of rounds from the first worker to the callbacks. test_grid.py has whole fits through Spark."""
 
+import logging
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from spark_gbdt.spark.channel.receiver import ReportReceiver
 from spark_gbdt.spark.channel.worker_link import RoundSender
 from spark_gbdt.spark.driver.callbacks import CallbackDispatcher
-from spark_gbdt.training.progress.callbacks import Callbacks
+from spark_gbdt.training.progress.callbacks import Callbacks, Trial
 from spark_gbdt.training.progress.display import Display
 from spark_gbdt.training.result import TrainingState
 
@@ -63,3 +64,19 @@ def test_callbacks_get_each_round_once_and_in_order(heard_until, is_retried):
     assert [state.stop_round for state in callbacks] == [None, None, 30, None]
     if heard_until == (4, 0):
         assert 30 <= grown[2] <= 61 and seen_live == [300, 120, 30, 900]
+
+
+def test_trials_are_shown_until_the_rounds_are_chosen(caplog):
+    caplog.set_level(logging.INFO, "spark_gbdt")
+    seen, receiver = [], ReportReceiver()
+    display = Display([1000])
+    dispatcher = CallbackDispatcher([Callbacks([seen.append], 1000)], display, receiver)
+    sender = RoundSender(SimpleNamespace(report=receiver.rounds.record, stop_rounds={}))
+    sender.report_search(0, Trial(2, 3, 40))
+    dispatcher.show()
+    sender.report_search(0, 70)
+    sender.report(0, 1, {})
+    dispatcher.show()
+    display.finish()
+    assert caplog.messages == ["Training: choosing settings, fold 2/3, round 40", "Training: round 1/70"]
+    assert [(call.round, call.rounds) for call in seen] == [(1, 70)]
