@@ -10,7 +10,7 @@ import numpy as np
 
 from spark_gbdt.backends import records
 from spark_gbdt.backends.bins import BinnedRows
-from spark_gbdt.collective.base import agree_on_scale
+from spark_gbdt.collective.base import agree_on_largest, agree_on_scale
 from spark_gbdt.ensemble.links import means
 from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.labels import class_totals
@@ -23,6 +23,8 @@ from spark_gbdt.utils.arrays import Array, flush_subnormals
 _MIN_SHARE = 1e-12  # stands for the share of a class that has no rows, or for a mean count of 0
 _MIN_DELTA = 1e-30
 _LEAF_ROWS = 20  # with fewer rows, a leaf's quantile is near their extreme, and a skewed label's mean is unreliable
+# At most this share of the labels at either end, or that many, are wild if one is so many ranges of the others away.
+_WILD_SHARE, _WILD_ROWS, _WILD_RANGES = 0.005, 3, 30
 _MAX_STEPS = 100
 _LARGEST_LOG_ODDS = 1e4
 
@@ -71,6 +73,13 @@ class BaseScoreFitter:
             return 1.0
         unit = min((unit for _, unit in self._measure_labels(objective.outputs)), default=1.0)
         return _raise_to(unit, 2 - objective.parameter(0))
+
+    def has_wild_labels(self, output: int) -> bool:
+        """Tell whether a few of an output's labels are very far from all the others."""
+        tail = min(max(_WILD_SHARE, _WILD_ROWS / self._total_rows), 0.25)
+        low, high = self._quantile(output, tail), self._quantile(output, 1 - tail)
+        distances = (rows.residuals(output) - (low + high) / 2 for rows in self._sums.targets(self._blocks))
+        return agree_on_largest(distances, self._sums.collective) > _WILD_RANGES * (high - low) > 0
 
     def _min_child_weight(self, objective: Objective) -> float:
         """Return the default, for weights whose typical value is 1. With several outputs, return the smallest."""

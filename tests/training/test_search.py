@@ -90,6 +90,27 @@ def test_a_target_of_large_noise_does_not_stop_the_others():
     assert np.mean((booster.predict(test)[:, 1] - expected) ** 2) < 0.1 * expected.var()
 
 
+@pytest.mark.parametrize("wild", [1e3, -1e5])
+def test_one_wild_label_does_not_stop_the_fit(wild):
+    matrix, new = np.random.default_rng(0).normal(size=(2, 3000, 3))
+    labels = np.append(wild, matrix[1:, 0] + matrix[1:, 1] * matrix[1:, 2])
+    booster = train(matrix, labels)
+    errors = booster.predict(new) - new[:, 0] - new[:, 1] * new[:, 2]
+    assert np.median(abs(errors)) < 0.5 and booster.metadata["chosen"]["by"] == "wild labels"
+    shards = pa.table({"a": matrix[:, 0], "label": labels})
+    arguments = {"features": ["a"], "label": "label", "objective": "squared"}
+    assert (
+        fit_shards([shards[:0], shards[:9], shards[9:]], arguments)[0].to_bytes()
+        == train(shards, **arguments).to_bytes()
+    )
+
+
+def test_a_long_tail_is_not_wild():
+    table = draw(3000)
+    booster = train(table, np.exp(1.5 * np.array(table["a"])), features=["a", "b"], step_size=0.5)
+    assert booster.metadata["chosen"]["by"] == "random rows"
+
+
 def test_a_rare_class_is_no_worse_than_its_rate():
     table, test = draw(4000, strength=0.5, shift=5.5), draw(100_000, seed=1, strength=0.5, shift=5.5)
     booster = train(table, **NUMBERS)

@@ -3,7 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from spark_gbdt.binning.binner import make_unbinned_block
 from spark_gbdt.ensemble.contents import ModelContents
+from spark_gbdt.objectives.base_score import BaseScoreFitter
+from spark_gbdt.objectives.sums import Sums
 from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.training.search.candidates import CHOOSABLE, Changes, apply_changes, list_candidates
@@ -22,6 +25,8 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     folds = sketched.holdout.make_folds(plan.settings.validation_fraction) if sketched.holdout else []
     if not folds:  # nothing can then show that more rounds would improve an initial model
         return _record(plan, {"max_iter": 0 if plan.initial else Settings().max_iter}, "nothing")
+    if plan.initial is None and _has_wild_labels(plan, trials):
+        return _record(plan, {"max_iter": Settings().max_iter}, "wild labels")
     facts = {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
     if sketched.holdout and sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
         is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
@@ -59,10 +64,28 @@ def describe_choice(contents: ModelContents) -> str | None:
     rounds = f"{settings['max_iter']:,} round(s) of {trees}"
     if choice["by"] == "nothing":
         return f"{rounds}, without trials, since no rows could be held out"
+    if choice["by"] == "wild labels":
+        return (
+            f"{rounds}, without trials, since a few labels are very far from the rest. Consider the objective 'huber'"
+        )
     which = "the latest" if choice["by"] == "latest rows" else f"{choice['folds']} fold(s) with"
     limit = choice.get("limit_for_copies")
     caveat = f", up to {limit} rounds since some rows may be near copies of others" if limit else ""
     return f"{rounds}, by trials on {which} {choice['held_out_rows']:,} held-out rows{caveat}"
+
+
+def _has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
+    """Tell whether a few labels would decide a trial's squared loss, which would stop it before it learns the others.
+
+    The candidates' sampling would also spread those labels over many leaves, where plain trees isolate them.
+    """
+    if plan.objective.name != "squared":
+        return False
+    dataset, backend = trials.sketched.dataset, trials.backend
+    blocks = [make_unbinned_block(batch, backend) for batch in dataset.training]
+    has_offsets = dataset.empty_batch.offsets is not None
+    labels = BaseScoreFitter(blocks, sum(dataset.rows), has_offsets, Sums(backend, trials.collective))
+    return any(map(labels.has_wild_labels, range(plan.objective.outputs)))
 
 
 def _record(plan: FitPlan, changes: Changes, basis: str, **facts: int) -> FitPlan:
