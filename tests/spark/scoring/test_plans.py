@@ -3,6 +3,7 @@
 import gc
 import logging
 import re
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -180,13 +181,17 @@ def test_a_model_leaves_the_jvm_with_its_last_plan(spark, stored, table):
     def list_alive():
         gc.collect()
         spark._jvm.System.gc()
-        return {key for key, reference in dict(broadcasts.get(None)).items() if reference.get() is not None}
+        # Not `get`, since Py4J would then keep the model alive until it has released the result.
+        return {key for key, reference in dict(broadcasts.get(None)).items() if not reference.refersTo(None)}
 
     before = list_alive()
     scored = GBDTRegressionModel(train_small(table, "delay", step_size=0.321)).transform(stored)
     (added,) = list_alive() - before
     del scored
-    assert any(added not in list_alive() for _ in range(100))  # Py4J releases its objects in the background
+    deadline = time.monotonic() + 60
+    while added in list_alive():  # Py4J releases its objects in the background
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 @pytest.mark.classic("the function would run on the server")
