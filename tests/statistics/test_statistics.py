@@ -205,7 +205,7 @@ each_useless_id = pytest.mark.parametrize(
 @pytest.mark.sampled(7)
 def test_a_column_of_ids_that_mean_nothing_costs_under_a_hundredth(objective, policy, rows_per_id):
     table, test = with_useless_ids(objective, rows_per_id)
-    settings = POLICIES[policy] | {"objective": objective}
+    settings = POLICIES[policy] | {"objective": objective, "max_iter": 100}
     with_ids, without = (held_out_loss(train(item, **settings), test) for item in (table, table.drop_columns("id")))
     assert with_ids < 1.01 * without
 
