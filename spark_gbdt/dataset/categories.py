@@ -137,11 +137,12 @@ def _choose_encoding(frequencies: CategoryFrequencies, total_rows: int, find_tel
     """Choose the encoding for "auto", from the number of categories and their mean row count."""
     if frequencies.values <= _MAX_FOR_ONE_HOT and frequencies.rows == total_rows:  # only a set split can isolate null
         return "one_hot"
-    if not _FEW_VALUES < frequencies.values <= MAX_FOR_SETS:
-        return "sets" if frequencies.values <= _FEW_VALUES else "statistics"
-    return (
-        "sets" if frequencies.rows * find_telling_share() >= _MIN_ROWS_PER_VALUE * frequencies.values else "statistics"
-    )
+    if frequencies.values <= _FEW_VALUES:
+        return "sets"
+    needed = _MIN_ROWS_PER_VALUE * frequencies.values
+    if frequencies.values > MAX_FOR_SETS or frequencies.rows < needed:  # so the labels need not be counted
+        return "statistics"
+    return "sets" if frequencies.rows * find_telling_share() >= needed else "statistics"
 
 
 def _take_most_frequent(counted: pa.Table, limit: int) -> pa.Table:

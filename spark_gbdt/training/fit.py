@@ -259,13 +259,14 @@ def _finish(
 
 def log_findings(booster: Booster) -> None:
     """Log the settings that the fit chose, and the strings that it read as numbers or dates, in the user's process."""
-    if chosen := describe_choice(contents_of(booster)):
+    contents = contents_of(booster)
+    if chosen := describe_choice(contents):
         _log.info("Chosen: %s.", chosen)
-        if not booster.metadata["settings"]["max_iter"]:
+        if not contents.metadata["settings"]["max_iter"]:
             _log.warning(
                 "No round was added, since no held-out rows show a gain. To add some anyway, set their number."
             )
-    if parsed := describe_text_columns(contents_of(booster).schema):
+    if parsed := describe_text_columns(contents.schema):
         _log.info("Read from text: %s.", "; ".join(parsed))
 
 

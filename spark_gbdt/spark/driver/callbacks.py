@@ -31,11 +31,9 @@ class CallbackDispatcher:
 
     def show(self) -> None:
         """Call the callbacks for newly reported rounds, and display the latest round or trial."""
-        latest, trial = (
-            self._receiver.rounds.latest,
-            self._receiver.rounds.trial,
-        )  # a fit's plan comes before its rounds
-        for fit, rounds in self._receiver.rounds.planned.copy().items():
+        received = self._receiver.rounds
+        latest, trial = received.latest, received.trial  # read first, since a fit's plan arrives before its rounds
+        for fit, rounds in received.planned.copy().items():
             self._plan(fit, rounds)
         if trial is not None:
             self._display.show_trial(*trial)
@@ -45,7 +43,7 @@ class CallbackDispatcher:
         self._callbacks[fit].pace.note(done)
         self._call_back(fit)
         done = min(done, self._callbacks[fit].stop_round or done)
-        self._display.update(fit, done, self._receiver.rounds.metrics.get((fit, done), {}))
+        self._display.update(fit, done, received.metrics.get((fit, done), {}))
 
     def finish(self, results: Sequence[FitResult]) -> None:
         """Call the callbacks for the rounds that they have not seen, and display the final round."""

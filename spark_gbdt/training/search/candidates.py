@@ -43,7 +43,7 @@ def list_candidates(plan: FitPlan, dataset: Dataset) -> list[Changes]:
     shared: Changes = {"subsampling_rate": _SAMPLED_SHARE}
     if plan.objective.name == "softmax":
         shared |= _keep_unset({"vector_leaves": True}, plan)
-    if plan.objective.name == "softmax" and apply_changes(plan, shared).settings.vector_leaves:
+    if plan.objective.name == "softmax" and shared.get("vector_leaves", plan.settings.vector_leaves):
         # One tree then has the work of a tree for each class.
         classes = plan.objective.outputs
         rate, depth = min(round(rate * math.sqrt(classes / 2), 2), _MAX_RATE), depth + 2 * (classes >= _MANY_CLASSES)

@@ -22,13 +22,14 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     candidates = list_candidates(plan, sketched.dataset)
     if plan.settings.early_stopping_rounds:
         return _record(plan, candidates[0] | {"max_iter": MAX_CHOSEN_ROUNDS}, "validation rows")
-    folds = sketched.holdout.make_folds(plan.settings.validation_fraction) if sketched.holdout else []
+    assert sketched.holdout is not None
+    folds = sketched.holdout.make_folds(plan.settings.validation_fraction)
     if not folds:  # nothing can then show that more rounds would improve an initial model
         return _record(plan, {"max_iter": 0 if plan.initial else Settings().max_iter}, "nothing")
     if plan.initial is None and _has_wild_labels(plan, trials):
         return _record(plan, {"max_iter": Settings().max_iter}, "wild labels")
     facts = {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
-    if sketched.holdout and sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
+    if sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
         is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
         candidates, limit = (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_oblivious else ([{}], Settings().max_iter)
         plan, facts["limit_for_copies"] = replace(plan, rounds=limit), limit
