@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_gbdt.collective.base import AllToAllExchange, Collective, gather_rows
-from spark_gbdt.dataset.categories import count_frequencies
+from spark_gbdt.dataset.category_frequencies import count_frequencies
 from spark_gbdt.statistics.outcomes import Terms
 from spark_gbdt.statistics.rows import RowOrder
 from spark_gbdt.utils.arrays import (

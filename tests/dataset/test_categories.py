@@ -64,7 +64,7 @@ def test_which_values_statistics_keep(monkeypatch):
     assert kept(ids, "statistics") == list(range(8))
     assert kept(ids, "statistics", max_categories=4) == [0, 4, 5, 7]
     assert kept(ids, "statistics", max_categories=3) == [0, 7]  # values of equal rows go together
-    monkeypatch.setattr("spark_gbdt.dataset.categories.MAX_VALUES_WITH_SINGLES", 7)
+    monkeypatch.setattr("spark_gbdt.dataset.category_frequencies.MAX_VALUES_WITH_SINGLES", 7)
     assert kept(ids, "statistics") == [0, 3, 4, 5, 7]
 
 
