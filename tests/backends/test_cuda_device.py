@@ -1,12 +1,15 @@
 """What is particular to the GPU: where its inputs stay, when the host waits, and what is left afterwards."""
 
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from spark_gbdt import DataError, SettingError, train
-from spark_gbdt.backends.devices import open_backend
+from spark_gbdt.backends.devices import check_gpu, open_backend
 from spark_gbdt.errors import DeviceError
 from spark_gbdt.tree import grower
 
@@ -29,8 +32,8 @@ def problem(rows=400_000):
 
 @pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray, lambda array: array.astype(np.float32)])
 def test_a_cupy_input_stays_on_the_device(cupy, arrange, monkeypatch):
-    """Only a sample of a fixed size comes to the host, to show whether float32 is fine enough for the features."""
-    matrix, label, weight = problem(1_000_000)
+    """Of over a million rows only a sample of a fixed size comes to the host, to show whether float32 is enough."""
+    matrix, label, weight = problem(1_100_000)
     arguments = {"objective": "softmax", "categorical": [2], "max_iter": 3}
     expected = train(matrix, label, weight=weight, **arguments, device="cpu")
     inputs = [cupy.asarray(array) for array in (arrange(matrix), label, weight)]
@@ -186,3 +189,46 @@ def test_a_matrix_that_the_gpu_cannot_keep_is_uploaded_in_pieces(cupy, monkeypat
     on_gpu, on_cpu = (train(matrix.copy(order), label, max_iter=3, device=device) for device in ("cuda", "cpu"))
     assert on_gpu.to_bytes() == on_cpu.to_bytes()
     assert (700, matrix.shape[1]) in sizes and matrix.shape not in sizes
+
+
+def test_checking_a_gpu_does_not_open_it(cupy):
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(lambda: check_gpu(0) or cupy.cuda.driver.ctxGetCurrent()).result() == 0
+
+
+def test_a_new_thread_does_not_return_to_gpu_zero(cupy, monkeypatch):
+    from spark_gbdt.backends.cuda.current_gpu import using_gpu
+
+    chosen = []
+    monkeypatch.setattr(cupy.cuda.runtime, "setDevice", chosen.append)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(using_gpu(3)(list)).result()
+    assert chosen == [3]
+    cupy.zeros(1).get()
+    using_gpu(3)(list)()
+    assert chosen[-2:] == [3, 0]
+
+
+def test_every_thread_of_a_fit_chooses_its_gpu_before_it_uses_one(cupy, monkeypatch):
+    """A thread that does not would use GPU 0, whichever the worker has."""
+    have_chosen, have_used, choose, run = set(), set(), cupy.cuda.runtime.setDevice, threading.Thread.run
+
+    def record_choice(index):
+        if not cupy.cuda.driver.ctxGetCurrent():
+            have_chosen.add(threading.current_thread())
+        choose(index)
+
+    def record_use(thread):
+        run(thread)
+        if cupy.cuda.driver.ctxGetCurrent():
+            have_used.add(thread)
+
+    monkeypatch.setattr(cupy.cuda.runtime, "setDevice", record_choice)
+    monkeypatch.setattr(threading.Thread, "run", record_use)
+    matrix, label, _ = problem(1_000_000)
+    ids = np.random.default_rng(1).integers(0, 50_000, len(label))
+    columns = {f"x{index}": values for index, values in enumerate(matrix.T)}
+    table = pa.table(columns | {"id": ids, "word": (ids % 900).astype(str), "label": label})
+    table = pa.Table.from_batches(table.to_batches(100_000))
+    train(table, "label", categorical=["id"], max_iter=3, device="cuda", num_threads=8).predict(table, device="cuda")
+    assert have_used and have_used <= have_chosen

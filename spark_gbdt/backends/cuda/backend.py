@@ -14,6 +14,7 @@ from spark_gbdt.backends.cuda import scoring
 from spark_gbdt.backends.cuda.arrays import functions
 from spark_gbdt.backends.cuda.arrays.device_array import adopt
 from spark_gbdt.backends.cuda.columns import CudaColumns
+from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.growing import CudaGrowing, CudaLeaves
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks, properties, strided
 from spark_gbdt.backends.cuda.losses import CudaLosses
@@ -61,7 +62,7 @@ def upload(array: np.ndarray, threads: int) -> Any:
     device, stream = cupy.cuda.Device(), cupy.cuda.get_current_stream()
 
     def send(thread: int) -> None:
-        with cupy.cuda.Device(device.id):
+        with using_gpu(device.id):
             pinned, sent = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), cupy.cuda.Event(disable_timing=True)
             staged = np.frombuffer(pinned, np.uint8, _PIECE_BYTES)
             for first in range(thread * _PIECE_BYTES, len(source), threads * _PIECE_BYTES):

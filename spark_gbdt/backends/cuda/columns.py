@@ -12,6 +12,7 @@ import cupy
 import numpy as np
 
 from spark_gbdt.backends.columns import CountedSlot, DeviceColumn
+from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks
 from spark_gbdt.utils.arrays import Array
 
@@ -30,7 +31,7 @@ def _on_any_thread(
 
     @wraps(method)
     def bound(self: "CudaColumns", /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with cupy.cuda.Device(self.device), self.stream, cupy.cuda.using_allocator(self.pool.malloc):
+        with using_gpu(self.device), self.stream, cupy.cuda.using_allocator(self.pool.malloc):
             return method(self, *arguments, **keywords)
 
     return bound

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 import cupy
 
 from spark_gbdt.backends.cuda.backend import CudaBackend
+from spark_gbdt.backends.cuda.current_gpu import using_gpu
+from spark_gbdt.backends.cuda.launcher import properties
 from spark_gbdt.errors import DeviceError
 from spark_gbdt.utils.arrays import Array
 from spark_gbdt.utils.out_of_memory import make_memory_error
 
-_MIN_CAPABILITY = 75
+_MIN_CAPABILITY = 7.5
 
 
 class _PlainReductions:
@@ -64,8 +66,8 @@ def usable_device(index: int | None) -> cupy.cuda.Device:
     if index is not None and not 0 <= index < count:
         raise DeviceError(f"GPU {index} was asked for, but this process sees {count}. Check CUDA_VISIBLE_DEVICES.")
     device = cupy.cuda.Device(index)
-    if int(device.compute_capability) < _MIN_CAPABILITY:
-        capability = int(device.compute_capability) / 10
+    found = properties(device.id)  # `device.compute_capability` would open this GPU and the current one
+    if (capability := found["major"] + found["minor"] / 10) < _MIN_CAPABILITY:
         raise DeviceError(f"GPU {device.id} has compute capability {capability}, and the kernels need 7.5 or more.")
     return device
 
@@ -81,7 +83,7 @@ def open_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
 
     The separate pool lets it free all its memory at the end, and leaves the user's pool alone.
     """
-    with device, _plain_reductions:
+    with using_gpu(device.id), _plain_reductions:
         cupy.cuda.get_current_stream().synchronize()  # a CuPy input may still be being written
         pool = cupy.cuda.MemoryPool()
         with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(pool.malloc):
@@ -114,7 +116,7 @@ def borrow_gpu(device: cupy.cuda.Device, threads: int) -> Iterator[CudaBackend]:
 
     Creating a new pool would cost more than scoring most batches.
     """
-    with device, _plain_reductions:
+    with using_gpu(device.id), _plain_reductions:
         stream = cupy.cuda.get_current_stream()
         try:
             yield _BorrowedBackend(device, stream, cupy.get_default_memory_pool(), threads)

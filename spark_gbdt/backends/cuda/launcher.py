@@ -7,6 +7,7 @@ from typing import Any
 
 import cupy
 
+from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.source import FILES, OPTIONS, kernel_files, program
 from spark_gbdt.backends.expected_work import start_early
 
@@ -27,7 +28,7 @@ def _module(device: int, file: str) -> Any:
     """Return a file's compiled module, and compile it on first use."""
     with _compiling[file]:
         if (device, file) not in _modules:
-            with cupy.cuda.Device(device):
+            with using_gpu(device):
                 module = cupy.RawModule(code=program(file), options=OPTIONS)
                 module.compile()
             _modules[device, file] = module
@@ -38,7 +39,7 @@ def run_in_background(device: int, name: str, work: Callable[[], object]) -> Non
     """Start `work` on a thread, unless work of this name has been started for the device before."""
 
     def run() -> None:
-        with cupy.cuda.Device(device):
+        with using_gpu(device):
             work()
 
     with _starting:

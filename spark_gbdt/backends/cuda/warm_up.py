@@ -31,7 +31,7 @@ def list_files(work: ExpectedWork) -> list[str]:
         or bool(settings.monotone_constraints)
     )
     is_used = {
-        "tree/oblivious.cu": settings.grow_policy == "oblivious",
+        "tree/oblivious.cu": settings.grow_policy == "oblivious" or work.is_automatic,
         "tree/leaves.cu": may_fit_leaves or settings.refit,
         "ranking.cu": work.task == "ranking",
         "scoring/predict.cu": settings.refit,
