@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from spark_gbdt.collective.base import Collective, SingleProcess
@@ -33,6 +33,7 @@ def connect(
     transport: str = "auto",
     gpu: str | None = None,
     certificate: Certificate | None = None,
+    warn: Callable[[str], None] = logger.warning,
 ) -> Iterator[Collective]:
     """Yield this worker's collective. An exception that leaves the block is reported to the other workers.
 
@@ -40,6 +41,7 @@ def connect(
     `secret` is random, and shared by the workers of this fit alone. `host` and `ports` say where to listen, and
     `timeout` is the seconds that a peer may be silent. `gpu` identifies the current GPU within the cluster.
     With a `certificate`, which all workers must share, nothing passes between hosts without TLS.
+    Rank 0 calls `warn` if NCCL fails its trial, and the workers use TCP instead.
     """
     if transport not in ("auto", "nccl", "tcp"):
         raise SettingError(f"transport must be 'auto', 'nccl' or 'tcp', not {transport!r}.")
@@ -52,13 +54,26 @@ def connect(
         addresses = _exchange_addresses(listener, rank, size, exchange)
         mesh = Mesh(rank, connect_peers(listener, rank, addresses, secret, timeout, certificate), timeout)
     with TcpCollective(mesh) as tcp:
-        if _agree_on_nccl(tcp, transport, gpu, must_encrypt=certificate is not None):
-            from spark_gbdt.collective.nccl import NcclCollective
+        tries_nccl = _agree_on_nccl(tcp, transport, gpu, must_encrypt=certificate is not None)
+        with _open_nccl(tcp, transport == "nccl", warn) if tries_nccl else nullcontext(tcp) as collective:
+            yield collective
 
-            with NcclCollective(tcp) as collective:
-                yield collective
-        else:
-            yield tcp
+
+def _open_nccl(
+    tcp: TcpCollective, is_required: bool, warn: Callable[[str], None]
+) -> AbstractContextManager[Collective]:
+    """Return the collective over NCCL, or `tcp` itself if NCCL does not work between these workers."""
+    from spark_gbdt.collective.nccl import NcclCollective
+    from spark_gbdt.collective.nccl_start import ADVICE, NcclUnusable, start_communicator
+
+    try:
+        return NcclCollective(tcp, start_communicator(tcp, is_required))
+    except NcclUnusable as reason:
+        if is_required:
+            raise DeviceError(f"transport='nccl' cannot be used, because {reason}. {ADVICE}") from None
+        if not tcp.rank:
+            warn(f"The workers reduce over TCP, which is slower than NCCL, because {reason}. {ADVICE}")
+        return nullcontext(tcp)
 
 
 def _listen_or_report(rank: int, host: str, ports: Sequence[int], exchange: Exchange) -> socket.socket:
@@ -87,7 +102,7 @@ def _exchange_addresses(listener: socket.socket, rank: int, size: int, exchange:
 
 
 def _agree_on_nccl(tcp: TcpCollective, transport: str, gpu: str | None, must_encrypt: bool) -> bool:
-    """Return whether to use NCCL. Only gathered values decide, so that every worker returns or raises the same."""
+    """Return whether to try NCCL. Only gathered values decide, so that every worker returns or raises the same."""
     local_setup = json.dumps([transport, gpu, _identify_host()]).encode()
     transports, gpus, hosts = zip(*map(json.loads, tcp.all_gather(local_setup)), strict=True)
     if len(set(transports)) > 1:
@@ -126,7 +141,7 @@ def _identify_host() -> str:
 def _why_no_nccl() -> str:
     """Return the reason that this worker cannot use NCCL, or an empty string if it can."""
     try:
-        from spark_gbdt.collective.nccl import is_available
+        from spark_gbdt.collective.nccl_start import is_available
     except ImportError as error:
         return f"CuPy cannot be imported ({error})"
     return "" if is_available() else "CuPy cannot load NCCL (install nvidia-nccl-cu12 or nvidia-nccl-cu13)"

@@ -2,32 +2,24 @@
 
 import queue
 import threading
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cupy
 from cupy.cuda import nccl
 
+from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.collective.background import in_background
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.collective.heartbeat import PeerFailure, Route
+from spark_gbdt.collective.nccl_start import ADVICE, MIN_START_SECONDS, end_communicator
 from spark_gbdt.collective.tcp import TcpCollective, check_reducible
-from spark_gbdt.errors import DeviceError, GBDTError, WorkerLost
+from spark_gbdt.errors import GBDTError, WorkerLost
 from spark_gbdt.utils.arrays import Array, is_on_device
-
-Result = TypeVar("Result")
 
 _WATCH_SECONDS = 0.05
 _ENQUEUE_SECONDS = 2.0  # an NCCL call that takes longer is stuck on the lost peer, and only an abort ends it
-_MIN_START_SECONDS = 30  # NCCL loads its kernels and searches the topology
-_ADVICE = "Set NCCL_DEBUG=WARN on the workers for details, and check NCCL_SOCKET_IFNAME, or set transport to 'tcp'."
-
-
-def is_available() -> bool:
-    """Return whether CuPy can load NCCL."""
-    return bool(nccl.available)
+_CAUSE_SECONDS = 1.0  # NCCL may notice that a peer has left before its reason arrives
 
 
 class NcclCollective(Collective):
@@ -41,18 +33,11 @@ class NcclCollective(Collective):
     name = "nccl"
     waits_for_device = False
 
-    def __init__(self, host: TcpCollective) -> None:
+    def __init__(self, host: TcpCollective, communicator: nccl.NcclCommunicator) -> None:
         self.rank = host.rank
         self.size = host.size
-        self._host, self._mesh = host, host.mesh
+        self._host, self._mesh, self._communicator = host, host.mesh, communicator
         self._device_id = cupy.cuda.Device().id
-        try:
-            unique_id = host.all_gather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
-            self._communicator = self._call_with_timeout(
-                "start", lambda: nccl.NcclCommunicator(self.size, unique_id, self.rank)
-            )
-        except nccl.NcclError as error:
-            raise DeviceError(f"NCCL could not start: {error}. {_ADVICE}") from error
         self._begun = self._ended = 0  # the numbers of the last reduction enqueued, and of the last finished
         self._ends: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()  # number, and the event after it
         self._peer_failure: GBDTError | None = None
@@ -76,7 +61,7 @@ class NcclCollective(Collective):
         except BaseException as late_error:
             self.abort(late_error)
             raise
-        self._call_with_timeout("end", self._communicator.destroy, heeds_peers=False)  # they may have left by now
+        end_communicator(self._communicator.destroy, self._mesh)
 
     def abort(self, error: BaseException) -> None:
         """Leave the fit, and have the other workers raise `error`'s cause. A peer's earlier failure is raised here."""
@@ -126,7 +111,7 @@ class NcclCollective(Collective):
                 try:
                     reduce(source.data.ptr, target.data.ptr, target.size, nccl.NCCL_INT64, operation, stream.ptr)
                 except nccl.NcclError as error:
-                    raise WorkerLost(f"An NCCL reduction failed on rank {self.rank}: {error}. {_ADVICE}") from error
+                    raise WorkerLost(f"An NCCL reduction failed on rank {self.rank}: {error}. {ADVICE}") from error
                 end = cupy.cuda.Event(block=True, disable_timing=True)
                 end.record(stream)
                 self._ends.put((self._begun, end))
@@ -136,33 +121,14 @@ class NcclCollective(Collective):
 
         The watcher thread cannot do this: querying an event holds the GIL, and may wait for a stuck launch.
         """
-        with cupy.cuda.Device(self._device_id):
+        with using_gpu(self._device_id):
             for number, end in iter(self._ends.get, None):
                 end.synchronize()
                 self._ended = number
 
-    def _call_with_timeout(self, verb: str, call: Callable[[], Result], heeds_peers: bool = True) -> Result:
-        """Run an NCCL call that all workers have reached and that cannot be aborted, on another thread.
-
-        Raise if it times out, or with `heeds_peers` if a peer fails meanwhile.
-        """
-
-        def on_device() -> Result:
-            with cupy.cuda.Device(self._device_id):
-                return call()
-
-        seconds = max(self._mesh.timeout, _MIN_START_SECONDS)
-        future, deadline = in_background(on_device), time.monotonic() + seconds
-        while wait([future], _WATCH_SECONDS).not_done:
-            if heeds_peers and (failure := self._mesh.heartbeats.find_failure(None)):
-                raise self._mesh.fail(failure)
-            if time.monotonic() > deadline:
-                raise WorkerLost(f"NCCL did not {verb} on rank {self.rank} in {seconds:g} s (workerTimeout). {_ADVICE}")
-        return future.result()
-
     def _watch_peers(self) -> None:
         """Abort the communicator as soon as a peer fails or a reduction stalls."""
-        with cupy.cuda.Device(self._device_id):
+        with using_gpu(self._device_id):
             failure = self._wait_for_failure()
             if failure is None:
                 return
@@ -173,7 +139,7 @@ class NcclCollective(Collective):
             self._communicator.abort()
 
     def _wait_for_failure(self) -> PeerFailure | None:
-        """Wait for a failed peer or a stalled reduction, and return that failure, or None when the fit ends.
+        """Wait for a failed peer, an error in NCCL or a stalled reduction, and return it, or None when the fit ends.
 
         A peer that sends heartbeats may take any time to reach a reduction. Once all have, the timeout applies.
         """
@@ -181,16 +147,21 @@ class NcclCollective(Collective):
         while not self._leaving.is_set():
             if failure := heartbeats.find_failure(None, _WATCH_SECONDS):
                 return failure
+            try:
+                self._communicator.check_async_error()
+            except nccl.NcclError as error:
+                broken = WorkerLost(f"NCCL has failed on rank {self.rank}: {error}. {ADVICE}")
+                return heartbeats.find_failure(None, _CAUSE_SECONDS) or PeerFailure(broken)
             if ended != self._ended:
                 ended, idle_steps = self._ended, 0
             if ended < self._begun and all(
                 heartbeats.has_entered(peer, Route.NCCL, ended + 1) for peer in self._mesh.peers
             ):
                 idle_steps += 1
-            seconds = timeout if ended else max(timeout, _MIN_START_SECONDS)  # the first one connects the ranks
+            seconds = timeout if ended else max(timeout, MIN_START_SECONDS)  # the first large one opens connections
             if idle_steps * _WATCH_SECONDS > 1.25 * seconds:  # the heartbeat timeout must fire first
                 stall = f"An NCCL reduction on rank {self.rank} has not ended for {seconds:g} s (workerTimeout)"
-                return PeerFailure(WorkerLost(f"{stall}, though every worker has reached it. {_ADVICE}"))
+                return PeerFailure(WorkerLost(f"{stall}, though every worker has reached it. {ADVICE}"))
         return None
 
     def _stop_watching(self) -> None:

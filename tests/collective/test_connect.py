@@ -133,6 +133,6 @@ def test_nccl_on_demand_fails_on_every_worker(gpus, kind, reason):
 
 def test_missing_cupy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.delitem(sys.modules, "spark_gbdt.collective.nccl", raising=False)
+    monkeypatch.delitem(sys.modules, "spark_gbdt.collective.nccl_start", raising=False)
     outcomes = transports_of({"gpu": "a", "transport": "nccl"}, {"gpu": "b", "transport": "nccl"})
     assert_all_raised(outcomes, DeviceError, "on rank 0 CuPy cannot be imported")

@@ -8,7 +8,7 @@ import pytest
 
 from spark_gbdt.collective.heartbeat import Route
 from spark_gbdt.collective.sockets import Certificate
-from spark_gbdt.errors import DataError, WorkerLost
+from spark_gbdt.errors import DataError, DeviceError, WorkerLost
 from tests.collective.workers import outcomes_of_nccl_ranks, run_nccl_ranks
 
 pytestmark = pytest.mark.gpu
@@ -144,3 +144,76 @@ def test_a_wait_on_the_gpu_has_a_deadline(leave, message):
 def test_a_slow_rank_is_waited_for():
     for total in outcomes_of_nccl_ranks(2, partial(timed_loss, be_slow), timeout=90, silence=SILENCE):
         np.testing.assert_array_equal(total, 2 * (values_of(0) + values_of(1)))
+
+
+WARNINGS = []  # of this process
+
+
+def break_nccl(fault, transport, rank):
+    from spark_gbdt.collective import nccl_start
+
+    nccl_start._MAX_OPTIONAL_SECONDS = 10
+    if fault == "one card":  # as with two MIG slices, whose identities differ
+        del os.environ["NCCL_HOSTID"]
+    elif fault == "no interface" and rank:
+        os.environ["NCCL_SOCKET_IFNAME"] = "absent"
+    elif fault == "no start" and rank:
+        nccl_start.nccl.NcclCommunicator = lambda *_: time.sleep(1000)
+    elif fault == "no reduction" and rank:
+        nccl_start._reduce_one_number = lambda _: time.sleep(1000)
+    return {"transport": transport, "gpu": f"GPU-{rank}", "warn": WARNINGS.append}
+
+
+def sum_and_free(collective):
+    """Freeing waits for the whole GPU, and so for any reduction that was left behind."""
+    import cupy
+
+    values = cupy.asarray(values_of(collective.rank))
+    collective.sum(values)
+    total = values.get()
+    del values
+    cupy.get_default_memory_pool().free_all_blocks()
+    return collective.name, total, WARNINGS
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (None, None),
+        ("one card", "could not start"),
+        ("no interface", "on rank 1 NCCL found no usable network interface"),
+        ("no start", "did not connect in 10 s"),
+        ("no reduction", "did not connect in 10 s"),
+    ],
+)
+def test_auto_falls_back_to_tcp_where_nccl_does_not_work(fault, reason):
+    outcomes = outcomes_of_nccl_ranks(2, sum_and_free, timeout=90, prepare=partial(break_nccl, fault, "auto"))
+    for rank, (name, total, warnings) in enumerate(outcomes):
+        assert name == ("tcp" if fault else "nccl")
+        np.testing.assert_array_equal(total, values_of(0) + values_of(1))
+        assert [reason in text for text in warnings] == [True] * bool(fault and not rank)
+
+
+def test_nccl_on_demand_does_not_fall_back():
+    for error in outcomes_of_nccl_ranks(2, sum_and_free, prepare=partial(break_nccl, "one card", "nccl")):
+        assert isinstance(error, DeviceError) and "NCCL could not start" in str(error)
+
+
+def have_network_error(collective):
+    from cupy.cuda import nccl
+
+    class Broken:
+        abort = collective._communicator.abort
+
+        def check_async_error(self):
+            raise nccl.NcclError(2)
+
+    if collective.rank == 0:
+        collective._communicator = Broken()
+    time.sleep(3)
+    collective.all_gather(b"")
+
+
+def test_an_error_that_nccl_reports_later_ends_the_attempt():
+    for error in outcomes_of_nccl_ranks(2, have_network_error, timeout=60):
+        assert isinstance(error, WorkerLost) and "NCCL has failed on rank 0" in str(error)

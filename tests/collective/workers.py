@@ -72,9 +72,12 @@ def run_nccl_ranks(size, work, timeout=120, certificate=None):
     return [outcome for _, outcome in reports]
 
 
-def outcomes_of_nccl_ranks(size, work, timeout=120, silence=None):
-    """Like `run_nccl_ranks`, but return what each rank returned or raised. `silence` is the collective's timeout."""
-    return [outcome for _, outcome in _run_processes(size, work, timeout, silence)]
+def outcomes_of_nccl_ranks(size, work, timeout=120, silence=None, prepare=None):
+    """Like `run_nccl_ranks`, but return what each rank returned or raised. `silence` is the collective's timeout.
+
+    Each process first calls `prepare(rank)`, which returns further arguments of `connect`.
+    """
+    return [outcome for _, outcome in _run_processes(size, work, timeout, silence, prepare=prepare)]
 
 
 def _joiner(rank, inboxes, secret, timeout):
@@ -88,7 +91,7 @@ def _joiner(rank, inboxes, secret, timeout):
     )
 
 
-def _run_processes(size, work, timeout, silence=None, certificate=None):
+def _run_processes(size, work, timeout, silence=None, certificate=None, prepare=None):
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     inboxes = [context.Queue() for _ in range(size)]
     secret = secrets.token_bytes(32)
@@ -96,7 +99,7 @@ def _run_processes(size, work, timeout, silence=None, certificate=None):
     try:
         for rank in range(size):
             receiver, sender = context.Pipe(duplex=False)
-            arguments = rank, inboxes, secret, certificate, timeout, silence, work, sender
+            arguments = rank, inboxes, secret, certificate, timeout, silence, prepare, work, sender
             process = context.Process(target=_nccl_rank, args=arguments)
             with sender:
                 process.start()
@@ -126,7 +129,7 @@ def _read_report(rank, receiver, deadline):
         return time.monotonic(), ChildProcessError(f"Rank {rank} died without a result.")
 
 
-def _nccl_rank(rank, inboxes, secret, certificate, timeout, silence, work, sender):
+def _nccl_rank(rank, inboxes, secret, certificate, timeout, silence, prepare, work, sender):
     # NCCL refuses two ranks on one GPU, unless it takes them for separate hosts.
     os.environ.update(NCCL_HOSTID=f"host-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     connect_module._identify_host = lambda: "one host"  # as they really are
@@ -137,9 +140,8 @@ def _nccl_rank(rank, inboxes, secret, certificate, timeout, silence, work, sende
         import spark_gbdt.collective.nccl  # noqa: F401, as loading NCCL would stop the beats for a short silence
 
         cupy.cuda.Device(0).use()
-        with _joiner(rank, inboxes, secret, timeout)(
-            transport="nccl", gpu="GPU-0", timeout=silence or timeout, certificate=certificate
-        ) as collective:
+        arguments = {"transport": "nccl", "gpu": "GPU-0", "timeout": silence or timeout, "certificate": certificate}
+        with _joiner(rank, inboxes, secret, timeout)(**arguments | (prepare(rank) if prepare else {})) as collective:
             try:
                 result = work(collective)
             except BaseException:

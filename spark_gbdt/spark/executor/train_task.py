@@ -103,6 +103,10 @@ class Worker:
         if gpu is not None and self.scan is not None:
             import_cudf_early()
         decoder, sender = Decoder(), RoundSender(link)
+
+        def warn(text: str) -> None:
+            link.report({"kind": "warning", "fit": self.current, "text": text})
+
         with (
             open_backend(device, self.local_threads or limit_threads(rendezvous.cores), gpu) as backend,
             connect(
@@ -116,6 +120,7 @@ class Worker:
                 transport=self.cluster_settings.transport,
                 gpu=backend.gpu_identity,
                 certificate=self.certificate,
+                warn=warn,
             ) as collective,
             stay_within(self.container, collective),
             closing(self._read_rows(self._receive(batches, collective), rendezvous, backend, decoder)) as rows,
@@ -124,9 +129,6 @@ class Worker:
             def select_fit(index: int) -> OnRounds | None:
                 self.current = index
                 return None if rendezvous.rank else partial(sender.report, index)
-
-            def warn(text: str) -> None:
-                link.report({"kind": "warning", "fit": self.current, "text": text})
 
             initial = contents_of(self.initial) if self.initial else None
             checkpoint_folder = self.checkpoints.open_folder(link, warn) if self.checkpoints else None
