@@ -22,6 +22,7 @@ _STEP_SECONDS = 0.25
 _PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?")
 _TASK = re.compile(r"ResultTask\(\d+, (?P<rank>\d+)\)|Task (?P<alone>\d+) in stage \S+ failed (?P<times>\d+) times")
 _KNOWN_CAUSE = re.compile(r"Python worker exited unexpectedly|ExecutorLostFailure.*")
+_NO_PYTHON = re.compile(r"Error from python worker:\n\s*(.+)")
 _ANY_CAUSE = re.compile(r"[\w.]+(?:Exception|Error): .*")
 _MAX_CAUSE_LENGTH = 300
 
@@ -144,6 +145,8 @@ def _parse_task_failure(report: str) -> WorkerError | None:
     _, aborted, reason = report.partition("Job aborted due to stage failure:")
     if not aborted:
         return None
+    if start := _NO_PYTHON.search(reason):
+        return WorkerError(f"Python does not start on an executor: {start[1][:_MAX_CAUSE_LENGTH]}")
     task, cause = _TASK.search(reason), _KNOWN_CAUSE.search(reason) or _ANY_CAUSE.search(reason.partition("\n\tat ")[0])
     who = f"Rank {task['rank'] or task['alone']}" if task else "A worker"
     text = (cause[0] if cause else reason.strip().partition("\n")[0])[:_MAX_CAUSE_LENGTH].rstrip(". ")

@@ -70,6 +70,16 @@ def test_a_worker_that_freezes_before_it_has_a_pulse(fit, monkeypatch, workers, 
         fit(freeze, workers - 1, when, numWorkers=workers, maxRetries=0)
 
 
+def test_a_python_that_does_not_start_is_named():
+    report = (
+        "Job aborted due to stage failure: Task 0 in stage 1.0 failed 4 times, most recent failure: Lost task 0.3: "
+        "org.apache.spark.SparkException: \nError from python worker:\n  /bin/python: No module named 'pyspark'\n"
+    )
+    error = supervision._parse_task_failure(report)
+    assert str(error) == "Python does not start on an executor: /bin/python: No module named 'pyspark'"
+    assert not isinstance(error, WorkerLost)
+
+
 def test_a_slow_worker_is_waited_for(fit, undisturbed):
     model = fit(partial(time.sleep, 2 * SILENCE), 1, 5, numWorkers=2)
     assert (model.booster.fingerprint(), model.summary.attempts) == (undisturbed, 1)
