@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import SQLTransformer, StringIndexer, VectorAssembler
+from pyspark.ml.wrapper import JavaWrapper
 from pyspark.sql import SparkSession
 
+from benchmarks.spark_stages import JoinIndexer, JvmEstimator
 from benchmarks.workloads import BINS, L2, LEARNING_RATE
 
 
@@ -72,6 +74,19 @@ def xgboost(form: str, spark: SparkSession, setting: Setting) -> Library:
     return Library(estimator, _prepare(form, setting))
 
 
+def xgboost4j(spark: SparkSession, setting: Setting) -> Library:
+    """XGBoost4J-Spark, whose jar the session must have. Under the RAPIDS Accelerator the rows stay on the GPU."""
+    is_squared = setting.objective == "squared"
+    kind, objective = ("Regressor", "reg:squarederror") if is_squared else ("Classifier", "binary:logistic")
+    estimator = getattr(spark._jvm, f"ml.dmlc.xgboost4j.scala.spark.XGBoost{kind}")()
+    names = JavaWrapper._new_java_array(setting.coded_features, getattr(spark._jvm, "java.lang.String"))
+    estimator.setFeaturesCol(names).setNumRound(setting.trees).setMaxDepth(setting.depth).setEta(LEARNING_RATE)
+    estimator.setObjective(objective).setMaxBins(BINS).setLambda(float(L2)).setDevice(setting.device).setNumWorkers(1)
+    if not is_squared:  # or it would predict each row twice
+        estimator.setRawPredictionCol("")
+    return Library(JvmEstimator(estimator), [JoinIndexer(setting.strings, setting.numbers)])
+
+
 def mllib(spark: SparkSession, setting: Setting) -> Library:
     from pyspark.ml.classification import GBTClassifier
     from pyspark.ml.regression import GBTRegressor
@@ -100,5 +115,6 @@ LIBRARIES: dict[str, Callable[[SparkSession, Setting], Library]] = {
     "xgboost-array": partial(xgboost, "array"),
     "xgboost-vector": partial(xgboost, "vector"),
     "xgboost-columns": partial(xgboost, "columns"),
+    "xgboost4j": xgboost4j,
     "mllib": mllib,
 }

@@ -20,17 +20,19 @@ from pyspark.ml import PipelineModel
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame, SparkSession, functions
 
-from benchmarks.spark_libraries import LIBRARIES, Setting
+from benchmarks.spark_libraries import LIBRARIES, Library, Setting
 from benchmarks.spark_tables import TABLES
 from benchmarks.workloads import DEPTH, TREES
 from spark_gbdt.backends.devices import usable_cores
 
 _OURS = "spark_gbdt"
-_FITS = ["fit", "fit-again", "general", "general-again", "ids", "ids-again"]
+_DEFAULT = ["default", "default-again"]
+_FITS = ["fit", "fit-again", "general", "general-again", "ids", "ids-again", *_DEFAULT]
 _ALONE = ["spark-alone", "spark-alone-ids", "spark-alone-ids-new"]
 _STEPS = [*_FITS, "transform", "transform-again", *_ALONE]
 _STEPS_HELP = """They run in the order given. "general" is a fit with a filter and a derived column, and "ids" one with
-the table's id columns. "transform" scores with the first model, and of a joined table keeps an id and the score.
+the table's id columns. "default" is a fit of this library alone, with nothing set but its columns and device.
+"transform" scores with the first model, and of a joined table keeps an id and the score.
 "spark-alone" is the second of two runs that compute the training columns and discard them, and
 "spark-alone-ids" the same with the id columns, which is the reference for "ids-again". "spark-alone-ids-new" is the
 reference for "ids": one run with the columns in another order, so that the JVM has yet to compile the query's code."""
@@ -65,15 +67,16 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--libraries", nargs="*", choices=LIBRARIES, default=[_OURS, "xgboost-array"])
     steps = ["fit", "fit-again", "transform", "spark-alone"]
     parser.add_argument("--steps", nargs="+", choices=_STEPS, default=steps, help=_STEPS_HELP)
-    parser.add_argument("--peer-steps", nargs="+", choices=_STEPS, help="by default as --steps, without spark-alone")
+    parser.add_argument("--peer-steps", nargs="+", choices=_STEPS, help="by default those of --steps that a peer has")
     parser.add_argument("--trees", type=int, default=TREES)
     parser.add_argument("--depth", type=int, default=DEPTH)
     parser.add_argument("--cores", type=int, default=usable_cores())
     parser.add_argument("--driver-memory", help="by default 2g for each core")
+    parser.add_argument("--conf", nargs="+", default=[], metavar="KEY=VALUE", help="Spark's settings, as for a plugin")
     parser.add_argument("--files", type=Path, help="a folder that keeps this table's files for later runs")
     parser.add_argument("--limit", type=float, help="seconds after which a library is stopped")
     options = parser.parse_args()
-    options.peer_steps = options.peer_steps or [step for step in options.steps if step not in _ALONE]
+    options.peer_steps = options.peer_steps or [step for step in options.steps if step not in _ALONE + _DEFAULT]
     options.table, _, options.scale = options.table.partition(":")
     if options.table not in TABLES:
         parser.error(f"unknown table {options.table!r}")
@@ -100,7 +103,7 @@ def _start_spark(options: argparse.Namespace) -> SparkSession:
         "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={_QUIET_LOG.as_uri()}",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-    }
+    } | dict(setting.split("=", 1) for setting in options.conf)
     return SparkSession.builder.master(f"local[{options.cores}]").config(map=conf).getOrCreate()
 
 
@@ -127,7 +130,7 @@ def _measure(options: argparse.Namespace, folder: Path, name: str) -> None:
             else:
                 notes = _describe(job.models[step].stages[-1].summary) if name == _OURS and step in _FITS else ""
                 _report(folder / "ours.json", name, step, seconds, notes)
-        for step in job.models.keys() & {"fit", "ids"}:  # last, since scoring would warm up a later step
+        for step in job.models.keys() & {"fit", "ids", "default"}:  # last, since scoring would warm up a later step
             print(f"{name}: the test loss of {step} is {job.measure_loss(step):.5f}.", flush=True)
     sys.exit(failed)
 
@@ -162,8 +165,11 @@ class _Job:
             frame = frame.where(frame[first] > -4).withColumn(second, frame[second] + frame[third])
             if self._name == _OURS:
                 library.estimator.setParams(directRead="never")
+        if step in _DEFAULT:
+            given = library.estimator
+            library = Library(type(given)(inputCols=given.getInputCols(), device=setting.device))
         seconds = _time(lambda frame: self.models.update({step: library.pipeline().fit(frame)}), frame)
-        if self._name.startswith("xgboost"):
+        if self._name.startswith("xgboost-"):
             self.models[step].stages[-1].set_device("cpu")  # where the other libraries score
         return seconds
 
