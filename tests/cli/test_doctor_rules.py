@@ -13,7 +13,7 @@ from spark_gbdt.cli.doctor.inspection import Inspection
 from spark_gbdt.cli.doctor.table_formats import check_table_formats
 from spark_gbdt.cli.doctor.time_limit import time_limit
 from spark_gbdt.spark.driver.cluster import Cluster
-from tests.manual import ROOT
+from tests.manual import read_properties
 
 CPUS = Cluster(is_local=False, slots=24, executors=3, executor_cores=8)
 GPUS = replace(CPUS, executor_gpus=1, task_gpus=0.125)
@@ -21,11 +21,6 @@ PLUGIN = {"spark.plugins": "com.example.Other, com.nvidia.spark.SQLPlugin"}
 DELTA = "io.delta.sql.DeltaSparkSessionExtension"
 DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
 ICEBERG_CATALOG = {"spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog"}
-
-
-def read_properties(name):
-    lines = (ROOT / "conf" / f"{name}.properties").read_text().splitlines()
-    return dict(line.split(None, 1) for line in lines if line and not line.startswith("#"))
 
 
 def faults(findings):
@@ -53,21 +48,21 @@ def test_memory(conf, fault):
 
 
 @pytest.mark.parametrize(
-    ("cluster", "conf", "device", "fault"),
+    ("conf", "device", "fault"),
     [
-        (GPUS, PLUGIN, "auto", "spark.rapids.memory.gpu.pool to NONE"),
-        (Cluster(is_local=True), PLUGIN, "auto", "pool"),
-        (GPUS, PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.95"}, "cuda", "pool"),
-        (GPUS, PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.5"}, "auto", ""),
-        (GPUS, PLUGIN | {"spark.rapids.memory.gpu.reserve": "20g"}, "auto", ""),
-        (GPUS, PLUGIN | {"spark.rapids.sql.mode": "explainOnly"}, "auto", ""),
-        (GPUS, PLUGIN, "cpu", ""),
-        (GPUS, {}, "auto", ""),
-        (GPUS, read_properties("rapids"), "auto", ""),
+        (PLUGIN, "auto", "computes on the CPU"),
+        (PLUGIN | {"spark.rapids.memory.gpu.pool": "NONE"}, "auto", ""),
+        (PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.95"}, "cuda", "allocFraction to 0.5"),
+        (PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.5"}, "auto", ""),
+        (PLUGIN | {"spark.rapids.memory.gpu.reserve": "20g"}, "auto", ""),
+        (PLUGIN | {"spark.rapids.sql.mode": "explainOnly"}, "auto", ""),
+        (PLUGIN, "cpu", ""),
+        ({}, "auto", ""),
+        (read_properties("rapids"), "auto", ""),
     ],
 )
-def test_the_pool_of_rapids(cluster, conf, device, fault):
-    assert_names(settings.check_rapids(cluster, conf.get, device), fault)
+def test_the_pool_of_rapids(conf, device, fault):
+    assert_names(settings.check_rapids(conf.get, device), fault)
 
 
 def test_the_idle_limit():

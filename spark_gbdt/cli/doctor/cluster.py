@@ -53,7 +53,7 @@ def _check_settings(spark: SparkSession, device: str) -> Iterator[Finding]:
     yield from settings.check_scheduling(cluster, setting)
     yield from settings.check_memory(setting)
     yield from settings.check_idle_limit(find_idle_limit(spark))
-    yield from settings.check_rapids(cluster, setting, device)
+    yield from settings.check_rapids(setting, device)
     catalogs = {key: value for key, value in spark.sparkContext.getConf().getAll() if ".sql.catalog." in key}
     scala = spark._jvm.scala.util.Properties.versionNumberString()  # type: ignore[union-attr]
     extensions = setting("spark.sql.extensions")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from spark_gbdt.cli.doctor.findings import Finding
 from spark_gbdt.spark.driver.cluster import Cluster, describe_idle_limit
-from spark_gbdt.spark.driver.preflight import describe_rapids_pool, has_rapids
 from spark_gbdt.spark.executor.container import find_container
+from spark_gbdt.spark.runtime.rapids import describe_full_pool, has_rapids
 
 Setting = Callable[[str, str], str]  # takes a key and a default
 
@@ -48,7 +48,7 @@ def check_idle_limit(seconds: float | None) -> Iterator[Finding]:
         yield Finding("Idle limit", f"{seconds:g} s", describe_idle_limit(seconds))
 
 
-def check_rapids(cluster: Cluster, setting: Setting, device: str) -> Iterator[Finding]:
+def check_rapids(setting: Setting, device: str) -> Iterator[Finding]:
     """Check that the RAPIDS Accelerator, if it is there, leaves GPU memory to the workers."""
     if has_rapids(setting):
-        yield Finding("RAPIDS", "the Accelerator is a plugin", describe_rapids_pool(cluster, setting, device) or "")
+        yield Finding("RAPIDS", "the Accelerator is a plugin", describe_full_pool(setting, device) or "")

@@ -3,7 +3,6 @@
 import logging
 import time
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 
 from pyspark.sql import SparkSession
 
@@ -23,7 +22,7 @@ from spark_gbdt.spark.driver.cluster import (
 )
 from spark_gbdt.spark.driver.gathering.demand import Sizing, plan_sizing
 from spark_gbdt.spark.driver.hand_off import Placement
-from spark_gbdt.spark.driver.preflight import Preflight, describe_rapids_pool
+from spark_gbdt.spark.driver.preflight import Preflight
 from spark_gbdt.spark.driver.resources import (
     StageResources,
     choose_driver_ports,
@@ -33,7 +32,7 @@ from spark_gbdt.spark.driver.resources import (
 )
 from spark_gbdt.spark.driver.supervision import SupervisedStage, collect
 from spark_gbdt.spark.executor.rendezvous import start_seconds
-from spark_gbdt.spark.runtime.session import cluster_setting, is_connect
+from spark_gbdt.spark.runtime.session import is_connect
 from spark_gbdt.spark.runtime.shipping import attach_secrets
 from spark_gbdt.spark.storage.checkpoints import CheckpointDir, Task
 
@@ -68,8 +67,6 @@ class Executors:
         counts_gpus = runs_tasks_here(spark) and device != "cpu" and requested is None
         self._cluster, self.plan = cluster, plan_workers(cluster, requested, device, gpu_count() if counts_gpus else 0)
         self._driver_ports = choose_driver_ports(spark, cluster, self.plan, self._cluster_settings.ports)
-        if not is_retry and (warning := describe_rapids_pool(cluster, partial(cluster_setting, spark), device)):
-            logger.warning("%s", warning)
         self.will_report = runs_tasks_here(spark) or self._preflight()
         if not cluster.executors and not cluster.dynamic_allocation and self._has_changed():
             self.prepare(is_retry)  # the check has waited for the first executor

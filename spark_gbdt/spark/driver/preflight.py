@@ -1,6 +1,6 @@
 """Checks the executors before any row is moved to them: by their settings, and with a short job."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,34 +11,10 @@ from spark_gbdt.errors import WorkerError
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.spark.channel import outcome
 from spark_gbdt.spark.channel.worker_link import Reporter
-from spark_gbdt.spark.driver.cluster import Cluster
 from spark_gbdt.spark.executor.rendezvous import start_seconds
 from spark_gbdt.spark.executor.task_devices import choose_task_device
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
 from spark_gbdt.utils.libraries import check_executor
-
-_POOL = "spark.rapids.memory.gpu"
-_MAX_POOL_FRACTION = 0.9
-
-
-def has_rapids(setting: Callable[[str, str], str]) -> bool:
-    """Return whether the RAPIDS Accelerator runs queries on the executors' GPUs."""
-    is_plugin = "com.nvidia.spark.SQLPlugin" in map(str.strip, setting("spark.plugins", "").split(","))
-    return is_plugin and setting("spark.rapids.sql.mode", "").strip().lower() != "explainonly"
-
-
-def describe_rapids_pool(cluster: Cluster, setting: Callable[[str, str], str], device: str) -> str | None:
-    """Return a warning if the RAPIDS Accelerator keeps nearly all memory of a GPU on which a worker is to train."""
-    if not (cluster.uses_gpus(device) or (cluster.is_local and device != "cpu")) or not has_rapids(setting):
-        return None
-    fraction = min(float(setting(f"{_POOL}.{name}", "1")) for name in ("allocFraction", "maxAllocFraction"))
-    has_no_pool = setting(f"{_POOL}.pool", "").strip().lower() == "none"
-    if has_no_pool or fraction <= _MAX_POOL_FRACTION or setting(f"{_POOL}.reserve", ""):
-        return None
-    return (
-        "The RAPIDS Accelerator's pool takes nearly all of the GPU's memory, so a worker may run out of it. "
-        f"Set {_POOL}.pool to NONE, or {_POOL}.allocFraction to 0.5."
-    )
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from spark_gbdt.spark.driver.score_columns import Output, Scores, ScoringInput, 
 from spark_gbdt.spark.executor.score_results import predict_dense_shap, predict_leaves, predict_sparse_shap
 from spark_gbdt.spark.executor.score_task import Packing, ScoreTask, StoredBooster
 from spark_gbdt.spark.executor.task_devices import check_device
+from spark_gbdt.spark.runtime.rapids import avoid_full_pool
 from spark_gbdt.spark.runtime.session import release
 from spark_gbdt.spark.runtime.shipping import Shipped
 from spark_gbdt.spark.schema.columns import for_arrow, path_of
@@ -37,7 +38,7 @@ def add_python_scores(
     contents = contents_of(booster)
     if (schema := show_in_session(contents.schema, features, frame)) is not contents.schema:
         booster = Booster(replace(contents, schema=schema))
-    local = is_local(frame.sparkSession)
+    local, device = is_local(frame.sparkSession), avoid_full_pool(frame.sparkSession, device)
     if device == "cuda":
         check_device(device, local, task_gpus(frame.sparkSession), runs_tasks_here(frame.sparkSession))
     # Spark broadcasts a large function by itself, and drops the broadcast with the plan.

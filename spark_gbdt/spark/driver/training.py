@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from pyspark.sql import DataFrame, SparkSession, types
 
@@ -38,6 +39,7 @@ from spark_gbdt.spark.executor.container import find_container
 from spark_gbdt.spark.executor.task_devices import check_device
 from spark_gbdt.spark.executor.train_task import Worker, split_off_credentials
 from spark_gbdt.spark.executor.warm_task import WarmUp
+from spark_gbdt.spark.runtime.rapids import avoid_full_pool
 from spark_gbdt.spark.runtime.session import SPARK_ERRORS, cluster_setting, first_line
 from spark_gbdt.spark.runtime.shipping import attach_secrets, count_free_bytes
 from spark_gbdt.spark.scan.planning import plan_scan
@@ -65,6 +67,10 @@ class FitRequest:
     index: int | None = None  # the fit's index in a parameter grid
     prefix: str = ""  # names the grid point at the start of errors and warnings
 
+    def on(self, device: str) -> Self:
+        """Return the same fit on that device."""
+        return replace(self, config=replace(self.config, settings=replace(self.config.settings, device=device)))
+
 
 def train_on_cluster(dataset: DataFrame, fits: Sequence[FitRequest]) -> list[FitResult]:
     """Train one fit, or several that can share their rows, in one stage, and try again if a worker is lost.
@@ -72,7 +78,8 @@ def train_on_cluster(dataset: DataFrame, fits: Sequence[FitRequest]) -> list[Fit
     The fits have the same fields, cluster settings, initial model and `grid.rows_key`. Only the losses since the newest
     checkpoint count against maxRetries. There are only so many checkpoints, so a fit that always fails still ends.
     """
-    training, cluster_settings = _Training(dataset, fits), fits[0].cluster_settings
+    device = avoid_full_pool(dataset.sparkSession, fits[0].config.settings.device)
+    training, cluster_settings = _Training(dataset, [fit.on(device) for fit in fits]), fits[0].cluster_settings
     failures: list[str] = []
     for attempts in itertools.count(1):
         reached = training.checkpoint

@@ -3,6 +3,7 @@ package sparkgbdt.handoff.plan;
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.apache.spark.sql.catalyst.expressions.Alias;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.ExprId;
@@ -15,8 +16,9 @@ import sparkgbdt.Scala;
 /** The part of a plan that gives vectors, if the rest only makes rows of them, and picks or renames columns. */
 public final class ColumnarPlan {
   private static final String COMET = "org.apache.spark.sql.comet.";
+  private static final String RAPIDS = "com.nvidia.spark.rapids.";
   // These make rows of vectors that are in the host's memory, and leave it to the source to close its batches. They
-  // are matched by exact class, because others do neither: the vectors under the RAPIDS Accelerator's are on the GPU.
+  // are matched by exact class, because others may do neither.
   private static final List<String> HOST_TRANSITIONS = Arrays.asList(
       "org.apache.spark.sql.execution.ColumnarToRowExec",
       COMET + "CometColumnarToRowExec",
@@ -33,19 +35,18 @@ public final class ColumnarPlan {
   /**
    * Returns the columnar part of a plan, or null if the plan computes anything on rows.
    *
-   * <p>Under Comet even a join gives vectors. An adaptive plan shows that only after its earlier stages, so they run.
+   * <p>Under Comet and the RAPIDS Accelerator even a join gives vectors. An adaptive plan shows that only after its
+   * earlier stages, so they run.
    */
   public static ColumnarPlan find(SparkPlan plan) {
     if (plan instanceof AdaptiveSparkPlanExec) {
       AdaptiveSparkPlanExec adaptive = (AdaptiveSparkPlanExec) plan;
-      return hasComet(adaptive.executedPlan()) ? find(adaptive.finalPhysicalPlan()) : null;
+      return hasRapids(plan) || hasComet(adaptive.executedPlan()) ? find(adaptive.finalPhysicalPlan()) : null;
     }
     if (plan instanceof WholeStageCodegenExec) return find(((WholeStageCodegenExec) plan).child());
-    if (HOST_TRANSITIONS.contains(plan.getClass().getName())) {
-      int[] ordinals = new int[listOutput(plan).size()];
-      for (int index = 0; index < ordinals.length; index++) ordinals[index] = index;
-      return new ColumnarPlan((SparkPlan) Scala.call(plan, "child"), ordinals);
-    }
+    String name = plan.getClass().getName();
+    if (HOST_TRANSITIONS.contains(name)) return takeAll((SparkPlan) Scala.call(plan, "child"));
+    if (name.equals(RAPIDS + "GpuColumnarToRowExec")) return takeAll(copyToHost(plan));
     if (!(plan instanceof ProjectExec)) return null;
     SparkPlan child = ((ProjectExec) plan).child();
     ColumnarPlan below = find(child);
@@ -59,6 +60,26 @@ public final class ColumnarPlan {
       ordinals[index] = below.ordinals[inputs.indexOf(((Attribute) value).exprId())];
     }
     return new ColumnarPlan(below.source, ordinals);
+  }
+
+  private static ColumnarPlan takeAll(SparkPlan source) {
+    return new ColumnarPlan(source, IntStream.range(0, listOutput(source).size()).toArray());
+  }
+
+  /** Puts the Accelerator's own copy to the host in the place of its transition to rows. That closes all batches. */
+  private static SparkPlan copyToHost(SparkPlan transition) {
+    try {
+      // The Accelerator keeps its operators in a class loader of its own.
+      Class<?> copy = Class.forName(RAPIDS + "GpuBringBackToHost", true, transition.getClass().getClassLoader());
+      return (SparkPlan) Scala.create(copy, Scala.call(transition, "child"));
+    } catch (ClassNotFoundException error) {
+      throw new NoClassDefFoundError(error.getMessage());
+    }
+  }
+
+  /** The Accelerator replaces a stage's operators only when it is about to run, so the plan does not show it yet. */
+  private static boolean hasRapids(SparkPlan plan) {
+    return plan.sparkContext().conf().get("spark.plugins", "").contains("com.nvidia.spark.SQLPlugin");
   }
 
   private static boolean hasComet(SparkPlan plan) {
