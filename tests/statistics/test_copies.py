@@ -19,8 +19,7 @@ COPIED = copied_table()
 ROLES = Roles("label", ("x", "z", "id", "shop"), task="classification")
 
 
-# The rows of that table are just like those of real clusters, which test_purity.py requires to be kept.
-@pytest.mark.parametrize("name", [name for name in TABLES if name != "SMOTE-NC, one integer"])
+@pytest.mark.parametrize("name", TABLES)
 @pytest.mark.sampled(4)
 def test_meaningless_columns_cost_under_two_hundredths(name):
     task, (table, test) = TABLES[name][0], make_tables(name, 3000, seed=0, test_rows=5000)

@@ -1,5 +1,6 @@
 """SMOTE-NC on integer columns leaves no lines, and must still be told from real clusters."""
 
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -49,6 +50,23 @@ def test_mixed_whole_numbers_are_found(change, examine):
     assert not clustered
 
 
+@pytest.mark.parametrize("scale", [1, 1.0], ids=["integers", "fractions"])
+def test_they_are_found_by_their_bridges_in_a_single_number(scale, examine):
+    random = np.random.default_rng(0)
+    columns = to_whole_numbers(draw_rows(5000, "binary", random), 1)
+    rule, clustered = examine(pa.table(balance(columns | {"x0": columns["x0"] * scale}, random, ["town"])))
+    assert rule.mixed_class and not clustered
+
+
+@pytest.mark.parametrize("mixes", [True, False])
+@pytest.mark.parametrize("spread", [0.02, 0.1])
+def test_real_clusters_in_a_single_integer_keep_their_signal_after_oversampling(spread, mixes):
+    copy = partial(balance, categories=["town"], mixes=mixes)
+    clusters = RealClusters(("town",), 1, spread, share=0.85, copy=copy, has_integers=True)
+    table, test = clusters.draw(6000, 5000, np.random.default_rng(0))
+    assert roc_auc_score(test["label"], train(table, "label", max_iter=40).predict(test)) > 0.85
+
+
 def test_they_are_found_among_three_classes(examine):
     assert examine(oversample(task="multiclass"))[0].mixed_class
 
@@ -71,9 +89,10 @@ def test_duplicates_are_not_taken_for_mixed_rows(examine):
 
 
 @pytest.mark.parametrize("share", [0.85, 1.0])
+@pytest.mark.parametrize("spread", [0.02, 0.1])
 @pytest.mark.parametrize(("numbers", "has_integers"), [(1, False), (1, True), (2, True)])
-def test_real_clusters_in_equal_classes_are_not_taken_for_mixed_rows(numbers, has_integers, share, examine):
-    clusters = RealClusters(("town",), numbers, share=share, has_integers=has_integers)
+def test_real_clusters_in_equal_classes_are_not_taken_for_mixed_rows(numbers, has_integers, spread, share, examine):
+    clusters = RealClusters(("town",), numbers, spread, share, has_integers=has_integers)
     rule, _ = examine(clusters.draw(20_000, 0, np.random.default_rng(1))[0])
     assert not (rule and rule.mixed_class)
 

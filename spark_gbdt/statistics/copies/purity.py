@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spark_gbdt.statistics.copies.bridges import has_bridges
 from spark_gbdt.statistics.copies.interpolation import decode, may_show_lines
 from spark_gbdt.statistics.copies.isolated_rows import count_relatives_of_all, has_isolated_rows
 from spark_gbdt.statistics.copies.pairs import hash_columns
@@ -92,8 +93,10 @@ def examine_categories(
         if has_isolated_rows(values[index, distinct], ranks[:, distinct], _NEARLY_AS_BY_CHANCE):
             return Findings((), relatives, are_duplicates=True)
         is_impure = _MIN_MIXED_PURITY <= outer[index] < limit.mixed and outermost[index] < limit.mixed_outermost
-        if is_impure and len(numeric) > 1:  # in one feature, real clusters overlap too much to be told from mixed rows
+        if len(numeric) > 1 and is_impure:  # in one feature, even real clusters overlap that much
             return Findings(pure, relatives)
+        if len(numeric) == 1 and has_bridges(gathered.numeric[0], values[index], relatives):
+            return Findings([item for item in pure if item != features[index]], relatives)
     return Findings(pure)
 
 
