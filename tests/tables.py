@@ -155,6 +155,15 @@ def clustered_table(rows=2400, seed=6):
     return pa.table({"x": x, "shop": np.char.add("s", shop.astype(str)), "label": label})
 
 
+def grouped_table(rows=1500, size=5, jitter=0.05, seed=6):
+    """Each owner has `size` rows around one point, which share its label and the noise in its amount."""
+    random, owners = np.random.default_rng(seed), np.arange(rows) // size
+    centres = random.normal(size=(8, rows // size))
+    signal = (centres[0] + random.logistic(size=rows // size))[owners]
+    numbers = {f"x{index}": item[owners] + random.normal(0, jitter, rows) for index, item in enumerate(centres)}
+    return pa.table(numbers | {"owner": owners, "label": signal > 0, "amount": signal + random.normal(0, 0.3, rows)})
+
+
 def modelling_table(rows=3000, seed=5):
     """`mixed_table` with a label for each further objective, and the columns that have other roles."""
     table, random = mixed_table(rows, seed), np.random.default_rng(seed + 1)
@@ -244,6 +253,7 @@ def sparse_table(rows, features):
 
 
 MIXED = {"features": ["normal", "skewed", "level", "flag", "city", "shop", "slots"], "categorical": ["shop"]}
+GROUPED = {"features": [f"x{number}" for number in range(8)], "label": "label", "objective": "logistic"}
 DIGITS = {"features": ["day", "time", "level", "user", "pair"], "label": "amount", "objective": "squared"}
 _EXTREME = {"features": ["ends", "other", "constant", "nothing"], "reg_lambda": 0, "min_child_weight": 0}
 _REGULARISED = {"reg_lambda": 3, "reg_alpha": 0.5, "min_info_gain": 0.2, "max_delta_step": 0.8, "min_child_weight": 2}
@@ -559,6 +569,10 @@ PARITY_CASES = _Cases(
         "chosen, in time": (_ids, IDS | {"label": "late", "objective": "logistic", "time": "day", "step_size": 0.5}),
         "chosen, sparse": (_sparse, _without_rounds(_SPARSE) | {"step_size": 1, "validation_fraction": 0.5}),
         "chosen, copies": (_copied, _without_rounds(_COPIES) | {"features": ["x", "z"], "step_size": 0.5}),
+        "chosen, hidden groups": (  # with more rows than the sample for copies takes
+            grouped_table(10_000),
+            GROUPED | {"step_size": 0.5, "max_depth": 3},
+        ),
         "chosen, targets": (
             _modelling.slice(0, 1200),
             _CHOSEN | {"label": "targets", "objective": "huber", "max_depth": 3},

@@ -223,7 +223,7 @@ def test_copies_stay_on_one_side(folds, extra):
     assert_on_one_side(folds, sources)
 
 
-@pytest.mark.parametrize("kind", ["jitter", "SMOTE", "SMOTE-NC, one category"])
+@pytest.mark.parametrize("kind", ["jitter", "SMOTE", "SMOTE-NC, one category", "SMOTE-NC, three integers"])
 def test_near_copies_that_form_no_groups_limit_the_rounds(kind):
     table, test = make_tables(kind, 5000, seed=0)
     if kind != "SMOTE-NC, one category":
@@ -241,6 +241,11 @@ def test_near_copies_that_form_no_groups_limit_the_rounds(kind):
 def test_real_clusters_keep_their_signal(kind, auc):
     table, test = make_tables(kind, 5000, seed=0)
     assert roc_auc_score(test["label"], train(table, objective="logistic").predict(test)) > auc
+
+
+def test_real_clusters_of_whole_numbers_do_not_limit_the_rounds_after_smote(folds):
+    table = drop_meaningless(make_tables("real bursts, integers, SMOTE-NC", 2000, seed=0)[0])
+    assert "limit_for_copies" not in train(table, objective="logistic").metadata["chosen"]
 
 
 def test_repeated_visits_in_one_class_are_no_near_copies():

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.values.inputs import iterate_columns
+from spark_gbdt.statistics.copies.hidden_groups import Cut, HiddenGroups, choose_region, find_hidden_groups
 from spark_gbdt.statistics.copies.interpolation import Lines, count_third_rows
 from spark_gbdt.statistics.copies.near_copies import has_near_copies
 from spark_gbdt.statistics.copies.oversampling import examine
@@ -51,6 +53,14 @@ class Copies:
     contents: np.ndarray | None  # the hash of each row's features, if such a cluster's identical rows are copies
 
 
+class Relatives(NamedTuple):
+    """What is known of the rows that have their labels from each other."""
+
+    copies: Copies | None
+    has_near_copies: bool = False  # whether some class has more of them, which form no groups
+    hidden_groups: HiddenGroups | None = None
+
+
 def may_have_sets(column: Categories) -> bool:
     """Tell whether the fit may choose a feature's encoding, and whether its values are few enough for set splits."""
     return column.is_automatic and len(column.table) <= _MAX_VALUES_FOR_SETS
@@ -73,8 +83,8 @@ def search_rows(dataset: Dataset, threads: int, collective: Collective) -> tuple
 
 def find_relatives(
     dataset: Dataset, known: Copies | None, is_searched: bool, threads: int, collective: Collective
-) -> tuple[Copies | None, bool]:
-    """Return the groups of copies that must be held out together, and whether there are near copies besides them.
+) -> Relatives:
+    """Return the rows that would tell a trial each other's labels.
 
     `known` is what the search of the target statistics has found, if `is_searched`. All workers call this together.
     """
@@ -82,15 +92,42 @@ def find_relatives(
         sample = _sample_rows(dataset, pool, collective)[1]
         kinds = math.prod(count for feature, count in sample.values.items() if feature != CONTENTS)
         if not sample.varied and kinds < _MIN_KINDS_PER_ROW * sum(dataset.rows):
-            return None, False
+            return Relatives(None)
         if known is not None:
-            return known, known.rule.mixed_class is not None
+            return Relatives(known, known.rule.mixed_class is not None)
         if not is_searched and (rule := GroupSearch(sample).find_rule(needs_category=False)):
             keys = dataset.join_on_host("keys")
             order_keys = keys if dataset.empty_batch.times is None else dataset.join_on_host("times")
             known = find_copy_groups(rule, dataset, keys, order_keys, collective)
-        # Identical rows may be all that the search has grouped of those that SMOTE made.
-        return known, (known is None or CONTENTS in known.rule.equal) and has_near_copies(sample)
+        # Identical rows may be all that the search has grouped of the near ones.
+        if known is not None and CONTENTS not in known.rule.equal:
+            return Relatives(known)
+        if has_near_copies(sample, has_duplicates=known is not None and known.rule.is_one_sided):
+            return Relatives(known, has_near_copies=True)
+        is_told = any(role in dataset.empty_batch.by_row for role in ("groups", "queries", "times"))
+        return Relatives(known, hidden_groups=None if is_told else _search_region(sample, dataset, collective))
+
+
+def number_hidden_groups(groups: HiddenGroups, dataset: Dataset, is_wanted: np.ndarray) -> np.ndarray:
+    """Return the group of each of this worker's rows, or -1 if it has none or is not wanted."""
+    numbers, first = np.full(len(is_wanted), -1), 0
+    for batch in dataset.training:
+        rows = np.flatnonzero(is_wanted[first : first + batch.rows])
+        columns = _read_columns(batch, list(groups.edges), dataset)
+        numbers[first + rows] = groups.number_rows(column[rows] for column in columns)
+        first += batch.rows
+    return numbers
+
+
+def _search_region(sample: Sample, dataset: Dataset, collective: Collective) -> HiddenGroups | None:
+    """Gather the rows of one region of the sample's varied features, and look for hidden groups there."""
+    if len(sample.varied) < 2:
+        return None
+    region = sample
+    if sample.share < 1:
+        cuts, share = choose_region(sample)
+        region = _take_sample(dataset, list(sample.varied), share, cuts, sample.pool, collective)[1]
+    return find_hidden_groups(sample, region, len(dataset.classes or ()))
 
 
 def _sample_rows(dataset: Dataset, pool: Executor, collective: Collective) -> tuple[np.ndarray, Sample]:
@@ -98,13 +135,9 @@ def _sample_rows(dataset: Dataset, pool: Executor, collective: Collective) -> tu
     tables, width = dataset.schema.categories, len(dataset.schema.feature_names)
     categorical = sorted(tables, key=lambda feature: (-len(tables[feature]), feature))[:_MAX_CATEGORICAL]
     step = max(1, -(-(width - len(tables)) // _MAX_NUMERIC))
-    features = [CONTENTS, *categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
+    features = [*categorical, *(feature for feature in range(0, width, step) if feature not in tables)]
     share = min(1.0, _SAMPLE_FACTOR / math.sqrt(sum(dataset.rows)))
-    labels, columns = _take_sample(dataset, features[1:], share, pool, collective)
-    outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
-    if dataset.classes and dataset.label_count == 1:
-        outcomes = list(Outcomes(len(dataset.classes)).of(labels))
-    return labels, Sample(dict(zip(features, columns, strict=True)), categorical, outcomes, share, pool)
+    return _take_sample(dataset, features, share, [], pool, collective)
 
 
 def find_copy_groups(
@@ -176,25 +209,33 @@ class _TrainingTable:
 
 
 def _take_sample(
-    dataset: Dataset, features: Sequence[int], share: float, pool: Executor, collective: Collective
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the labels of a share of all workers' rows, and their contents and features as `_read_columns` would."""
+    dataset: Dataset, features: Sequence[int], share: float, cuts: Sequence[Cut], pool: Executor, collective: Collective
+) -> tuple[np.ndarray, Sample]:
+    """Return the labels and the sample of a share of those rows of all workers that the cuts keep."""
     limit, hashes = np.uint64(min(int(share * 2**64), 2**64 - 1)), np.empty(0, np.uint64)
     parts = [[hashes, dataset.empty_batch.labels, hashes, *np.empty((len(features), 0), np.float32)]]
     for batch in dataset.training:
         assert batch.keys is not None and batch.contents is not None
-        sampled = namespace(batch.keys).flatnonzero(mixed(batch.keys) <= limit)
-        stored = [column[sampled] for column in iterate_columns(batch.load_matrix(), features)]
+        matrix, is_sampled = batch.load_matrix(), mixed(batch.keys) <= limit
+        for cut, column in zip(cuts, iterate_columns(matrix, [cut.feature for cut in cuts]), strict=True):
+            is_sampled &= (column < cut.limit) if cut.keeps_lower else ~(column < cut.limit)
+        sampled = namespace(batch.keys).flatnonzero(is_sampled)
+        stored = [column[sampled] for column in iterate_columns(matrix, features)]
         by_row = (to_host(array[sampled]) for array in (batch.keys, batch.labels, batch.contents))
         parts.append([*by_row, *to_host(namespace(sampled).stack(stored))])  # one copy, since each waits for a GPU
     joined = pool.map(np.concatenate, zip(*parts, strict=True))
     keys, labels, contents, *columns = (gather_rows(array, collective) for array in joined)
     order = keys.argsort()
-    contents = contents[order]
+    labels, contents = labels[order], contents[order]
     converted = pool.map(
         lambda feature, values: _to_integers(feature, values[order], contents, dataset), features, columns
     )
-    return labels[order], [contents, *converted]
+    by_feature = {CONTENTS: contents} | dict(zip(features, converted, strict=True))
+    outcomes = list(labels.reshape(len(labels), -1).T[:_MAX_LABELS])
+    if dataset.classes and dataset.label_count == 1:
+        outcomes = list(Outcomes(len(dataset.classes)).of(labels))
+    categorical = [feature for feature in features if feature in dataset.schema.categories]
+    return labels, Sample(by_feature, categorical, outcomes, share, pool)
 
 
 def _read_columns(batch: EncodedRows, features: Sequence[int], dataset: Dataset) -> Iterator[np.ndarray]:

@@ -20,12 +20,11 @@ from spark_gbdt.statistics.copies.mixed_rows import (
 from spark_gbdt.statistics.copies.pairs import hash_columns
 from spark_gbdt.statistics.copies.purity import examine_categories
 from spark_gbdt.statistics.copies.rule import CONTENTS, CopyRule
-from spark_gbdt.statistics.copies.sample import MAX_ROWS_FOR_SIGNALS, Sample
+from spark_gbdt.statistics.copies.sample import MAX_DISTINCT_SHARE, MAX_ROWS_FOR_SIGNALS, Sample
 from spark_gbdt.statistics.copies.search import GroupSearch
 from spark_gbdt.statistics.copies.whole_table import WholeTable
 
 _MIN_SOURCES = 128  # with fewer, a class's real clusters would go unnoticed
-_MAX_DISTINCT_SHARE = 2 / 3  # of the rows of a class that was oversampled by duplicates
 
 
 def examine(sample: Sample, may_need_sets: Sequence[int], table: WholeTable) -> tuple[CopyRule | None, list[int]]:
@@ -177,4 +176,4 @@ def _are_mostly_duplicates(sample: Sample, distinct: np.ndarray) -> bool:
     """
     classes = split_classes(sample.outcomes[:, :MAX_ROWS_FOR_SIGNALS])
     shares = (np.isin(members, distinct).mean() for members in classes)
-    return min(shares) <= _MAX_DISTINCT_SHARE and any(map(has_fractions, sample.varied.values()))
+    return min(shares) <= MAX_DISTINCT_SHARE and any(map(has_fractions, sample.varied.values()))

@@ -13,6 +13,7 @@ from spark_gbdt.utils.arrays import mark_runs
 
 MAX_ROWS_FOR_SIGNALS = 2**16  # the searches that need no pairs of copies read only so many of the first rows
 MIN_VARIED_VALUES = 32  # with up to this many values, nearness in a numeric feature means little
+MAX_DISTINCT_SHARE = 2 / 3  # of the rows of a class that was oversampled by duplicates. SMOTE leaves more distinct
 _MAX_VARIED_FEATURES = 12
 _MIN_REPEATS = 16
 
