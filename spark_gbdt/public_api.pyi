@@ -233,7 +233,7 @@ class _Stage:
     """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times, and the rows that are held out to choose the rounds are the latest."""
     def getTimeCol(self) -> str: ...
     transport: Param[str]
-    """How workers add up histograms. 'auto' takes NCCL if no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
+    """How workers add up histograms. 'auto' takes NCCL if it works and no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
     def getTransport(self) -> str: ...
     truncationLevel: Param[int]
     """The 'lambdarank' objective uses only the pairs with a row among this many top rows of the query. Must be a whole number of at least 1 and at most 2147483648."""
@@ -448,7 +448,7 @@ class _Estimator(_Stage):
     def setTimeCol(self, value: str | None) -> Self:
         """A column of numbers, dates or timestamps. A row's statistics then come from the rows of earlier times, and the rows that are held out to choose the rounds are the latest."""
     def setTransport(self, value: Literal['auto', 'nccl', 'tcp'] | str | None) -> Self:
-        """How workers add up histograms. 'auto' takes NCCL if no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
+        """How workers add up histograms. 'auto' takes NCCL if it works and no two workers share a GPU, but not between hosts while Spark encrypts its network. Must be one of 'auto', 'nccl', 'tcp'."""
     def setTruncationLevel(self, value: int | None) -> Self:
         """The 'lambdarank' objective uses only the pairs with a row among this many top rows of the query. Must be a whole number of at least 1 and at most 2147483648."""
     def setValidationFraction(self, value: float | None) -> Self:

@@ -359,8 +359,8 @@ class ClusterSettings:
     )
     transport: str = _choice(
         ("auto", "nccl", "tcp"),
-        "How workers add up histograms. 'auto' takes NCCL if no two workers share a GPU, but not between hosts while "
-        "Spark encrypts its network.",
+        "How workers add up histograms. 'auto' takes NCCL if it works and no two workers share a GPU, but not between "
+        "hosts while Spark encrypts its network.",
     )
     worker_timeout: float = _setting(
         float,
