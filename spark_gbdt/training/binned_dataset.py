@@ -124,7 +124,7 @@ def sketch_dataset(
                 dataset.validation[:] = append_statistics(dataset.validation, dataset.statistics, dataset, reader)
             if any(plan.is_automatic and not plan.settings.early_stopping_rounds for plan in plans):
                 relatives = find_relatives(dataset, copies, needs_order, backend.threads, collective)
-                holdout = Holdout(dataset, *relatives, settings.seed, collective)
+                holdout = Holdout(dataset, relatives, settings.seed, collective)
             has_keys = any(map(keeps_keys, plans))
             dropped: dict[str, Any] = dict.fromkeys(["contents"] if has_keys else ["contents", "keys"])
             dataset.training[:] = [replace(batch, **dropped) for batch in dataset.training]

@@ -1,7 +1,7 @@
 """Decides which training rows a trial holds out.
 
-Rows that must stay on one side form a unit: a group that the user has named, a query, a row with its copies, a hidden
-group, or else a single row. A unit's side follows from its hash or its time, and never from the worker that has it.
+Rows that must stay on one side form a unit: a group that the user has named, a query, a row with its copies, or else a
+single row. A unit's side follows from its hash or its time, and so never from the worker that has its rows.
 """
 
 import math
@@ -14,8 +14,7 @@ import numpy as np
 from spark_gbdt.backends.hashing import mixed, seed_of
 from spark_gbdt.collective.base import AllToAllExchange, Collective, gather_rows
 from spark_gbdt.dataset.load import Dataset
-from spark_gbdt.statistics.copies.groups import Copies, number_hidden_groups
-from spark_gbdt.statistics.copies.hidden_groups import HiddenGroups
+from spark_gbdt.statistics.copies.groups import Copies, Relatives
 from spark_gbdt.utils.arrays import mark_runs, number_runs, to_host, unsort
 
 MAX_TRIAL_ROWS = 4_000_000  # of a larger table, the trials use a random sample of about this many
@@ -26,7 +25,6 @@ _MAX_FOLDS, _MAX_TRIED_FOLDS = 3, 20
 _WANTED_ROWS, _ROWS_PER_UNUSUAL_ROW = 1500, 4
 _WANTED_RANKED_ROWS = 30_000  # a ranking metric has one term for each query, and moves in steps
 _MIN_ROWS = 50
-_ONE_IN_KNOWN = 5  # one in this many held-out rows of hidden groups is to have its group among the fitted rows
 _SAMPLED_TIMES = 2**16
 _HOLDOUT = 4  # the id of the random number stream after those of the trees and the gradients
 
@@ -45,25 +43,16 @@ class Fold:
 class Holdout:
     """Makes the folds of a dataset's training rows. All workers must use it together."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        copies: Copies | None,
-        has_near_copies: bool,
-        hidden_groups: HiddenGroups | None,
-        seed: int,
-        collective: Collective,
-    ) -> None:
+    def __init__(self, dataset: Dataset, relatives: Relatives, seed: int, collective: Collective) -> None:
         """The training batches must have their row keys."""
+        copies, self.has_hidden_groups = relatives.copies, relatives.has_hidden_groups
         # Whether held-out rows may have copies on the other side. The user's groups are trusted to prevent that.
-        self.leaks = dataset.empty_batch.groups is None and (has_near_copies or _may_be_clusters(copies))
+        self.leaks = dataset.empty_batch.groups is None and (
+            relatives.has_near_copies or self.has_hidden_groups or _may_be_clusters(copies)
+        )
         self._collective, self._rows = collective, sum(dataset.rows)
-        salt = np.uint64(seed_of(seed, _HOLDOUT))
-        self._draws = mixed(_find_units(dataset, copies) + salt)
+        self._draws = mixed(_find_units(dataset, copies) + np.uint64(seed_of(seed, _HOLDOUT)))
         self._is_used = _draw(mixed(self._draws), MAX_TRIAL_ROWS / self._rows)
-        self._max_share = 1.0  # that all folds together can hold out
-        if hidden_groups is not None:
-            self._draw_hidden_groups(number_hidden_groups(hidden_groups, dataset, self._is_used), salt)
         self._is_unusual = _mark_unusual(dataset, collective)
         self._wanted_rows = _WANTED_ROWS if dataset.empty_batch.queries is None else _WANTED_RANKED_ROWS
         self._times = None
@@ -78,30 +67,15 @@ class Holdout:
         if self._rows < _MIN_ROWS:
             return []
         share = share or (_SHARE if self._rows < _LARGE_TABLE_ROWS else _SHARE_OF_LARGE_TABLE)
-        share = min(share, self._max_share)
         if self._times is not None and (latest := self._hold_out_latest(self._times, share)):
             return [latest]
         used, unusual = self._count(self._is_used, self._is_used & self._is_unusual).sum(axis=0).tolist()
         wanted = math.ceil(self._wanted_rows / (share * max(min(used, _ROWS_PER_UNUSUAL_ROW * unusual), 1)))
         return list(islice(self._hold_out_at_random(share), min(wanted, _MAX_FOLDS)))
 
-    def _draw_hidden_groups(self, numbers: np.ndarray, salt: np.uint64) -> None:
-        """Make units of most hidden groups, and scale the draws so that those give a fixed share of any fold's rows.
-
-        Nothing tells whether new rows will come from new groups or from these. So the other rows of a fold have their
-        groups among the fitted rows, and the trials choose a model that suits both.
-        """
-        is_whole = (numbers >= 0) & (numbers % _ONE_IN_KNOWN > 0)
-        used, whole = self._count(self._is_used, is_whole).sum(axis=0).tolist()
-        if whole:
-            draws = np.where(is_whole, mixed(numbers.astype(np.uint64) + salt), self._draws)
-            self._max_share = min(1.0, whole / used / (1 - 1 / _ONE_IN_KNOWN))
-            scales = np.where(is_whole, self._max_share, max(1.0, (1 - whole / used) * _ONE_IN_KNOWN))
-            self._draws = ((draws >> np.uint64(32)) * scales).clip(0, 2**32 - 1).astype(np.uint64) << np.uint64(32)
-
     def _hold_out_at_random(self, share: float) -> Iterator[Fold]:
         """Yield the folds of consecutive ranges of hashes, except where a few large units make one very uneven."""
-        for number in range(min(int(self._max_share / share), _MAX_TRIED_FOLDS)):
+        for number in range(min(int(1 / share), _MAX_TRIED_FOLDS)):
             is_in_range = _draw(self._draws, (number + 1) * share) & ~_draw(self._draws, number * share)
             if fold := self._make_fold(is_in_range, share, is_by_time=False):
                 yield fold

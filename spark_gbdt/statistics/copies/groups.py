@@ -19,7 +19,7 @@ from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.categories import MAX_VALUES_BY_ENCODING, Categories
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.values.inputs import iterate_columns
-from spark_gbdt.statistics.copies.hidden_groups import Cut, HiddenGroups, choose_region, find_hidden_groups
+from spark_gbdt.statistics.copies.hidden_groups import Cut, choose_region, has_hidden_groups
 from spark_gbdt.statistics.copies.interpolation import Lines, count_third_rows
 from spark_gbdt.statistics.copies.near_copies import has_near_copies
 from spark_gbdt.statistics.copies.oversampling import examine
@@ -58,7 +58,7 @@ class Relatives(NamedTuple):
 
     copies: Copies | None
     has_near_copies: bool = False  # whether some class has more of them, which form no groups
-    hidden_groups: HiddenGroups | None = None
+    has_hidden_groups: bool = False  # whether all rows come in groups of near ones, which new rows may or may not share
 
 
 def may_have_sets(column: Categories) -> bool:
@@ -102,32 +102,24 @@ def find_relatives(
         # Identical rows may be all that the search has grouped of the near ones.
         if known is not None and CONTENTS not in known.rule.equal:
             return Relatives(known)
-        if has_near_copies(sample, has_duplicates=known is not None and known.rule.is_one_sided):
+        is_uneven = has_near_copies(sample, has_duplicates=known is not None and known.rule.is_one_sided)
+        if is_uneven and dataset.classes:
             return Relatives(known, has_near_copies=True)
         is_told = any(role in dataset.empty_batch.by_row for role in ("groups", "queries", "times"))
-        return Relatives(known, hidden_groups=None if is_told else _search_region(sample, dataset, collective))
+        return Relatives(
+            known, has_hidden_groups=not is_told and (is_uneven or _search_region(sample, dataset, collective))
+        )
 
 
-def number_hidden_groups(groups: HiddenGroups, dataset: Dataset, is_wanted: np.ndarray) -> np.ndarray:
-    """Return the group of each of this worker's rows, or -1 if it has none or is not wanted."""
-    numbers, first = np.full(len(is_wanted), -1), 0
-    for batch in dataset.training:
-        rows = np.flatnonzero(is_wanted[first : first + batch.rows])
-        columns = _read_columns(batch, list(groups.edges), dataset)
-        numbers[first + rows] = groups.number_rows(column[rows] for column in columns)
-        first += batch.rows
-    return numbers
-
-
-def _search_region(sample: Sample, dataset: Dataset, collective: Collective) -> HiddenGroups | None:
-    """Gather the rows of one region of the sample's varied features, and look for hidden groups there."""
+def _search_region(sample: Sample, dataset: Dataset, collective: Collective) -> bool:
+    """Gather the rows of one region of the sample's varied features, and tell whether they show hidden groups."""
     if len(sample.varied) < 2:
-        return None
+        return False
     region = sample
     if sample.share < 1:
         cuts, share = choose_region(sample)
         region = _take_sample(dataset, list(sample.varied), share, cuts, sample.pool, collective)[1]
-    return find_hidden_groups(sample, region, len(dataset.classes or ()))
+    return has_hidden_groups(sample, region, len(dataset.classes or ()))
 
 
 def _sample_rows(dataset: Dataset, pool: Executor, collective: Collective) -> tuple[np.ndarray, Sample]:

@@ -1,4 +1,4 @@
-"""Finds groups of near rows that share their label's noise, in any class, where no column names them.
+"""Notices groups of near rows that share their label's noise, in any class, where no column names them.
 
 Repeated measurements and jittered copies form such groups. The distance from a row to its neighbours then jumps where
 its group ends, and so does the difference of their labels. Among independent rows both grow smoothly.
@@ -7,8 +7,7 @@ Distances are between ranks. Those are small integers, so float32 holds every su
 product of two matrices is the same on all machines.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ _MAX_CUTS = 48  # that are tried for a region
 _MIN_JUMP = 1.5  # of the distance, as a multiple of its growth further out
 _MAX_NOISE = 0.5  # the squared difference of the labels within groups, as a share of that between neighbouring groups
 _MIN_GROUPS_PER_CLASS = 32  # a class of fewer consists of a few kinds, which a model has to learn
-_MAX_GROUPS = 2048  # every row of a trial is compared with each
-_TILE_ROWS = 256
+_ENOUGH_GROUPS = 2048
 
 
 class Cut(NamedTuple):
@@ -37,22 +35,6 @@ class Cut(NamedTuple):
     feature: int
     limit: np.float32
     keeps_lower: bool
-
-
-@dataclass(frozen=True)
-class HiddenGroups:
-    """Groups, each of which has the rows that are nearest to its centre and within a radius."""
-
-    edges: Mapping[int, np.ndarray]  # by feature, the values at which its rank rises
-    centres: np.ndarray  # as (groups, features), in a random order
-    squared_radius: float
-
-    def number_rows(self, columns: Iterable[np.ndarray]) -> np.ndarray:
-        """Return each row's group, or -1. The `columns` are those of `edges`."""
-        points, numbers = _rank(columns, self.edges), [np.empty(0, np.int64)]
-        for squares in _measure_in_tiles(points, self.centres):
-            numbers.append(np.where(squares.min(axis=1) <= self.squared_radius, squares.argmin(axis=1), -1))
-        return np.concatenate(numbers)
 
 
 def choose_region(sample: Sample) -> tuple[list[Cut], float]:
@@ -76,18 +58,14 @@ def choose_region(sample: Sample) -> tuple[list[Cut], float]:
     return cuts, min(1.0, _MAX_ROWS * sample.share / len(rows))
 
 
-def find_hidden_groups(sample: Sample, region: Sample, classes: int) -> HiddenGroups | None:
-    """Return the groups of some or all of the sampled rows, if the rows of its `region` show that there are any."""
+def has_hidden_groups(sample: Sample, region: Sample, classes: int) -> bool:
+    """Tell whether the rows of a sample's `region` show groups, and the sample has many of them."""
     places = np.arange(1, _RANKS) * sample.rows // _RANKS
     edges = {feature: np.sort(column)[places] for feature, column in sample.varied.items()}
     if (squared_radius := _find_squared_radius(region, edges)) is None:
-        return None
+        return False
     points = _rank((column[:_MAX_ROWS] for column in sample.varied.values()), edges)
-    centres = _find_centres(points, squared_radius)
-    if len(centres) < min(_MIN_GROUPS_PER_CLASS * max(classes, 2), _MAX_GROUPS):
-        return None
-    # If every group has its centre, even its outliers are nearest to that.
-    return HiddenGroups(edges, centres, squared_radius if len(centres) == _MAX_GROUPS else np.inf)
+    return _has_groups(min(_MIN_GROUPS_PER_CLASS * max(classes, 2), _ENOUGH_GROUPS), points, squared_radius)
 
 
 def _find_squared_radius(region: Sample, edges: Mapping[int, np.ndarray]) -> float | None:
@@ -133,7 +111,7 @@ def _list_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     Of two that are as near, the earlier comes first. A distance is at least 1, since ranks tell no less apart.
     """
     neighbours, found = [], []
-    for row, squares in enumerate(np.concatenate(list(_measure_in_tiles(points[:_PROBED_ROWS], points)))):
+    for row, squares in enumerate(_measure_squares(points[:_PROBED_ROWS], points)):
         squares[row] = np.inf
         near = np.flatnonzero(squares <= np.partition(squares, count - 1)[count - 1])
         neighbours.append(near[squares[near].argsort(kind="stable")[:count]])
@@ -141,33 +119,25 @@ def _list_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     return np.stack(neighbours), np.stack(found).clip(1).astype(np.float64)
 
 
-def _find_centres(points: np.ndarray, squared_radius: float) -> np.ndarray:
-    """Take the mean of the rows around each row that is in no group yet, unless most of those are in groups."""
-    centres, count = np.empty((_MAX_GROUPS, points.shape[1]), np.float32), 0
+def _has_groups(wanted: int, points: np.ndarray, squared_radius: float) -> bool:
+    """Count the groups up to `wanted`. One forms around each row in none yet, unless most rows near it are in one."""
     is_grouped, lengths = np.zeros(len(points), bool), (points**2).sum(axis=1)
 
     def mark_near(centre: np.ndarray) -> np.ndarray:
         return points @ (-2 * centre) + lengths + centre @ centre <= squared_radius
 
     for row, point in enumerate(points):
-        if count < _MAX_GROUPS and not is_grouped[row]:
+        if wanted and not is_grouped[row]:
             near = np.flatnonzero(mark_near(point))
             if 2 * np.count_nonzero(is_grouped[near]) < len(near):
-                centres[count] = points[near].astype(np.int64).mean(axis=0).round()
-                is_grouped |= mark_near(centres[count])
-                count += 1
-    return centres[:count]
+                is_grouped |= mark_near(points[near].astype(np.int64).mean(axis=0).round().astype(np.float32))
+                wanted -= 1
+    return not wanted
 
 
-def _measure_in_tiles(points: np.ndarray, others: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the squared distances from a few points at a time to all others, as (points, others)."""
-    doubled, lengths = -2 * others.T, (others**2).sum(axis=1)
-    for first in range(0, len(points), _TILE_ROWS):
-        tile = points[first : first + _TILE_ROWS]
-        squares = tile @ doubled
-        squares += lengths
-        squares += (tile**2).sum(axis=1, keepdims=True)
-        yield squares
+def _measure_squares(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the squared distances, as (points, others)."""
+    return points @ (-2 * others.T) + (others**2).sum(axis=1) + (points**2).sum(axis=1, keepdims=True)
 
 
 def _rank(columns: Iterable[np.ndarray], edges: Mapping[int, np.ndarray]) -> np.ndarray:

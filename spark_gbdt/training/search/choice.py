@@ -31,7 +31,9 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     facts = {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
     if sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
         is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
-        candidates, limit = (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_oblivious else ([{}], Settings().max_iter)
+        # Hidden groups may recur, as towns do, and so few oblivious trees would learn less of them than plain ones.
+        is_safe = is_oblivious and not sketched.holdout.has_hidden_groups
+        candidates, limit = (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_safe else ([{}], Settings().max_iter)
         plan, facts["limit_for_copies"] = replace(plan, rounds=limit), limit
     outcome = trials.run(plan, candidates, folds)
     basis = "latest rows" if folds[0].is_by_time else "random rows"
