@@ -16,6 +16,9 @@ from spark_gbdt.utils.arrays import Array, namespace, unsort
 
 Result = TypeVar("Result")
 
+# Every loss that NCCL has caused ends with this, by which the driver knows to try again over TCP.
+NCCL_ADVICE = "Set NCCL_DEBUG=WARN on the workers for details, and check NCCL_SOCKET_IFNAME, or set transport to 'tcp'."
+
 
 class Collective(ABC):
     """The collective operations between the workers of one fit.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from spark_gbdt.collective.base import Collective, SingleProcess
+from spark_gbdt.collective.base import NCCL_ADVICE, Collective, SingleProcess
 from spark_gbdt.collective.handshake import Address, connect_peers
 from spark_gbdt.collective.mesh import Mesh
 from spark_gbdt.collective.sockets import ANY_PORT, Certificate, listen
@@ -64,15 +64,15 @@ def _open_nccl(
 ) -> AbstractContextManager[Collective]:
     """Return the collective over NCCL, or `tcp` itself if NCCL does not work between these workers."""
     from spark_gbdt.collective.nccl import NcclCollective
-    from spark_gbdt.collective.nccl_start import ADVICE, NcclUnusable, start_communicator
+    from spark_gbdt.collective.nccl_start import NcclUnusable, start_communicator
 
     try:
         return NcclCollective(tcp, start_communicator(tcp, is_required))
     except NcclUnusable as reason:
         if is_required:
-            raise DeviceError(f"transport='nccl' cannot be used, because {reason}. {ADVICE}") from None
+            raise DeviceError(f"transport='nccl' cannot be used, because {reason}. {NCCL_ADVICE}") from None
         if not tcp.rank:
-            warn(f"The workers reduce over TCP, which is slower than NCCL, because {reason}. {ADVICE}")
+            warn(f"The workers reduce over TCP, which is slower than NCCL, because {reason}. {NCCL_ADVICE}")
         return nullcontext(tcp)
 
 

@@ -10,9 +10,9 @@ from cupy.cuda import nccl
 
 from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.collective.background import in_background
-from spark_gbdt.collective.base import Collective
+from spark_gbdt.collective.base import NCCL_ADVICE, Collective
 from spark_gbdt.collective.heartbeat import PeerFailure, Route
-from spark_gbdt.collective.nccl_start import ADVICE, MIN_START_SECONDS, end_communicator
+from spark_gbdt.collective.nccl_start import MIN_START_SECONDS, end_communicator
 from spark_gbdt.collective.tcp import TcpCollective, check_reducible
 from spark_gbdt.errors import GBDTError, WorkerLost
 from spark_gbdt.utils.arrays import Array, is_on_device
@@ -111,7 +111,7 @@ class NcclCollective(Collective):
                 try:
                     reduce(source.data.ptr, target.data.ptr, target.size, nccl.NCCL_INT64, operation, stream.ptr)
                 except nccl.NcclError as error:
-                    raise WorkerLost(f"An NCCL reduction failed on rank {self.rank}: {error}. {ADVICE}") from error
+                    raise WorkerLost(f"An NCCL reduction failed on rank {self.rank}: {error}. {NCCL_ADVICE}") from error
                 end = cupy.cuda.Event(block=True, disable_timing=True)
                 end.record(stream)
                 self._ends.put((self._begun, end))
@@ -149,8 +149,8 @@ class NcclCollective(Collective):
                 return failure
             try:
                 self._communicator.check_async_error()
-            except nccl.NcclError as error:
-                broken = WorkerLost(f"NCCL has failed on rank {self.rank}: {error}. {ADVICE}")
+            except (nccl.NcclError, KeyError) as error:  # CuPy has no name for the codes of newer releases
+                broken = WorkerLost(f"NCCL has failed on rank {self.rank}: {error}. {NCCL_ADVICE}")
                 return heartbeats.find_failure(None, _CAUSE_SECONDS) or PeerFailure(broken)
             if ended != self._ended:
                 ended, idle_steps = self._ended, 0
@@ -161,7 +161,7 @@ class NcclCollective(Collective):
             seconds = timeout if ended else max(timeout, MIN_START_SECONDS)  # the first large one opens connections
             if idle_steps * _WATCH_SECONDS > 1.25 * seconds:  # the heartbeat timeout must fire first
                 stall = f"An NCCL reduction on rank {self.rank} has not ended for {seconds:g} s (workerTimeout)"
-                return PeerFailure(WorkerLost(f"{stall}, though every worker has reached it. {ADVICE}"))
+                return PeerFailure(WorkerLost(f"{stall}, though every worker has reached it. {NCCL_ADVICE}"))
         return None
 
     def _stop_watching(self) -> None:

@@ -12,16 +12,17 @@ from cupy.cuda import nccl
 
 from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.collective.background import in_background
+from spark_gbdt.collective.base import NCCL_ADVICE
 from spark_gbdt.collective.mesh import Mesh
 from spark_gbdt.collective.tcp import TcpCollective
 from spark_gbdt.errors import WorkerLost
 
 Result = TypeVar("Result")
 
-ADVICE = "Set NCCL_DEBUG=WARN on the workers for details, and check NCCL_SOCKET_IFNAME, or set transport to 'tcp'."
 MIN_START_SECONDS = 30  # NCCL loads its kernels and searches the topology
 _MAX_OPTIONAL_SECONDS = 60  # the longest wait where TCP would do as well
 _POLL_SECONDS = 0.05
+_TIMEOUT = "did not connect"
 
 
 class NcclUnusable(Exception):
@@ -39,7 +40,7 @@ def start_communicator(host: TcpCollective, is_required: bool) -> nccl.NcclCommu
     seconds = seconds if is_required else min(seconds, _MAX_OPTIONAL_SECONDS)
     unique_id, problem = b"", ""
     try:
-        unique_id = nccl.get_unique_id()  # only that of rank 0 is used, but the call shows a missing interface at once
+        unique_id = b"" if host.rank else nccl.get_unique_id()  # each call leaves a thread that listens for the ranks
     except nccl.NcclError as error:
         problem = f"found no usable network interface ({error})"
     _raise_first_problem(host, problem)
@@ -59,7 +60,7 @@ def end_communicator(end: Callable[[], None], mesh: Mesh) -> None:
     """Call a communicator's `destroy` or `abort`, and raise if it hangs."""
     seconds, future = max(mesh.timeout, MIN_START_SECONDS), _on_this_gpu(end)
     if wait([future], seconds).not_done:
-        raise WorkerLost(f"NCCL did not end on rank {mesh.rank} in {seconds:g} s (workerTimeout). {ADVICE}")
+        raise WorkerLost(f"NCCL did not end on rank {mesh.rank} in {seconds:g} s (workerTimeout). {NCCL_ADVICE}")
     future.result()
 
 
@@ -76,18 +77,16 @@ def _await_step(step: Future[Any], mesh: Mesh, seconds: float) -> str:
         if failure := mesh.heartbeats.find_failure(None):
             raise mesh.fail(failure)
         if time.monotonic() > deadline:
-            return f"did not connect in {seconds:g} s"
-    try:
-        step.result()
-    except nccl.NcclError as error:
-        return f"could not start ({error})"
-    return ""
+            return f"{_TIMEOUT} in {seconds:g} s"
+    return f"could not start ({error})" if (error := step.exception()) else ""
 
 
 def _raise_first_problem(host: TcpCollective, problem: str) -> None:
-    for rank, found in enumerate(host.all_gather(problem.encode())):
-        if found:
-            raise NcclUnusable(f"on rank {rank} NCCL {found.decode()}")
+    """Raise on all workers if any has a problem. A timeout comes last, since it follows from another's error."""
+    problems = [(rank, found.decode()) for rank, found in enumerate(host.all_gather(problem.encode())) if found]
+    if problems:
+        rank, problem = min(problems, key=lambda item: item[1].startswith(_TIMEOUT))
+        raise NcclUnusable(f"on rank {rank} NCCL {problem}")
 
 
 def _on_this_gpu(call: Callable[[], Result]) -> Future[Result]:

@@ -55,6 +55,7 @@ def test_memory(conf, fault):
         (PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.95"}, "cuda", "allocFraction to 0.5"),
         (PLUGIN | {"spark.rapids.memory.gpu.allocFraction": "0.5"}, "auto", ""),
         (PLUGIN | {"spark.rapids.memory.gpu.reserve": "20g"}, "auto", ""),
+        (PLUGIN | {"spark.rapids.memory.gpu.reserve": "640m"}, "auto", "computes on the CPU"),
         (PLUGIN | {"spark.rapids.sql.mode": "explainOnly"}, "auto", ""),
         (PLUGIN, "cpu", ""),
         ({}, "auto", ""),

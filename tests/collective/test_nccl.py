@@ -155,7 +155,7 @@ def break_nccl(fault, transport, rank):
     nccl_start._MAX_OPTIONAL_SECONDS = 10
     if fault == "one card":  # as with two MIG slices, whose identities differ
         del os.environ["NCCL_HOSTID"]
-    elif fault == "no interface" and rank:
+    elif fault == f"no interface on {rank}":
         os.environ["NCCL_SOCKET_IFNAME"] = "absent"
     elif fault == "no start" and rank:
         nccl_start.nccl.NcclCommunicator = lambda *_: time.sleep(1000)
@@ -181,7 +181,8 @@ def sum_and_free(collective):
     [
         (None, None),
         ("one card", "could not start"),
-        ("no interface", "on rank 1 NCCL found no usable network interface"),
+        ("no interface on 0", "on rank 0 NCCL found no usable network interface"),
+        ("no interface on 1", "on rank 1 NCCL could not start"),
         ("no start", "did not connect in 10 s"),
         ("no reduction", "did not connect in 10 s"),
     ],

@@ -5,11 +5,14 @@ import os
 import sys
 from functools import partial
 
+import numpy as np
 import pyarrow.parquet as pq
+from pyarrow import csv
 from pyspark.sql import SparkSession, functions
 
 import tests.spark.conftest  # noqa: F401 (it adapts PySpark 3.5)
 from spark_gbdt import GBDTRegressor, train
+from spark_gbdt.cli import main
 from spark_gbdt.spark.runtime.jar import USE_JAR
 from tests.manual import ROOT, read_properties
 from tests.spark.executor.handed import received
@@ -114,6 +117,27 @@ def check_scoring_in_python(spark, folder):
     assert score(model, rows) == model.booster.predict(TABLE).tolist()
 
 
+def check_times_and_explanations(spark, folder):
+    """The Accelerator's own exchange with Python would drop the zone of a timestamp."""
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    rows = read_rows(spark, folder).withColumn("at", functions.timestamp_seconds(functions.col("hour") * 3600))
+    model = regressor(inputCols=["at", "wind"]).fit(rows)
+    expected = score(model, rows)
+    scored = model.setShapCol("shap").transform(rows).orderBy("id").select("prediction", "shap").collect()
+    assert [row.prediction for row in scored] == expected
+    np.testing.assert_allclose([row.shap.toArray().sum() for row in scored], expected, atol=1e-4)
+    spark.conf.set("spark.sql.session.timeZone", "UTC")
+
+
+def check_command(spark, folder):
+    csv.write_csv(TABLE.select([*FEATURES, "delay"]), f"{folder}/rows.csv")
+    main(["train", f"{folder}/rows.csv", "--label", "delay", "--model", f"{folder}/model", "--set", "maxIter=4"])
+    main(["score", f"{folder}/rows.csv", "--model", f"{folder}/model", "--output", f"{folder}/scores.csv"])
+    scores = csv.read_csv(f"{folder}/scores.csv").sort_by("delay")["prediction"]
+    expected = train(TABLE, "delay", features=FEATURES, max_iter=4, device="cpu").predict(TABLE.sort_by("delay"))
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+
 def check_fit_without_jar(spark, folder):
     spark.conf.set(USE_JAR, "false")
     model = regressor(device="auto").fit(read_rows(spark, folder))
@@ -134,6 +158,8 @@ def start_rapids(jar):
         partial(check_fits_and_scores, "Gpu", {"device": "auto", "numWorkers": 2}),
         check_operators_on_rows,
         check_scoring_in_python,
+        check_times_and_explanations,
+        check_command,
         check_fit_without_jar,
     ]
 

@@ -30,6 +30,7 @@ from spark_gbdt.training.progress.summary import FitSummary
 from spark_gbdt.training.result import FitResult, TrainingState
 from spark_gbdt.utils.out_of_memory import make_memory_error
 
+# The binary column also keeps the RAPIDS Accelerator from replacing these stages, which would drop a task's profile.
 SCHEMA = "kind string, payload binary"
 CHUNK_BYTES = 4 << 20
 

@@ -76,6 +76,11 @@ class Executors:
         elif warning := describe_shortfall(cluster, self.plan, requested, device):
             logger.warning("%s", warning)
 
+    @property
+    def have_several_gpus(self) -> bool:
+        """Whether the workers of one executor may have different GPUs."""
+        return self.plan.workers > 1 if self._cluster.is_local else self._cluster.executor_gpus > 1
+
     def plan_sizing(self) -> Sizing | None:
         """Return the sizing for the executors that there are now, if the workers are to be gathered."""
         if not self.plan.prefers_gathering or self._is_out_of_reach:

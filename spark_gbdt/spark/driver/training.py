@@ -12,6 +12,7 @@ from typing import Self
 
 from pyspark.sql import DataFrame, SparkSession, types
 
+from spark_gbdt.collective.base import NCCL_ADVICE
 from spark_gbdt.collective.sockets import Certificate
 from spark_gbdt.errors import DataError, GBDTError, SettingError, UnsupportedScan, WorkerError, WorkerLost
 from spark_gbdt.io.filesystems import Opener
@@ -93,6 +94,8 @@ def train_on_cluster(dataset: DataFrame, fits: Sequence[FitRequest]) -> list[Fit
             if len(failures) > cluster_settings.max_retries:
                 raise WorkerError(_describe_failures(failures)) from None
             logger.warning("%s Trying again (%d of %d).", loss, len(failures), cluster_settings.max_retries)
+            if cluster_settings.transport == "auto" and NCCL_ADVICE in str(loss):
+                training.use_tcp()
         else:
             training.log_warnings((fit, text) for fit, result in enumerate(results) for text in result.summary.warnings)
             results = training.delete_checkpoints(results, was_retried=bool(failures))
@@ -168,6 +171,11 @@ class _Training:
             raise DataError(f"directRead is 'always', but {reason}. Set it to 'auto' to let Spark read such input.")
         return self._run_on_hand_off(reason)
 
+    def use_tcp(self) -> None:
+        """Have later attempts reduce over TCP. NCCL may pass its small trial, and fail again on the histograms."""
+        logger.warning("The workers now reduce over TCP, since NCCL has failed.")
+        self._worker.cluster_settings = replace(self._cluster_settings, transport="tcp")
+
     def log_warnings(self, warnings: Iterable[tuple[int, str]]) -> None:
         """Log each warning of each fit once, whether it comes in a report or with the model."""
         for fit, text in warnings:
@@ -211,7 +219,9 @@ class _Training:
         if self._checkpoint_dir:  # so that a folder that nobody can write to is refused before any row is computed
             self._checkpoint_dir.choose_writer(executors.will_report, executors.run_on_each)
         strings = [field.name for field in fit.fields if isinstance(field.dataType, types.StringType)]
-        warm_up = WarmUp(fit.config, strings, self._worker.is_local, executors.plan.local_threads)
+        warm_up = WarmUp(
+            fit.config, strings, self._worker.is_local, executors.plan.local_threads, executors.have_several_gpus
+        )
         with (
             warm_workers(self._spark, executors.plan, warm_up) as await_warm_up,
             hand_off(self._frame, self._worker.column_names, fit.config.roles, executors.place) as rows,

@@ -5,7 +5,6 @@ A pod has a cgroup, but that does not show how far the JVM's heap may still grow
 """
 
 import os
-import re
 import socket
 import threading
 from collections import defaultdict
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spark_gbdt.collective.base import Collective
+from spark_gbdt.spark.runtime.sizes import parse_bytes
 from spark_gbdt.utils.memory import PAGE_BYTES, limit_memory, release_mapped_files
 
 _MIB = 1 << 20
@@ -22,7 +22,6 @@ _JVM_BESIDE_HEAP = 384 * _MIB  # Spark's smallest overhead, which it meant for t
 _MIN_FREE = 64 * _MIB  # so that a small fit stays in memory, whatever the overhead
 _MAX_MARGIN = 1024 * _MIB
 _POLL_SECONDS = 0.01
-_UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "p": 1 << 50}
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,7 @@ def find_container(setting: Callable[[str, str], str]) -> Container | None:
         return None
 
     def size(key: str, default: str, unit: str = "m") -> int:
-        number, suffix = re.findall(r"(\d+)([a-z]?)", setting(f"spark.{key}", default).lower())[0]
-        return int(number) * _UNITS[suffix or unit]
+        return parse_bytes(setting(f"spark.{key}", default), unit)
 
     heap = size("executor.memory", "1g")
     factor = "0.1" if master == "yarn" else setting("spark.kubernetes.memoryOverheadFactor", "0.1")

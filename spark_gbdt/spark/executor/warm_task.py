@@ -25,6 +25,7 @@ class WarmUp:
     string_columns: list[str]
     is_local: bool
     local_threads: int | None
+    has_several_gpus: bool = False  # on an executor
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = TaskContext.get()
@@ -33,6 +34,7 @@ class WarmUp:
         import_module("spark_gbdt.spark.executor.train_task")
         device, gpu = choose_task_device(task, self.config.settings.device, self.is_local)
         schema = pa.schema((name, pa.string()) for name in self.string_columns)
-        if gpu is None or not is_exclusive_gpu(gpu):  # or this process could lock the worker out
+        # This process could lock the worker out of an exclusive GPU, and among several it may later get another one.
+        if gpu is None or not (self.has_several_gpus or is_exclusive_gpu(gpu)):
             start_warm_up(self.config, schema, device, self.local_threads or limit_threads(task.cpus()), gpu)
         return iter(())

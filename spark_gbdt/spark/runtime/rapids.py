@@ -7,6 +7,7 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from spark_gbdt.spark.runtime.session import cluster_setting
+from spark_gbdt.spark.runtime.sizes import parse_bytes
 
 Setting = Callable[[str, str], str]  # takes a key and a default
 
@@ -14,6 +15,7 @@ logger = logging.getLogger("spark_gbdt")
 
 _POOL = "spark.rapids.memory.gpu"
 _MAX_POOL_FRACTION = 0.9
+_MIN_RESERVE_BYTES = 2 << 30
 
 
 def has_rapids(setting: Setting) -> bool:
@@ -28,7 +30,8 @@ def describe_full_pool(setting: Setting, device: str) -> str | None:
         return None
     fraction = min(float(setting(f"{_POOL}.{name}", "1")) for name in ("allocFraction", "maxAllocFraction"))
     has_no_pool = setting(f"{_POOL}.pool", "").strip().lower() == "none"
-    if has_no_pool or fraction <= _MAX_POOL_FRACTION or setting(f"{_POOL}.reserve", ""):
+    reserve = parse_bytes(setting(f"{_POOL}.reserve", "0"), "b")
+    if has_no_pool or fraction <= _MAX_POOL_FRACTION or reserve >= _MIN_RESERVE_BYTES:
         return None
     outcome = "spark-gbdt computes on the CPU" if device == "auto" else "a worker may run out of it"
     return (

@@ -13,6 +13,7 @@ import pytest
 
 from spark_gbdt import DataError, DeviceError, SettingError, WorkerError, train
 from spark_gbdt.collective.background import in_background
+from spark_gbdt.collective.base import NCCL_ADVICE
 from spark_gbdt.errors import WorkerLost
 from spark_gbdt.spark.channel.receiver import ReportReceiver
 from spark_gbdt.spark.driver import executors, supervision, training
@@ -68,6 +69,21 @@ def test_a_worker_that_freezes_before_it_has_a_pulse(fit, monkeypatch, workers, 
     monkeypatch.setattr("spark_gbdt.spark.driver.supervision.start_seconds", lambda _: 4 if workers == 1 else 60)
     with pytest.raises(WorkerError, match=words):
         fit(freeze, workers - 1, when, numWorkers=workers, maxRetries=0)
+
+
+@pytest.mark.parametrize(("advice", "transports"), [(NCCL_ADVICE, ["auto", "tcp"]), ("", ["auto", "auto"])])
+def test_a_loss_that_nccl_has_caused_is_tried_again_over_tcp(frame, monkeypatch, advice, transports):
+    seen, attach = [], training.attach_secrets
+
+    def lose_first(spark, worker, **keys):
+        seen.append(worker.cluster_settings.transport)
+        if len(seen) == 1:
+            raise WorkerLost(f"A reduction failed. {advice}")
+        return attach(spark, worker, **keys)
+
+    monkeypatch.setattr(training, "attach_secrets", lose_first)
+    assert regressor().fit(frame).summary.attempts == 2
+    assert seen == transports
 
 
 def test_a_python_that_does_not_start_is_named():
