@@ -8,7 +8,6 @@ from typing import Any, Self
 import cupy
 from cupy.cuda import nccl
 
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.collective.background import in_background
 from spark_gbdt.collective.base import NCCL_ADVICE, Collective
 from spark_gbdt.collective.heartbeat import PeerFailure, Route
@@ -16,6 +15,7 @@ from spark_gbdt.collective.nccl_start import MIN_START_SECONDS, end_communicator
 from spark_gbdt.collective.tcp import TcpCollective, check_reducible
 from spark_gbdt.errors import GBDTError, WorkerLost
 from spark_gbdt.utils.arrays import Array, is_on_device
+from spark_gbdt.utils.current_gpu import using_gpu
 
 _WATCH_SECONDS = 0.05
 _ENQUEUE_SECONDS = 2.0  # an NCCL call that takes longer is stuck on the lost peer, and only an abort ends it

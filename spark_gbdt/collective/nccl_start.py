@@ -10,12 +10,12 @@ import cupy
 import numpy as np
 from cupy.cuda import nccl
 
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.collective.background import in_background
 from spark_gbdt.collective.base import NCCL_ADVICE
 from spark_gbdt.collective.mesh import Mesh
 from spark_gbdt.collective.tcp import TcpCollective
 from spark_gbdt.errors import WorkerLost
+from spark_gbdt.utils.current_gpu import using_gpu
 
 Result = TypeVar("Result")
 

@@ -197,7 +197,7 @@ def test_checking_a_gpu_does_not_open_it(cupy):
 
 
 def test_a_new_thread_does_not_return_to_gpu_zero(cupy, monkeypatch):
-    from spark_gbdt.backends.cuda.current_gpu import using_gpu
+    from spark_gbdt.utils.current_gpu import using_gpu
 
     chosen = []
     monkeypatch.setattr(cupy.cuda.runtime, "setDevice", chosen.append)

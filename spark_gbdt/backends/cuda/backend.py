@@ -14,7 +14,6 @@ from spark_gbdt.backends.cuda import scoring
 from spark_gbdt.backends.cuda.arrays import functions
 from spark_gbdt.backends.cuda.arrays.device_array import adopt
 from spark_gbdt.backends.cuda.columns import CudaColumns
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.growing import CudaGrowing, CudaLeaves
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks, properties, strided
 from spark_gbdt.backends.cuda.losses import CudaLosses
@@ -24,6 +23,7 @@ from spark_gbdt.backends.expected_work import ExpectedWork
 from spark_gbdt.backends.state import PackedForest, ShapWalk
 from spark_gbdt.backends.traits import CUDA_TRAITS
 from spark_gbdt.utils.arrays import Array
+from spark_gbdt.utils.current_gpu import using_gpu
 from spark_gbdt.utils.memory import SpillFolder
 
 _SKETCH_ROWS_PER_BLOCK = 4096

@@ -12,9 +12,9 @@ import cupy
 import numpy as np
 
 from spark_gbdt.backends.columns import CountedSlot, DeviceColumn
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.launcher import Launcher, blocks
 from spark_gbdt.utils.arrays import Array
+from spark_gbdt.utils.current_gpu import using_gpu
 
 _PIECE_BYTES = 16 << 20  # large, since each call for a piece must take the GIL back from other threads
 _SMALL_BYTES = 1 << 20  # the piece of a small copy, since CuPy keeps the pinned memory of each thread that copies

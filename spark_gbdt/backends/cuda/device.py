@@ -9,10 +9,10 @@ from contextlib import contextmanager
 import cupy
 
 from spark_gbdt.backends.cuda.backend import CudaBackend
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.launcher import properties
 from spark_gbdt.errors import DeviceError
 from spark_gbdt.utils.arrays import Array
+from spark_gbdt.utils.current_gpu import using_gpu
 from spark_gbdt.utils.out_of_memory import make_memory_error
 
 _MIN_CAPABILITY = 7.5

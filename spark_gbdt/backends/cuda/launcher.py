@@ -7,9 +7,9 @@ from typing import Any
 
 import cupy
 
-from spark_gbdt.backends.cuda.current_gpu import using_gpu
 from spark_gbdt.backends.cuda.source import FILES, OPTIONS, kernel_files, program
 from spark_gbdt.backends.expected_work import start_early
+from spark_gbdt.utils.current_gpu import using_gpu
 
 THREADS = 256
 
