@@ -61,6 +61,9 @@ class _Stage:
     customObjective: Param[Callable[..., Any] | None]
     """A function that computes gradients and Hessians from labels and margins, in place of the objective. Must be a function."""
     def getCustomObjective(self) -> Callable[..., Any] | None: ...
+    deriveFeatures: Param[bool]
+    """Whether the fit looks for features that trees cannot find: parts of the calendar, arithmetic on numbers, and numbers relative to their category. Unless it is set, a new fit does if it runs trials, and is not to be exportable to XGBoost or LightGBM. Must be True or False."""
+    def getDeriveFeatures(self) -> bool: ...
     device: Param[str]
     """Where to compute. 'auto' takes a GPU if one is usable, and 'cuda' without one is an error. Must be one of 'auto', 'cpu', 'cuda'."""
     def getDevice(self) -> str: ...
@@ -355,6 +358,8 @@ class _Estimator(_Stage):
         """A function that computes one more metric from labels, predictions and weights. Must be a function."""
     def setCustomObjective(self, value: Callable[..., Any] | None) -> Self:
         """A function that computes gradients and Hessians from labels and margins, in place of the objective. Must be a function."""
+    def setDeriveFeatures(self, value: bool | None) -> Self:
+        """Whether the fit looks for features that trees cannot find: parts of the calendar, arithmetic on numbers, and numbers relative to their category. Unless it is set, a new fit does if it runs trials, and is not to be exportable to XGBoost or LightGBM. Must be True or False."""
     def setDirectRead(self, value: Literal['auto', 'always', 'never'] | str | None) -> Self:
         """Whether workers read Parquet files themselves. 'auto' does where that provably gives Spark's rows; 'always' makes any other case an error. Must be one of 'auto', 'always', 'never'."""
     def setEarlyStoppingMetric(self, value: str | None) -> Self:
@@ -515,6 +520,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         columnEncodings: Mapping[str, str] | None = {},
         customMetric: Callable[..., Any] | None = None,
         customObjective: Callable[..., Any] | None = None,
+        deriveFeatures: bool | None = False,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = 'auto',
         directRead: Literal['auto', 'always', 'never'] | str | None = 'auto',
         earlyStoppingMetric: str | None = None,
@@ -602,6 +608,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         columnEncodings: Mapping[str, str] | None = ...,
         customMetric: Callable[..., Any] | None = ...,
         customObjective: Callable[..., Any] | None = ...,
+        deriveFeatures: bool | None = ...,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = ...,
         directRead: Literal['auto', 'always', 'never'] | str | None = ...,
         earlyStoppingMetric: str | None = ...,
@@ -709,6 +716,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         columnEncodings: Mapping[str, str] | None = {},
         customMetric: Callable[..., Any] | None = None,
         customObjective: Callable[..., Any] | None = None,
+        deriveFeatures: bool | None = False,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = 'auto',
         directRead: Literal['auto', 'always', 'never'] | str | None = 'auto',
         earlyStoppingMetric: str | None = None,
@@ -793,6 +801,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         columnEncodings: Mapping[str, str] | None = ...,
         customMetric: Callable[..., Any] | None = ...,
         customObjective: Callable[..., Any] | None = ...,
+        deriveFeatures: bool | None = ...,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = ...,
         directRead: Literal['auto', 'always', 'never'] | str | None = ...,
         earlyStoppingMetric: str | None = ...,
@@ -887,6 +896,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         columnEncodings: Mapping[str, str] | None = {},
         customMetric: Callable[..., Any] | None = None,
         customObjective: Callable[..., Any] | None = None,
+        deriveFeatures: bool | None = False,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = 'auto',
         directRead: Literal['auto', 'always', 'never'] | str | None = 'auto',
         earlyStoppingMetric: str | None = None,
@@ -969,6 +979,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         columnEncodings: Mapping[str, str] | None = ...,
         customMetric: Callable[..., Any] | None = ...,
         customObjective: Callable[..., Any] | None = ...,
+        deriveFeatures: bool | None = ...,
         device: Literal['auto', 'cpu', 'cuda'] | str | None = ...,
         directRead: Literal['auto', 'always', 'never'] | str | None = ...,
         earlyStoppingMetric: str | None = ...,
@@ -1093,6 +1104,7 @@ def train(
     max_combinations: int = 16,
     max_combination_size: int = 3,
     max_combination_entries: int = 4000000,
+    derive_features: bool = ...,
     monotone_constraints: Mapping[str, int] | None = None,
     interaction_constraints: Iterable[Iterable[str]] | None = None,
     bin_borders: Mapping[str, Iterable[float]] | None = None,

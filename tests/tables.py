@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_gbdt import train
+from tests.formula_tables import SALES, sales_table
 
 
 def mixed_table(rows=3000, seed=0):
@@ -472,6 +473,7 @@ FRESH_CASES = {
         _ids.append_column("tiny", [_ids["noise"].to_numpy() * 6e-36]),
         _AMOUNT_BY_IDS | {"features": ["user", "item", "store", "hour", "tiny"], "exportable_to": "lightgbm"},
     ),
+    "derived features": (sales_table(zone="UTC"), SALES | {"derive_features": True, "max_iter": 6, "max_depth": 4}),
     "saturated logistic": (
         _extreme,
         _EXTREME | {"label": "late", "objective": "logistic", "step_size": 1, "max_depth": 4, "max_iter": 70},
@@ -564,6 +566,8 @@ PARITY_CASES = _Cases(
             _CHOSEN | {"label": "targets", "objective": "huber", "max_depth": 3},
         ),
         "chosen, continued": _continue_and_choose,
+        "continued, derived features": partial(_from_model, "derived features"),
+        "refitted, derived features": partial(_from_model, "derived features", refit=True),
         "continued, exact borders": partial(_from_model, "exact borders"),
         "large labels and offsets": (_large, _ARRIVAL | {"offset": "departure", "objective": "absolute"}),
         "large labels, gamma": (_large, _ARRIVAL | {"label": "reading", "objective": "gamma", "weight": "weight"}),

@@ -16,6 +16,7 @@ from spark_gbdt.utils.sparse import SparseMatrix
 
 _SHARE_OF_FREE_MEMORY = 0.9
 _MIN_PADDED_GROUPS = 15
+_NOT_IN_BLOCKS = ("times", "groups", "contents", "seconds")
 
 _log = logging.getLogger("spark_gbdt")
 
@@ -117,7 +118,7 @@ def _make_block(by_row: Array, by_column: Array, selected: Array, arrays: dict, 
 
 def _select_block_arrays(batch: EncodedRows) -> dict[str, Array]:
     """Return the batch's per-row arrays that a block stores."""
-    return {name: array for name, array in batch.by_row.items() if name not in ("times", "groups", "contents")}
+    return {name: array for name, array in batch.by_row.items() if name not in _NOT_IN_BLOCKS}
 
 
 def _plan_groups(stored: ColumnLayout, max_width: int) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def lay_out(
     is_dense[counts.argmax()] = True  # a node's totals are read from a dense column
     is_categorical = np.isin(features, list(dataset.schema.categories)).astype(np.uint8)
     sampling_units, positions = np.unique(_assign_sampling_units(dataset, features), return_inverse=True)
-    first_statistic = int(features.searchsorted(len(dataset.schema.feature_names)))
+    first_statistic = int(features.searchsorted(dataset.first_statistic))
     facts = ColumnFacts(len(sampling_units), first_statistic, positions, bin_counts, is_categorical, is_dense, counts)
     stored = arrange_columns(facts, positions)
     saved_bytes = row_bytes(int(is_dense.sum())) - row_bytes(stored.byte_slots)
@@ -78,7 +78,7 @@ def _assign_sampling_units(dataset: Dataset, features: np.ndarray) -> np.ndarray
 
     All features of one target statistic form one unit, since an ID column would otherwise crowd out other features.
     """
-    first = len(dataset.schema.feature_names)
+    first = dataset.first_statistic
     ends = first + np.cumsum([len(statistic.values) for statistic in dataset.statistics], dtype=np.int64)
     return np.where(features < first, features, first + ends.searchsorted(features, "right"))
 

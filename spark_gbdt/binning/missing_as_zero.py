@@ -33,7 +33,7 @@ def choose_features(dataset: Dataset, shares: Mapping[int, ValueShares], is_for_
 
     Where 0 is not typical, reading a missing value as 0 makes worse predictions than following most rows does.
     """
-    width = len(dataset.schema.feature_names)  # further features are target statistics
+    width = len(dataset.schema.feature_names)  # further features are derived
 
     def is_chosen(found: ValueShares) -> bool:
         is_zero_typical = found.is_zero_most_common and found.zero_share >= _MIN_ZERO_SHARE

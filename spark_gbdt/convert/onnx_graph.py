@@ -155,12 +155,12 @@ class OnnxFeatures:
         is_member = np.zeros((len(listed) + 1, len(lists)), np.uint8)
         for index, codes in enumerate(lists):
             is_member[listed.searchsorted(codes), index] = 1
-        rows = graph.find_positions(self._look_up_codes(feature), listed.tolist())
+        rows = graph.find_positions(self.look_up_codes(feature), listed.tolist())
         return graph.cast(graph.apply("Gather", is_member, rows), np.float32)
 
     def look_up_statistic(self, statistic: Statistic) -> str:
         """Look up a statistic's values for each row, as float32 (rows, the statistic's features)."""
-        graph, codes = self._graph, [self._look_up_codes(feature) for feature in statistic.features]
+        graph, codes = self._graph, [self.look_up_codes(feature) for feature in statistic.features]
         if statistic.recodes:
             pairs = zip(statistic.recodes, codes, strict=True)
             codes = [graph.apply("Gather", recodes.astype(np.int64), code) for recodes, code in pairs]
@@ -174,7 +174,7 @@ class OnnxFeatures:
             entries = graph.apply("Mul", entries, np.int64(0))
         return graph.apply("Gather", np.ascontiguousarray(statistic.values.T), entries)
 
-    def _look_up_codes(self, feature: int) -> str:
+    def look_up_codes(self, feature: int) -> str:
         """Look up category codes as int64 (rows,). As in the model, the last two are for unseen values and null."""
         if feature not in self._codes:
             graph, (source, slot), table = self._graph, self._sources[feature], self._tables[feature]

@@ -10,11 +10,13 @@ from onnx import helper
 
 from spark_gbdt import __version__
 from spark_gbdt.backends.records import MIN_EXPONENT
+from spark_gbdt.convert.onnx_formulas import OnnxCalculator
 from spark_gbdt.convert.onnx_graph import ML_DOMAIN, Graph, OnnxFeatures, OnnxInput, define_input
 from spark_gbdt.convert.plain_model import make_distinct
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.ensemble.links import MIN_SHARE
+from spark_gbdt.features.formulas.formula import find_features
 from spark_gbdt.params.objectives import OBJECTIVES
 
 _OPSETS, _IR_VERSION = {"": 18, ML_DOMAIN: 3}, 8  # the first versions with bitwise operators
@@ -62,6 +64,8 @@ def _define_interface(contents: ModelContents) -> tuple[dict[str, OnnxInput], li
     inputs = {column: OnnxInput(name, np.float32, None) for column, name in zip(columns, names, strict=False)}
     for encoder, name in zip(schema.encoders, names, strict=False):
         inputs[encoder.column.name] = define_input(name, encoder)
+    for timestamp in map(schema.find_column, find_features(contents.formulas, "seconds")):
+        inputs[timestamp.name] = replace(inputs[timestamp.name], dtype=np.float64, null=None)
     if contents.origins and contents.offset is not None and inputs[contents.offset].dtype is np.float32:
         inputs[contents.offset] = replace(inputs[contents.offset], dtype=np.float64)
     return inputs, names[len(columns) :]
@@ -87,7 +91,11 @@ def _add_matrix(
         if len(slots := np.flatnonzero(is_used[span.start : span.stop])):
             parts.append(features.select_numbers(inputs[column.name], slots))
             columns[span.start + slots], width = width + np.arange(len(slots)), width + len(slots)
-    first = len(schema.feature_names)
+    calculator = OnnxCalculator(graph, schema, features, inputs)
+    for feature, formula in enumerate(contents.formulas, len(schema.feature_names)):
+        parts.append(graph.cast(calculator.compute(formula).name, np.float32))
+        columns[feature], width = width, width + 1
+    first = contents.first_statistic
     for statistic in contents.statistics:
         parts.append(features.look_up_statistic(statistic))
         rows = np.arange(len(statistic.values))

@@ -37,7 +37,7 @@ class CodeBook:
 def find_used_statistics(contents: ModelContents) -> dict[int, tuple[Statistic, np.ndarray]]:
     """Map each target-statistic feature that a tree splits on to its statistic and its row of `statistic.values`."""
     rows = [(statistic, row) for statistic in contents.statistics for row in statistic.values]
-    first, used = len(contents.schema.feature_names), np.unique(contents.forest.features)
+    first, used = contents.first_statistic, np.unique(contents.forest.features)
     return {feature: rows[feature - first] for feature in used[used >= first].tolist()}
 
 

@@ -14,6 +14,7 @@ from spark_gbdt.ensemble.slot_matching import match_slots
 from spark_gbdt.errors import DataError, SettingError
 from spark_gbdt.features.batch_features import CategoryCounts, MatrixFeatures, TableFeatures
 from spark_gbdt.features.category_table import CategoryTable
+from spark_gbdt.features.formulas.formula import list_tables
 from spark_gbdt.features.values.inputs import is_matrix, is_spark_frame, matrix_batches, open_table, table_batches
 
 _log = logging.getLogger("spark_gbdt")
@@ -59,6 +60,9 @@ def _find_needed_hashes(contents: ModelContents, feature: int) -> np.ndarray:
             is_needed |= bins[: len(table)] != bins[len(table)]
         elif feature in statistic.features:
             is_needed[:] = True
+    for part, references in list_tables(contents.formulas):
+        if part.feature == feature:
+            is_needed |= references[: len(table)].view(np.uint32) != references.view(np.uint32)[len(table)]
     return is_needed[len(table.values) :]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from spark_gbdt.convert.plain_model import find_used_statistics
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.errors import SettingError
+from spark_gbdt.features.formulas.formula import list_tables
 from spark_gbdt.params.lightgbm_zero import LIGHTGBM_ZERO, is_lost_on_lightgbm
 from spark_gbdt.params.settings import EXPORT_FORMATS
 from spark_gbdt.utils.limits import check_limit
@@ -54,6 +55,9 @@ def check_exportable(contents: ModelContents, format: str | None, which: str = "
 def _find_obstacle(contents: ModelContents, format: str) -> str | None:
     """Return the reason why XGBoost or LightGBM cannot represent the model, or None."""
     forest, names = contents.forest, contents.schema.feature_names
+    for feature, formula in enumerate(contents.formulas, len(names)):
+        if feature in forest.features:
+            return f"it splits on the derived feature {formula.format(names)!r}, which that format cannot compute"
     for statistic, _ in find_used_statistics(contents).values():
         if len(statistic.features) > 1:
             members = " and ".join(repr(names[feature]) for feature in statistic.features)
@@ -78,6 +82,9 @@ def _estimate_onnx_bytes(contents: ModelContents) -> int:
     size = sum((8 * len(table) + table.values.nbytes) * (1 + table.is_text) for table in tables.values())
     for statistic in contents.statistics:
         size += 4096 + 16 * len(statistic.keys) + statistic.values.nbytes + 8 * sum(map(len, statistic.recodes))
+    size += sum(4096 * len(list(formula.walk())) for formula in contents.formulas)
+    for _, table in list_tables(contents.formulas):  # each step of the search in a zone's periods has a copy of them
+        size += 16_384 + table.nbytes * (table.size.bit_length() if table.ndim > 1 else 1)
     category_features = forest.category_features
     for feature in np.unique(category_features):
         lists = np.count_nonzero(forest.features == feature)

@@ -13,6 +13,7 @@ from spark_gbdt.dataset.categories import MIN_ROWS_IN_CLEAR
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.encoders.base import InputColumn
+from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.features.roles import Roles, slot_name
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.targets import Classes
@@ -29,6 +30,7 @@ class InitialModelSchema:
     encodings: Mapping[int, str]  # those that its last fit chose for particular features
     find_borders: Callable[[int], Borders]  # returns where its trees split a numeric feature
     has_origins: bool  # whether it needs exact labels
+    formulas: Sequence[Formula]
 
     def check(self, schema: FeatureSchema, categorical: Collection[int]) -> None:
         """Raise DataError unless the data's features match the model's, in whose order they must be by now."""

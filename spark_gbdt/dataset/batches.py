@@ -18,7 +18,7 @@ _SHARE_OF_GPU = 0.4  # the share of free GPU memory for raw values; their bins m
 _VALUES_TESTED_AT_ONCE = 1 << 24
 _VALUES_MADE_DENSE_AT_ONCE = 1 << 24
 _VALUES_UPLOADED_AT_ONCE = 1 << 27  # applies to a table that does not stay on the GPU
-_ON_HOST = ("times", "queries", "groups")
+_ON_HOST = ("times", "queries", "groups", "seconds")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class EncodedRows:
     margins: Array | None = None  # (rows, outputs), predicted by the initial model
     exact_labels: Array | None = None  # float64; present if float32 would blur the labels
     exact_offsets: Array | None = None  # float64; likewise
+    seconds: np.ndarray | None = (
+        None  # float64 (rows, `Dataset.timestamps`), on the host, until formulas have read them
+    )
 
     @property
     def rows(self) -> int:

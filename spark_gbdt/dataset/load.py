@@ -1,6 +1,7 @@
 """Reads a worker's rows, agrees with the other workers on the schema, classes and categories, and encodes the rows."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -37,6 +38,9 @@ from spark_gbdt.dataset.validate import CheckedRows, validate_batches
 from spark_gbdt.errors import DataError
 from spark_gbdt.features import targets
 from spark_gbdt.features.batch_features import CategoryCounts
+from spark_gbdt.features.borders import Borders
+from spark_gbdt.features.formulas.encoder import Seconds, read_seconds
+from spark_gbdt.features.formulas.formula import Formula, find_features
 from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic, count_derived_features
@@ -47,6 +51,8 @@ from spark_gbdt.utils.limits import MAX_ROWS, check_limit
 from spark_gbdt.utils.sparse import SPARSE_SHARE, SparseMatrix
 
 _MAX_BATCHES_AT_ONCE = 16
+
+_log = logging.getLogger("spark_gbdt")
 
 
 @dataclass(frozen=True)
@@ -67,15 +73,22 @@ class Dataset:
     empty_batch: EncodedRows  # an empty host batch, so that even a worker with no rows knows which arrays exist
     is_for_lightgbm: bool  # whether cuts must avoid the tiny values that LightGBM reads as 0
     warnings: tuple[str, ...] = ()  # for the fit's summary
-    statistics: tuple[Statistic, ...] = ()  # target statistics; their features follow the schema's in every matrix
+    formulas: tuple[Formula, ...] = ()  # their features follow the schema's in every matrix
+    statistics: tuple[Statistic, ...] = ()  # target statistics, whose features come last
+    timestamps: tuple[int, ...] = ()  # the features whose exact values the batches have as `seconds`
     had_sparse_rows: bool = False  # whether the rows came in a sparse form, however they are stored here
     label_medians: tuple[float, ...] = ()  # of each label minus the offsets; present if the rows have exact labels
     label_centers: tuple[float, ...] = ()  # what has been subtracted from each label, if anything
 
     @property
     def width(self) -> int:
-        """Return the number of features, including target-statistic features."""
-        return len(self.schema.feature_names) + count_derived_features(self.statistics)
+        """Return the number of features, including the derived ones."""
+        return self.first_statistic + count_derived_features(self.statistics)
+
+    @property
+    def first_statistic(self) -> int:
+        """Return the number of the first target-statistic feature."""
+        return len(self.schema.feature_names) + len(self.formulas)
 
     @property
     def label_count(self) -> int:
@@ -89,6 +102,10 @@ class Dataset:
     def join_on_host(self, name: str) -> np.ndarray:
         """Return one of the uint64 arrays, such as "keys", for all of this worker's training rows."""
         return np.concatenate([np.empty(0, np.uint64), *(to_host(batch.by_row[name]) for batch in self.training)])
+
+    def get_seconds(self, batch: EncodedRows) -> Seconds:
+        """Return a batch's exact timestamps by feature."""
+        return {} if batch.seconds is None else dict(zip(self.timestamps, batch.seconds.T.copy(), strict=True))
 
     def map_training(self, change: Callable[[EncodedRows], EncodedRows]) -> "Dataset":
         """Apply `change` to each training batch in place, and return a dataset whose empty batch is changed too."""
@@ -141,14 +158,22 @@ def read_dataset(
             reader = NumberReader(batches, schema, total_rows, pool)
             find_initial_borders = known.find_borders if known else None
             borders, warnings = agree_on_borders(reader, settings, is_sparse, find_initial_borders, collective)
+        if known:
+            borders, merged = _keep_operands_rounded(borders, known)
+            for warning in merged if not collective.rank else ():
+                _log.warning(warning)
+            warnings += merged
         schema = replace(schema, borders=borders)
+    timestamps = schema.list_times("timestamp") if settings.derive_features else []
+    timestamps = find_features(known.formulas, "seconds") if known else timestamps
     is_user_memory = all(batch.needs_no_copy for batch in batches) and not schema.exact_features
 
     def encode_batches() -> tuple[BatchStore, BatchStore]:
         values = width * sum(batch.rows for batch in batches)
         uploaded_bytes = sum(batch.uploaded.nbytes for batch in batches if batch.uploaded)
         placement = BatchPlacement(values, is_sparse, is_user_memory, spill_store, backend, uploaded_bytes)
-        return _encode(batches, roles, schema, classes, placement, 1 if spill_store.has_spilled else backend.threads)
+        threads = 1 if spill_store.has_spilled else backend.threads
+        return _encode(batches, roles, schema, timestamps, classes, placement, threads)
 
     try:
         parts = raise_on_all_ranks(collective, encode_batches)
@@ -157,6 +182,7 @@ def read_dataset(
             backend.columns.forget_tables()
     empty_batch = _make_empty_batch(roles, label_count, width, is_sparse)
     empty_batch = add_empty_exact_targets(empty_batch) if medians else empty_batch
+    empty_batch = replace(empty_batch, seconds=np.empty((0, len(timestamps))) if timestamps else None)
     if roles.query is not None and collective.size > 1:
         values = width * (total_rows + validation_rows) // collective.size
         placement = BatchPlacement(values, is_sparse, False, spill_store, backend)
@@ -167,7 +193,7 @@ def read_dataset(
     rows = gather_rows(np.array([sum(batch.rows for batch in parts[0])]), collective).tolist()
     is_for_lightgbm = settings.exportable_to == "lightgbm"
     found = Dataset(*parts, rows, validation_rows, schema, classes, categories, is_sparse, empty_batch, is_for_lightgbm)
-    found = replace(found, warnings=tuple(warnings), label_medians=medians)
+    found = replace(found, warnings=tuple(warnings), label_medians=medians, timestamps=tuple(timestamps))
     has_absent = any(summary["absent"] for summary in summaries)
     return replace(found, had_sparse_rows=has_absent or has_compressed_rows(schema, found.training, collective))
 
@@ -220,6 +246,19 @@ def _agree_on_schema(
     return schema, categories
 
 
+def _keep_operands_rounded(
+    borders: dict[int, Borders], known: InitialModelSchema
+) -> tuple[dict[int, Borders], list[str]]:
+    """Drop the exact borders of the operands of the initial model's formulas, and return a warning for each."""
+    operands = sorted(borders.keys() & find_features(known.formulas, "number", "midnight"))
+    merged = [
+        f"The initial model derives features from the float32 values of {known.schema.feature_names[feature]!r}, so "
+        "the fit merges those of its values that float32 cannot tell apart. To keep their digits, fit a new model."
+        for feature in operands
+    ]
+    return {feature: found for feature, found in borders.items() if feature not in operands}, merged
+
+
 def _count_rows(summaries: list[dict[str, Any]], roles: Roles) -> tuple[int, int]:
     """Return the numbers of training and validation rows over all workers, and raise if they cannot be used."""
     training, validation = (sum(summary[key] for summary in summaries) for key in ("rows", "validation_rows"))
@@ -251,6 +290,7 @@ def _encode(
     batches: list[CheckedRows],
     roles: Roles,
     schema: FeatureSchema,
+    timestamps: list[int],
     classes: targets.Classes | None,
     placement: BatchPlacement,
     threads: int,
@@ -262,8 +302,10 @@ def _encode(
 
     def encode(batch: CheckedRows) -> EncodedRows:
         raw = batch.load()
-        matrix = raw.features.encode(schema)
-        return EncodedRows(lambda: matrix, targets.encode_labels(roles.label, raw.label, classes), **batch.by_row)
+        matrix, exact = raw.features.encode(schema), read_seconds(raw.features, schema, timestamps)
+        labels = targets.encode_labels(roles.label, raw.label, classes)
+        seconds = np.column_stack([exact[feature] for feature in timestamps]) if timestamps else None
+        return EncodedRows(lambda: matrix, labels, **batch.by_row, seconds=seconds)
 
     def split(batch: CheckedRows, rows: EncodedRows) -> list[EncodedRows | None]:
         if placement.uses_gpu and batch.kept is not None and not isinstance(rows.load_matrix(), SparseMatrix):

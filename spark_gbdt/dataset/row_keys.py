@@ -36,7 +36,7 @@ def add_keys(batches: list[EncodedRows], seed: int, backend: Backend, collective
 def mix_in_targets(batch: EncodedRows, hashes: Array, backend: Backend) -> Array:
     """Mix each row's labels, weight, offset, time, query and group into its feature hashes, in place, and return them.
 
-    `hashes` is uint64 (rows, 2).
+    Any exact timestamps are mixed in too, since formulas tell rows apart by them. `hashes` is uint64 (rows, 2).
     """
     xp = backend.xp
 
@@ -48,7 +48,8 @@ def mix_in_targets(batch: EncodedRows, hashes: Array, backend: Backend) -> Array
     # The targets are mixed twice in total, so that their term differs from any feature's term in the hash.
     targets = mixed(bits(labels[0]) << np.uint64(32) | bits(weights))
     offsets = batch.offsets if batch.exact_offsets is None else batch.exact_offsets.view(np.uint64)
-    for column in (*labels[1:], offsets, batch.times, batch.queries, batch.groups):
+    seconds = () if batch.seconds is None else batch.seconds.T.copy().view(np.uint64)
+    for column in (*labels[1:], offsets, batch.times, batch.queries, batch.groups, *seconds):
         if column is not None:
             targets = mixed(targets + (bits(column) if column.dtype == np.float32 else backend.to_device(column)))
     hashes[:, 0] += mixed(targets)

@@ -24,6 +24,7 @@ from spark_gbdt.errors import ModelFileError
 from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.category_table import CategoryTable, HashedValues
 from spark_gbdt.features.encoders.base import InputColumn
+from spark_gbdt.features.formulas.formula import REFERENCES, Formula, list_tables, read_formula
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic
 from spark_gbdt.io.atomic import describe_recovery, find_complete_copies
@@ -46,6 +47,8 @@ _ARRAYS |= {
     "statistics": ("<f4", 2),
     "recodes": ("<i4", 1),
     "borders": ("<c16", 1),
+    "references": ("<f4", 1),
+    "zone": ("<f8", 2),
 }
 
 
@@ -64,6 +67,7 @@ def encode(contents: ModelContents, planned_rounds: int | None = None) -> bytes:
         named += [("recodes", codes) for codes in statistic.recodes]
     ranked = sorted(contents.schema.borders)
     named += [("borders", contents.schema.borders[feature].points) for feature in ranked]
+    named += [(_name_table(part), table) for part, table in list_tables(contents.formulas)]
     header: dict[str, Any] = {
         "objective": contents.objective,
         "classes": contents.classes,
@@ -79,6 +83,7 @@ def encode(contents: ModelContents, planned_rounds: int | None = None) -> bytes:
             {"features": statistic.features, "recoded": bool(statistic.recodes)} for statistic in contents.statistics
         ],
         **({"borders": ranked} if ranked else {}),
+        **({"formulas": [formula.describe() for formula in contents.formulas]} if contents.formulas else {}),
         "arrays": [{"name": name, "shape": array.shape} for name, array in named],
     }
     if contents.had_sparse_rows:
@@ -92,6 +97,10 @@ def encode(contents: ModelContents, planned_rounds: int | None = None) -> bytes:
     for part in parts:
         digest.update(part)
     return b"".join([*parts, digest.digest()])
+
+
+def _name_table(part: Formula) -> str:
+    return "references" if part.operation in REFERENCES else "zone"
 
 
 def _describe_column(column: InputColumn) -> dict[str, Any]:
@@ -184,6 +193,10 @@ def _read_contents(version: int, header: dict[str, Any], arrays: _Arrays) -> Mod
     borders = {feature: Borders(arrays.take("borders")) for feature in header.get("borders", [])}
     if len(borders) < len(header.get("borders", [])):
         raise ValueError("a feature has two lists of borders")
+    formulas = tuple(
+        read_formula(entry).with_tables(lambda part: arrays.take(_name_table(part)))
+        for entry in header.get("formulas", [])
+    )
     arrays.finish()
     schema = FeatureSchema(tuple(map(_read_column, header["columns"])), tables, borders)
     return ModelContents(
@@ -199,6 +212,7 @@ def _read_contents(version: int, header: dict[str, Any], arrays: _Arrays) -> Mod
         header["metadata"],
         had_sparse_rows=header.get("sparse_rows", False),
         origins=tuple(header.get("origins", ())),
+        formulas=formulas,
     )
 
 

@@ -48,6 +48,7 @@ def describe_model(contents: ModelContents) -> dict[str, Any]:
         for encoder in contents.schema.encoders
     ]
     recorded = json.loads(json.dumps(contents.metadata))
+    recorded |= {"derived_features": name_formulas(contents)} if contents.formulas else {}
     return recorded | {"format_version": VERSION, "schema": columns, "offset": contents.offset}
 
 
@@ -58,7 +59,9 @@ def sum_importances(contents: ModelContents, kind: str) -> np.ndarray:
     amounts = {"gain": forest.gains, "count": is_split, "cover": forest.covers}[_KIND.checked("kind", kind)]
     totals = np.zeros(contents.width)  # the pages of features without splits are never touched, and take no memory
     np.add.at(totals, forest.features[is_split], amounts[is_split])
-    totals, derived = totals[:features], totals[features:]
+    totals, of_formulas, derived = np.split(totals, [features, contents.first_statistic])
+    for formula, total in zip(contents.formulas, of_formulas, strict=True):
+        totals[list(formula.features)] += total / len(formula.features)
     for statistic in contents.statistics:
         statistic_totals, derived = np.split(derived, [len(statistic.values)])
         totals[list(statistic.features)] += statistic_totals.cumsum()[-1] / len(statistic.features)
@@ -179,9 +182,14 @@ def _format_numbers(values: float | list[float]) -> str:
     return ", ".join(map(str, np.array(values, np.float32, ndmin=1)))
 
 
+def name_formulas(contents: ModelContents) -> list[str]:
+    """Return the names of the features that the model's formulas give."""
+    return [formula.format(contents.schema.feature_names) for formula in contents.formulas]
+
+
 def _name_features(contents: ModelContents, features: list[int]) -> list[str]:
     names = contents.schema.feature_names
-    derived = [
+    derived = name_formulas(contents) + [
         f"statistic {number} of {' & '.join(names[feature] for feature in statistic.features)}"
         for statistic in contents.statistics
         for number in range(len(statistic.values))

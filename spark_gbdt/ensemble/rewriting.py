@@ -1,12 +1,13 @@
 """Rewrites a model without changing its predictions.
 
-It can get new category tables, take the schema of a later fit, or lose the statistics that no tree splits on
+It can get new category tables, take the schema of a later fit, or lose the derived features that no tree splits on
 and the rounds that scoring leaves out.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from itertools import compress
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.ensemble.thresholds import replace_borders, trim_borders
 from spark_gbdt.features.category_table import CategoryTable
+from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.features.schema import FeatureSchema
-from spark_gbdt.features.target_statistics import Statistic, count_derived_features, trim_recodes
+from spark_gbdt.features.target_statistics import Statistic, count_derived_features, list_members, trim_recodes
 from spark_gbdt.utils.sparse import mask_of
 
 
@@ -29,7 +31,7 @@ def keep_first_rounds(contents: ModelContents, rounds: int | None) -> ModelConte
     forest = contents.forest.first(rounds) if rounds else _make_empty_round(contents.forest.first(1))
     if contents.is_average and rounds:  # a random forest's leaves are stored divided by its number of rounds
         forest = replace(forest, values=forest.values * np.float32(contents.forest.rounds / rounds))
-    return trim_borders(trim_unused_statistics(replace(contents, forest=forest), ()))
+    return trim_borders(trim_derived_features(replace(contents, forest=forest), ()))
 
 
 def _make_empty_round(forest: TreeEnsemble) -> TreeEnsemble:
@@ -57,7 +59,13 @@ def recode(
     forest = _recode_splits(contents.forest, changed, sizes)
     with ThreadPoolExecutor(threads) as pool:
         statistics = tuple(pool.map(lambda item: _recode_statistic(item, changed, sizes), contents.statistics))
-    return replace(contents, schema=contents.schema.with_categories(tables), forest=forest, statistics=statistics)
+
+    def recode_table(part: Formula) -> np.ndarray:
+        return np.asarray(part.table[changed[part.feature]] if part.feature in changed else part.table)
+
+    formulas = tuple(formula.with_tables(recode_table) for formula in contents.formulas)
+    schema = contents.schema.with_categories(tables)
+    return replace(contents, schema=schema, forest=forest, statistics=statistics, formulas=formulas)
 
 
 def _recode_splits(forest: TreeEnsemble, changed: Mapping[int, np.ndarray], sizes: Mapping[int, int]) -> TreeEnsemble:
@@ -96,7 +104,7 @@ def remap_to_schema(contents: ModelContents, schema: FeatureSchema, fresh: Seque
     old_codes = {feature: old_tables[feature].codes_of(table) for feature, table in changed.items()}
     contents = replace_borders(recode(contents, changed, old_codes), schema.borders)
 
-    first_derived = len(schema.feature_names)
+    first_derived = contents.first_statistic
     statistics, new_indices = list(fresh), []
     for statistic in contents.statistics:
         rows = _find_derived_features(statistic, statistics)
@@ -109,7 +117,7 @@ def remap_to_schema(contents: ModelContents, schema: FeatureSchema, fresh: Seque
 
 
 def _renumber_derived(forest: TreeEnsemble, first: int, new_indices: np.ndarray) -> TreeEnsemble:
-    """Return the trees with `new_indices` in place of the target-statistic features, which count from `first`."""
+    """Return the trees with `new_indices` in place of the derived features, which count from `first`."""
     features, is_derived = forest.features.copy(), forest.features >= first
     features[is_derived] = new_indices[features[is_derived] - first]
     return replace(forest, features=features)
@@ -135,23 +143,24 @@ def _has_same_entries(statistic: Statistic, other: Statistic) -> bool:
     return len(arrays) == len(others) and all(map(np.array_equal, arrays, others))
 
 
-def trim_unused_statistics(contents: ModelContents, only_for_statistics: Collection[int]) -> ModelContents:
-    """Return the model without its unused target-statistic features, and with the others renumbered.
+def trim_derived_features(contents: ModelContents, only_for_statistics: Collection[int]) -> ModelContents:
+    """Return the model without its unused derived features, and with the others renumbered.
 
     `only_for_statistics` are the categorical features that the last fit's trees could not split on directly. Their
     tables are emptied if nothing uses them any more.
     """
     schema, forest, first = contents.schema, contents.forest, len(contents.schema.feature_names)
-    if not (contents.statistics or only_for_statistics):
+    if not (contents.formulas or contents.statistics or only_for_statistics):
         return contents
     is_kept = mask_of(forest.features[forest.features >= first] - first, contents.width - first)
-    statistics, start = [], 0
+    formulas = tuple(compress(contents.formulas, is_kept))
+    statistics, start = [], len(contents.formulas)
     for statistic in contents.statistics:
         is_used, start = is_kept[start : start + len(statistic.values)], start + len(statistic.values)
         if is_used.any():
             statistics.append(statistic if is_used.all() else replace(statistic, values=statistic.values[is_used]))
-    in_statistics = [feature for statistic in statistics for feature in statistic.features]
-    unneeded = set(only_for_statistics).difference(forest.features.tolist(), in_statistics)
+    unneeded = set(only_for_statistics).difference(forest.features.tolist(), *list_members(formulas, statistics))
     emptied = {feature: CategoryTable(schema.categories[feature].values.take(np.empty(0, int))) for feature in unneeded}
     forest = _renumber_derived(forest, first, first + is_kept.cumsum() - 1)
-    return replace(contents, schema=schema.with_categories(emptied), forest=forest, statistics=tuple(statistics))
+    schema = schema.with_categories(emptied)
+    return replace(contents, schema=schema, forest=forest, statistics=tuple(statistics), formulas=formulas)

@@ -15,6 +15,7 @@ from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.name_matching import pair_names, pair_renamed
 from spark_gbdt.features.roles import slot_name
 from spark_gbdt.features.slot_order import SlotOrders, reorder_slots
+from spark_gbdt.features.target_statistics import list_members
 
 SPARK_METADATA = b"SPARK::metadata::json"  # the key under which PySpark puts a column's metadata in an Arrow field
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"  # and that of the schema in a Parquet file from Spark
@@ -95,9 +96,8 @@ def _make_indexer_error(subject: str, finding: str) -> DataError:
 
 
 def find_used_features(model: ModelContents) -> set[int]:
-    """Return the features that a split or a target statistic reads."""
-    in_statistics = (feature for statistic in model.statistics for feature in statistic.features)
-    return {*model.forest.features.tolist(), *in_statistics}
+    """Return the features that a split, a formula or a target statistic reads."""
+    return set(model.forest.features.tolist()).union(*list_members(model.formulas, model.statistics))
 
 
 def find_slot_orders(model: ModelContents, schema: pa.Schema, names: Sequence[str]) -> SlotOrders:

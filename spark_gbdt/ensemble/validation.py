@@ -13,12 +13,20 @@ from spark_gbdt.ensemble.packing import check_packable, table_sizes
 from spark_gbdt.ensemble.thresholds import find_value_splits
 from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import InputColumn
+from spark_gbdt.features.formulas.formula import CALENDAR, INPUTS, OPERATIONS, OPERATORS, REFERENCES, Formula
+from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic
 from spark_gbdt.features.values.text_values import DATE_ORDERS, MARKS
 from spark_gbdt.params.objectives import OBJECTIVES, ObjectiveSpec
 from spark_gbdt.utils.limits import MAX_OUTPUTS, MAX_VALUES
 
 _LARGEST_GAIN = 1e290  # also the largest cover
+_MAX_FORMULA_PARTS = 32
+_TIMES_OF_INPUTS: dict[str, list[str | None]] = {
+    "seconds": ["timestamp"],
+    "midnight": ["date"],
+    "number": ["date", None],
+}
 
 
 def check_contents(contents: ModelContents) -> None:
@@ -41,6 +49,11 @@ def check_contents(contents: ModelContents) -> None:
         _check_table(table)
     for statistic in contents.statistics:
         _check_statistic(statistic, schema.categories)
+    for formula in contents.formulas:
+        parts = list(formula.walk())
+        _require(1 < len(parts) <= _MAX_FORMULA_PARTS, f"a formula has from 2 to {_MAX_FORMULA_PARTS} parts")
+        for part in parts:
+            _check_formula_part(part, schema)
     _check_trees(forest, contents.width)
     _check_category_lists(contents)
     _check_borders(contents)
@@ -128,6 +141,32 @@ def _check_statistic(statistic: Statistic, tables: dict[int, CategoryTable]) -> 
     _require(np.isfinite(statistic.values).all(), "statistics are finite")
     for feature, recodes in zip(features, statistic.recodes, strict=False):
         _require(len(features) > 1 and len(recodes) == len(tables[feature]) + 2, "a member's codes are all recoded")
+
+
+def _check_formula_part(part: Formula, schema: FeatureSchema) -> None:
+    operation, feature, table = part.operation, part.feature, part.table
+    _require(operation in OPERATIONS, "a formula's operations are known")
+    operands = 0 if operation in INPUTS else 2 if operation in OPERATORS else 1
+    _require(len(part.operands) == operands, "an operation has its operands")
+    _require((feature is None) == (operation in (*OPERATORS, *CALENDAR)), "inputs and references alone name features")
+    if operation in CALENDAR:
+        _require(part.operands[0].operation in ("seconds", "midnight"), "the calendar is read from a time")
+        _require(len(table) == 2 and table.size and table[0, 0] == -np.inf, "a zone has an offset for every time")
+        _require(np.all(table[0, 1:] > table[0, :-1]), "a zone's periods ascend")
+        _require(np.all(abs(table[1]) < 86_400) and np.all(table[1] == np.rint(table[1])), "offsets are whole seconds")
+    if feature is None:
+        return
+    _require(type(feature) is int and 0 <= feature < len(schema.feature_names), "formulas name features")
+    _require((feature in schema.categories) == (operation in REFERENCES), "references alone read categories")
+    if operation in REFERENCES:
+        _require(len(table) == len(schema.categories[feature]) + 2, "references have all their entries")
+        _require(not np.any((table != 0) & (abs(table) < np.finfo(np.float32).tiny)), "references are not subnormal")
+        return
+    column = schema.find_column(feature)
+    _require(
+        column.time in _TIMES_OF_INPUTS[operation] and not (column.time and column.slots), "an input suits its column"
+    )
+    _require(operation == "seconds" or feature not in schema.borders, "formulas do not compute with ranks")
 
 
 def _check_trees(forest: TreeEnsemble, feature_count: int) -> None:

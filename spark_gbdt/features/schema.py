@@ -86,6 +86,12 @@ class FeatureSchema:
         """The zone in which a naive time is read, for each column that held instants in training."""
         return {column.name: column.zone or "UTC" for column in self.columns if column.clock == "instant"}
 
+    def list_times(self, time: str) -> list[int]:
+        """Return the numeric features whose columns hold this kind of time: "date" or "timestamp"."""
+        return [
+            span.start for column, span in self.spans() if column.time == time and span.start not in self.categories
+        ]
+
     def find_column(self, feature: int) -> InputColumn:
         """Return the column that a feature comes from."""
         return self.columns[self.feature_names.find_column(feature)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from spark_gbdt.backends.hashing import mixed
 from spark_gbdt.features.category_table import CategoryTable, HashIndex
+from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.features.values.inputs import iterate_columns
 from spark_gbdt.utils.arrays import Array, namespace
 from spark_gbdt.utils.sparse import SparseMatrix, stack_columns
@@ -101,6 +102,12 @@ def trim_recodes(recodes: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
 def count_derived_features(statistics: Iterable[Statistic]) -> int:
     """Return the total number of features that these statistics add."""
     return sum(len(statistic.values) for statistic in statistics)
+
+
+def list_members(formulas: Iterable[Formula], statistics: Iterable[Statistic]) -> list[tuple[int, ...]]:
+    """Return for each derived feature, in their order, the input features that it comes from."""
+    members = [formula.features for formula in formulas]
+    return members + [statistic.features for statistic in statistics for _ in statistic.values]
 
 
 def read_codes(matrix: Array, tables: Mapping[int, CategoryTable]) -> Iterator[tuple[int, Array]]:

@@ -175,6 +175,7 @@ class Booster:
         """Return, for each feature, the total "gain", "count" or "cover" (Hessian sum) of its splits.
 
         A split on a statistic counts for its categorical feature, or in equal parts for those of its combination.
+        A split on a derived feature counts in equal parts for the features that it is computed from.
         The result is a dict, or for more than 1,048,576 features a mapping that makes each item on demand.
         """
         return map_importances(self._contents, kind)

@@ -133,6 +133,10 @@ def _conflicts(settings: Settings) -> Iterator[tuple[str, str, str]]:
     may_combine = settings.max_combinations and settings.max_combination_size > 1
     if settings.exportable_to in ("xgboost", "lightgbm") and may_combine:
         yield "max_combinations", "exportable_to", "only 'onnx' can hold a combination"
+    if settings.derive_features and settings.exportable_to in ("xgboost", "lightgbm"):
+        yield "derive_features", "exportable_to", "only 'onnx' can compute a derived feature"
+    if settings.derive_features and settings.custom_objective:
+        yield "derive_features", "custom_objective", "no built-in metric is known to measure its loss"
     all_borders = (settings.bin_borders or {}).values()
     if settings.exportable_to == "lightgbm" and any(is_lost_on_lightgbm(np.array(cuts)).any() for cuts in all_borders):
         yield "bin_borders", "exportable_to", f"LightGBM reads every number within {LIGHTGBM_ZERO!s} of 0 as 0"

@@ -240,6 +240,12 @@ class Settings:
         minimum=1,
         maximum=2**30,
     )
+    derive_features: bool = _flag(
+        "Whether the fit looks for features that trees cannot find: parts of the calendar, arithmetic on numbers, and "
+        "numbers relative to their category. Unless it is set, a new fit does if it runs trials, and is not to be "
+        "exportable to XGBoost or LightGBM.",
+        step="load",
+    )
     monotone_constraints: dict[str, int] | None = _for_trees(
         kinds.to_directions,
         None,

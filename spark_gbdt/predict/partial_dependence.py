@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.batch_features import Features, MatrixFeatures, TableFeatures, read_row_value
+from spark_gbdt.features.formulas.encoder import read_seconds
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.single_rows import as_dict, is_single_row
 from spark_gbdt.features.values.exact_numbers import count_nanoseconds
@@ -19,7 +20,7 @@ from spark_gbdt.features.values.inputs import (
     table_batches,
 )
 from spark_gbdt.features.values.struct_fields import value_in_row
-from spark_gbdt.predict.scorer import Scorer
+from spark_gbdt.predict.scorer import EncodedBatch, Scorer
 from spark_gbdt.utils.arrays import Array, to_host
 from spark_gbdt.utils.sparse import SparseMatrix, mask_of
 
@@ -41,24 +42,28 @@ def partial_dependence(
     if is_read_twice and not (is_matrix(data) or is_single_row(data)):
         data = scorer.read_table(data, offset)
     batches = [
-        (matrix if isinstance(matrix, SparseMatrix) else matrix.copy(), offsets)
-        for matrix, offsets in scorer.encode(data, offset)
+        batch if isinstance(batch.matrix, SparseMatrix) else batch._replace(matrix=batch.matrix.copy())
+        for batch in scorer.encode(data, offset)
     ]
-    if not sum(len(matrix) for matrix, _ in batches):
+    if not sum(len(batch.matrix) for batch in batches):
         raise DataError("Partial dependence is a mean over rows, but the data has none.")
     feature_schema = schema.select(feature, name)
     if is_read_twice:
         values = _make_exact_grid(feature_schema, read_points(schema, data, feature))
-    columns = (to_host(next(iterate_columns(matrix, [feature]))) for matrix, _ in batches)
+    elif values is None and feature in batches[0].seconds:  # as float32, a time could fall into another hour
+        values = _make_grid(feature_schema, [batch.seconds[feature] for batch in batches])
+    columns = (to_host(next(iterate_columns(batch.matrix, [feature]))) for batch in batches)
     try:
         grid = _make_grid(feature_schema, list(columns)) if values is None else pa.array(values)
     except CONVERSION_ERRORS as error:
         raise DataError(f"The values of {name!r} cannot be read: {error}") from None
 
     means = []
-    encoded: Array = TableFeatures(pa.table([grid], [name]), [name]).encode(feature_schema)
-    for value in encoded[:, 0]:
-        changed = ((_with_value(matrix, feature, value), offsets) for matrix, offsets in batches)
+    tried = TableFeatures(pa.table([grid], [name]), [name])
+    encoded: Array = tried.encode(feature_schema)
+    seconds = read_seconds(tried, feature_schema, [0])[0] if feature in batches[0].seconds else encoded[:, 0]
+    for value, exact in zip(encoded[:, 0], seconds, strict=True):
+        changed = (_with_value(batch, feature, value, exact) for batch in batches)
         margins = scorer.margins_of(changed, offset)
         means.append(to_host(scorer.responses(margins) if output == "response" else margins).mean(0, np.float64))
     return pa.table({"value": grid, "prediction": [mean[0] if len(mean) == 1 else mean for mean in means]})
@@ -98,12 +103,15 @@ def _make_exact_grid(alone: FeatureSchema, points: np.ndarray) -> pa.Array:
     return pa.array(integers if max(map(abs, integers)) < 2**63 else list(map(Decimal, integers)))
 
 
-def _with_value(matrix: Array, feature: int, value: float) -> Array:
-    """Set one feature to `value` in every row. A dense matrix is changed in place."""
+def _with_value(batch: EncodedBatch, feature: int, value: float, seconds: float) -> EncodedBatch:
+    """Set one feature to `value` in every row, and any exact seconds of it too. Dense arrays are changed in place."""
+    matrix = batch.matrix
+    if feature in batch.seconds:
+        batch.seconds[feature].fill(seconds)
     if isinstance(matrix, SparseMatrix):
-        return matrix.with_columns(iter([(feature, np.full(len(matrix), value))]))
+        return batch._replace(matrix=matrix.with_columns(iter([(feature, np.full(len(matrix), value))])))
     matrix[:, feature] = value
-    return matrix
+    return batch
 
 
 def _make_grid(alone: FeatureSchema, parts: list[np.ndarray]) -> pa.Array:

@@ -1,10 +1,10 @@
 """Scores user input with one model on one back end: it encodes the rows in batches, runs kernels and adds offsets."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,9 @@ from spark_gbdt.ensemble.origins import add_origins
 from spark_gbdt.ensemble.packing import pack
 from spark_gbdt.ensemble.slot_matching import match_slots
 from spark_gbdt.errors import DataError
-from spark_gbdt.features.batch_features import MatrixFeatures, TableFeatures, column_of, encode_row
+from spark_gbdt.features.batch_features import MatrixFeatures, TableFeatures, column_of, encode_row, read_row_value
+from spark_gbdt.features.formulas.encoder import FormulaEncoder, Seconds, read_seconds
+from spark_gbdt.features.formulas.formula import find_features
 from spark_gbdt.features.single_rows import as_dict, is_single_row
 from spark_gbdt.features.target_statistics import TargetStatisticEncoder
 from spark_gbdt.features.targets import Target, as_target, read_exact_offsets, read_offsets
@@ -29,7 +31,13 @@ from spark_gbdt.predict.shap import Explainer, ShapPlan, plan_shap
 from spark_gbdt.utils.arrays import Array, flush_subnormals
 from spark_gbdt.utils.limits import MAX_MATRIX_COLUMNS
 
-EncodedBatch = tuple[Array, Target | None]  # a batch of encoded rows, and their offsets if those come from a column
+
+class EncodedBatch(NamedTuple):
+    """Rows as the input's columns give them, without derived features."""
+
+    matrix: Array
+    offsets: Target | None  # if they come from a column
+    seconds: Seconds  # of the timestamps that formulas read
 
 
 class CompiledModel:
@@ -67,6 +75,8 @@ class Scorer:
         self._matrices = MatrixScorer(packed, backend)
         self._encode_row = encode_wide_row if contents.width > MAX_MATRIX_COLUMNS else encode_row
         self._origins = backend.to_device(np.array(contents.origins)) if contents.origins else None
+        self._formulas = FormulaEncoder(contents.formulas, contents.schema, backend.to_device)
+        self._timestamps = find_features(contents.formulas, "seconds")
         self._statistics = TargetStatisticEncoder(contents.statistics, contents.schema.categories, backend.to_device)
 
     def margins(self, data: Any, offset: Any = None, offset_name: str = "<offset>") -> Array:
@@ -92,11 +102,11 @@ class Scorer:
 
     def leaves(self, data: Any) -> Array:
         """Return int32 leaf numbers of shape (rows, trees)."""
-        matrices = (self._statistics.transform(matrix) for matrix, _ in self._encode_batches(data, None))
+        matrices = map(self._derive, self._encode_batches(data, None))
         return self._backend.xp.concatenate([self._leaf_finder.leaves(matrix) for matrix in matrices])
 
     def encode(self, data: Any, offset: Any) -> Iterator[EncodedBatch]:
-        """Yield the input as encoded batches, without their target-statistic features."""
+        """Yield the input as encoded batches, without their derived features."""
         return self._encode_batches(data, self._offset_column(offset))
 
     def read_table(self, data: Any, offset: Any) -> pa.Table:
@@ -113,18 +123,22 @@ class Scorer:
     def _leaf_finder(self) -> LeafFinder:
         return LeafFinder(self._contents, self._model.packed, self._trees.stop, self._backend)
 
+    def _derive(self, batch: EncodedBatch) -> Array:
+        """Return the batch's matrix with all the features that the trees see."""
+        return self._statistics.transform(self._formulas.transform(batch.matrix, batch.seconds))
+
     def _offset_column(self, offset: Any) -> str | None:
         return self._contents.offset if offset is None else offset if isinstance(offset, str) else None
 
     def _score(
         self, compute: Callable[[Array], Array], batches: Iterable[EncodedBatch], offset: Any, offset_name: str
     ) -> Array:
-        """Append the statistics to each batch, apply `compute`, add origins and offsets, and join the results."""
+        """Derive the features of each batch, apply `compute`, add origins and offsets, and join the results."""
         parts, column = [], self._offset_column(offset)
-        for matrix, offsets in batches:
-            parts.append(self._add_origins(compute(self._statistics.transform(matrix))))
-            if column is not None and offsets is not None:
-                self._shift(parts[-1], column, offsets)
+        for batch in batches:
+            parts.append(self._add_origins(compute(self._derive(batch))))
+            if column is not None and batch.offsets is not None:
+                self._shift(parts[-1], column, batch.offsets)
         scores = parts[0] if len(parts) == 1 else self._backend.xp.concatenate(parts)
         if offset is not None and column is None:
             offset = [offset] if isinstance(offset, Real) and len(scores) == 1 else offset
@@ -155,7 +169,7 @@ class Scorer:
         if is_single_row(data):
             data = as_dict(data, self._contents.schema)
             offsets = None if offset is None else as_target("offset", [value_in_row(data, offset)], 1)
-            yield self._encode_row(data, self._contents.schema), offsets
+            yield EncodedBatch(self._encode_row(data, self._contents.schema), offsets, self._read_row_seconds(data))
             return
         schema, is_empty = self._contents.schema, True
         names = [column.name for column in schema.columns]
@@ -167,11 +181,21 @@ class Scorer:
                 "Pass `offset` as an array or as a column's name."
             )
         if reader is None:
-            batches = matrix_batches(data, bool(self._contents.statistics))
+            batches = matrix_batches(data, bool(self._contents.formulas or self._contents.statistics))
         else:
             batches = match_slots(self._contents, reader.schema, table_batches(reader))
         for batch in batches:
             features, is_empty = MatrixFeatures(batch) if reader is None else TableFeatures(batch, names), False
-            yield features.encode(schema), None if offset is None else column_of(batch, offset)
+            matrix, offsets = features.encode(schema), None if offset is None else column_of(batch, offset)
+            yield EncodedBatch(matrix, offsets, read_seconds(features, schema, self._timestamps))
         if is_empty:
-            yield np.empty((0, len(schema.feature_names)), np.float32), None
+            matrix = np.empty((0, len(schema.feature_names)), np.float32)
+            yield EncodedBatch(matrix, None, dict.fromkeys(self._timestamps, np.empty(0)))
+
+    def _read_row_seconds(self, row: Mapping[str, Any]) -> Seconds:
+        schema, seconds = self._contents.schema, {}
+        for feature in self._timestamps:
+            column = schema.find_column(feature)
+            value = read_row_value(column, value_in_row(row, column.name))
+            seconds[feature] = read_seconds(value, schema, [feature])[feature]
+        return seconds

@@ -13,6 +13,7 @@ from spark_gbdt.backends.records import ACROSS, DOWN, FOLLOWS, HAD_STRAYED, SHAP
 from spark_gbdt.backends.state import ShapWalk
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeTopology
+from spark_gbdt.features.target_statistics import list_members
 from spark_gbdt.predict.matrix_scoring import MatrixScorer
 from spark_gbdt.utils.arrays import Array, flush_subnormals, running_sums
 
@@ -52,9 +53,12 @@ def plan_shap(contents: ModelContents) -> ShapPlan:
 
 
 def _find_players(contents: ModelContents) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """Return each player's features, and each node's player or -1. A feature and its statistics are one player."""
+    """Return each player's features, and each node's player or -1.
+
+    A feature is one player with what is derived from it alone, and so is all that is derived from the same features.
+    """
     features, count = contents.forest.features, len(contents.schema.feature_names)
-    derived = [statistic.features for statistic in contents.statistics for _ in statistic.values]
+    derived = list_members(contents.formulas, contents.statistics)
     used = np.unique(features[features >= 0])
     by_feature = [(feature,) if feature < count else derived[feature - count] for feature in used.tolist()]
     numbers = {members: number for number, members in enumerate(sorted(set(by_feature)))}

@@ -81,7 +81,7 @@ def describe_tree(
         answers = ("yes or missing", "no") if missing_is_yes else ("yes", "no or missing")
         if missing_is_yes and node["threshold"] == -np.inf:
             test, answers = "is missing", ("yes", "no")
-        if tree.features[node_index] >= len(contents.schema.feature_names):  # a statistic is never missing
+        if tree.features[node_index] >= contents.first_statistic:  # a statistic is never missing
             answers = ("yes", "no")
         children = tuple(map(describe, (yes, no), answers))
         return Branch(answer, share, format_label(node["feature"], name_width), test, children)

@@ -127,7 +127,7 @@ def _collect_local_rows(batches: list[EncodedRows], codes: dict[int, Array], see
     none of them should count as earlier than another.
     """
     xp = backend.xp
-    names = batches[0].by_row
+    names = batches[0].by_row.keys() - {"seconds"}
     arrays = {name: xp.concatenate([backend.to_device(batch.by_row[name]) for batch in batches]) for name in names}
     keys = arrays["keys"]
     hashes = mixed(arrays["queries"] + np.uint64(seed_of(seed))) if "queries" in arrays else keys

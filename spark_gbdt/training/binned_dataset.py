@@ -1,6 +1,6 @@
-"""Turns a dataset into the blocks of bins that trees grow on: target statistics, then bin cuts, then binning."""
+"""Turns a dataset into the blocks of bins that trees grow on: derived features, then bin cuts, then binning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,11 +20,13 @@ from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.dataset.row_keys import add_keys
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.rewriting import remap_to_schema
+from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.features.target_statistics import Statistic, TargetStatisticEncoder
 from spark_gbdt.objectives.labels import without_offset
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.builder import add_statistics, may_have_statistics
 from spark_gbdt.statistics.copies.groups import find_relatives
+from spark_gbdt.statistics.formula_columns import insert_formulas
 from spark_gbdt.statistics.seen_rows import encode_seen_rows
 from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.initial_model import add_initial_margins
@@ -38,7 +40,7 @@ from spark_gbdt.utils.memory import SpillFolder
 
 @dataclass(frozen=True)
 class SketchedDataset:
-    """One worker's rows with their target statistics and the layout of their bins, ready to be binned."""
+    """One worker's rows with their derived features and the layout of their bins, ready to be binned."""
 
     dataset: Dataset
     layout: BinLayout  # on the host
@@ -90,7 +92,13 @@ class BinnedDataset:
 
 def orders_rows(plan: FitPlan) -> bool:
     """Tell whether the fit needs row keys to sample, to order or to hold out its training rows."""
-    return plan.is_automatic or plan.settings.randomizes_rows or plan.objective.task == "ranking"
+    holds_out = plan.is_automatic or seeks_formulas(plan)
+    return holds_out or plan.settings.randomizes_rows or plan.objective.task == "ranking"
+
+
+def seeks_formulas(plan: FitPlan) -> bool:
+    """Tell whether the fit searches for formulas. One that starts from a model or a checkpoint has those of that."""
+    return plan.settings.derive_features and plan.initial is None
 
 
 def keeps_keys(plan: FitPlan) -> bool:
@@ -101,12 +109,13 @@ def keeps_keys(plan: FitPlan) -> bool:
 def sketch_dataset(
     dataset: Dataset,
     plans: Sequence[FitPlan],
+    choose_formulas: Callable[[Dataset, Holdout], tuple[Formula, ...]],
     phases: Phases,
     spill_folder: SpillFolder,
     backend: Backend,
     collective: Collective,
 ) -> SketchedDataset:
-    """Add target statistics and initial margins, and find the bin cuts.
+    """Add the derived features and initial margins, and find the bin cuts.
 
     All `plans` have the same initial model and `grid.bins_key`. The rows keep their keys if any of them needs those.
     """
@@ -122,23 +131,40 @@ def sketch_dataset(
                     dataset, settings, spill_folder, reader, collective, constraints.may_combine, offsets
                 )
                 dataset.validation[:] = append_statistics(dataset.validation, dataset.statistics, dataset, reader)
-            if any(plan.is_automatic and not plan.settings.early_stopping_rounds for plan in plans):
+            runs_trials = any(plan.is_automatic and not plan.settings.early_stopping_rounds for plan in plans)
+            if runs_trials or seeks_formulas(plans[0]):
                 relatives = find_relatives(dataset, copies, needs_order, backend.threads, collective)
                 holdout = Holdout(dataset, *relatives, settings.seed, collective)
             has_keys = any(map(keeps_keys, plans))
             dropped: dict[str, Any] = dict.fromkeys(["contents"] if has_keys else ["contents", "keys"])
             dataset.training[:] = [replace(batch, **dropped) for batch in dataset.training]
             initial = initial and remap_to_schema(initial, dataset.schema, dataset.statistics)
-            is_ordered = settings.boosting_type == "ordered"
-            replayed = _start_from(initial, dataset, is_ordered, reader)
+        formulas = initial.formulas if initial else ()
+        if holdout and seeks_formulas(plans[0]):
+            with phases.timing("features"):
+                formulas = choose_formulas(dataset, holdout)
         with phases.timing("sketch"):
-            value_counts = count_values(dataset, collective)
-            cuts, shares = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
-            as_zero = choose_features(dataset, shares, settings.exportable_to == "xgboost")
-            dataset.validation[:] = fill_missing(dataset.validation, as_zero)
-            local_rows = dataset.rows[collective.rank]
-            layout = lay_out(dataset, cuts | constraints.cuts, value_counts, as_zero, local_rows, backend.traits)
+            for batches in dataset.training, dataset.validation:
+                batches[:] = insert_formulas(batches, formulas, dataset, spill_folder, reader)
+            dataset, is_ordered = replace(dataset, formulas=formulas), settings.boosting_type == "ordered"
+            replayed = _start_from(initial, dataset, is_ordered, reader)
+            layout = find_layout(dataset, plans[0], reader, backend, collective)
     return SketchedDataset(dataset, layout, initial, replayed, is_ordered, holdout)
+
+
+def find_layout(
+    dataset: Dataset, plan: FitPlan, reader: Backend, backend: Backend, collective: Collective
+) -> BinLayout:
+    """Find the cuts and lay out the bins. The validation batches get 0 where that is how trees read a missing value."""
+    value_counts, constraints = count_values(dataset, collective), plan.constraints
+    cuts, shares = find_cuts(dataset, value_counts, plan.settings.max_bins, reader, collective)
+    for feature, formula in enumerate(dataset.formulas, len(dataset.schema.feature_names)):
+        if not constraints.may_derive(formula.features):  # it serves only the initial model's trees
+            cuts.pop(feature, None)
+    as_zero = choose_features(dataset, shares, plan.settings.exportable_to == "xgboost")
+    dataset.validation[:] = fill_missing(dataset.validation, as_zero)
+    local_rows = dataset.rows[collective.rank]
+    return lay_out(dataset, cuts | constraints.cuts, value_counts, as_zero, local_rows, backend.traits)
 
 
 def _start_from(
@@ -189,10 +215,10 @@ def add_needed_keys(
         add_keys(dataset.validation, settings.seed, reader, collective)
 
 
-def append_refit_statistics(
+def append_refit_features(
     dataset: Dataset, plan: FitPlan, spill_folder: SpillFolder, reader: Backend, collective: Collective
 ) -> list[EncodedRows]:
-    """Return the training and then the validation batches of a refit, with the initial model's statistic features."""
+    """Return the training and then the validation batches of a refit, with the initial model's derived features."""
     assert plan.initial is not None
     settings, statistics, training = plan.settings, plan.initial.statistics, None
     has_new_leaves = settings.refit_decay < 1
@@ -203,7 +229,8 @@ def append_refit_statistics(
         training = encode_seen_rows(dataset, statistics, settings, spill_folder, reader, collective, offsets)
     if training is None:
         training = append_statistics(dataset.training, statistics, dataset, reader)
-    return training + append_statistics(dataset.validation, statistics, dataset, reader)
+    batches = training + append_statistics(dataset.validation, statistics, dataset, reader)
+    return insert_formulas(batches, plan.initial.formulas, dataset, spill_folder, reader)
 
 
 def append_statistics(

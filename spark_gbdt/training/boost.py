@@ -8,7 +8,7 @@ from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble, concatenate_trees
-from spark_gbdt.ensemble.rewriting import recode, trim_unused_statistics
+from spark_gbdt.ensemble.rewriting import recode, trim_derived_features
 from spark_gbdt.ensemble.thresholds import trim_borders
 from spark_gbdt.objectives.base_score import BaseScoreFitter
 from spark_gbdt.objectives.evaluation import CUSTOM, Evaluator
@@ -40,14 +40,14 @@ def boost(
     contents, state = _start_loop(binned, plan, backend, collective).run(schedule, checkpoints)
     categories = binned.dataset.categories
     only_for_statistics = [feature for feature, found in categories.items() if found.encoding == "statistics"]
-    contents = trim_unused_statistics(contents, only_for_statistics)
+    contents = trim_derived_features(contents, only_for_statistics)
     return contents, replace(state, only_for_statistics=only_for_statistics)
 
 
 def measure_rounds(
     binned: BinnedDataset, plan: FitPlan, schedule: SyncSchedule, backend: Backend, collective: Collective
-) -> list[float]:
-    """Boost as `boost` does but make no model, and return the first metric after 0, 1, 2 and so on rounds."""
+) -> tuple[list[float], TreeEnsemble]:
+    """Boost as `boost` does but make no model. Return the first metric after 0, 1, 2... rounds, and the trees."""
     return _start_loop(binned, plan, backend, collective).measure(schedule)
 
 
@@ -89,12 +89,12 @@ class BoostingLoop:
         forest, state = self._grow(schedule, checkpoints)
         return self._build_model(forest, self._evaluator.history), state
 
-    def measure(self, schedule: SyncSchedule) -> list[float]:
-        """Boost, and return the first metric before the first round and after each."""
+    def measure(self, schedule: SyncSchedule) -> tuple[list[float], TreeEnsemble]:
+        """Boost, and return the first metric before the first round and after each, and the trees."""
         name = self._plan.metrics[0]
         start = self._measure_start()[name]  # of the base margins, or of the model that is continued
-        self._grow(schedule, None)
-        return [start, *self._evaluator.history[name]]
+        forest, _ = self._grow(schedule, None)
+        return [start, *self._evaluator.history[name]], forest
 
     def _grow(self, schedule: SyncSchedule, checkpoints: Checkpoints | None) -> tuple[TreeEnsemble, TrainingState]:
         """Boost until `max_iter`, early stopping or a callback ends the fit, and return the trees that it keeps.
@@ -146,6 +146,7 @@ class BoostingLoop:
             history,
             had_sparse_rows=dataset.had_sparse_rows,
             origins=objective.origins,
+            formulas=dataset.formulas,
         )
         tables = {feature: column.stored().table for feature, column in dataset.categories.items()}
         codes = {feature: column.stored().fit_codes for feature, column in dataset.categories.items()}

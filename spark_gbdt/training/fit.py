@@ -22,9 +22,10 @@ from spark_gbdt.dataset.spill import SpillStore
 from spark_gbdt.dataset.text.decision import describe_text_columns
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.indexers import record_indexers
-from spark_gbdt.ensemble.inspection import make_metadata
+from spark_gbdt.ensemble.inspection import make_metadata, name_formulas
 from spark_gbdt.ensemble.packing import check_packable
 from spark_gbdt.ensemble.thresholds import find_used_borders
+from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.objectives.labels import check_domain, with_class_weights
 from spark_gbdt.objectives.weights import find_typical_weight
@@ -34,6 +35,8 @@ from spark_gbdt.training.centering import center_labels, choose_origins
 from spark_gbdt.training.checkpoints.description import describe_fit, find_other_fits
 from spark_gbdt.training.checkpoints.folder import CheckpointFolder
 from spark_gbdt.training.checkpoints.keeper import Checkpoints
+from spark_gbdt.training.formulas.search import choose_formulas
+from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.inheritance import read_encodings
 from spark_gbdt.training.progress.callbacks import OnRounds, SyncSchedule, Trial
 from spark_gbdt.training.progress.summary import FitSummary, Phases
@@ -109,6 +112,7 @@ def load_rows(
                 encodings=read_encodings(initial),
                 find_borders=partial(find_used_borders, initial),
                 has_origins=bool(initial.origins),
+                formulas=initial.formulas,
             )
         store = raw_rows.enter_context(SpillStore(context.spill_folder))
         return read_dataset(source, config.roles, config.settings, store, context.backend, context.collective, known)
@@ -160,8 +164,13 @@ def resume(plan: FitPlan, checkpoints: Checkpoints | None, context: FitContext) 
 
 
 def sketch_rows(dataset: Dataset, plans: Sequence[FitPlan], context: FitContext) -> SketchedDataset:
-    """Compute the target statistics and the bin cuts, for fits that share their bins."""
-    return sketch_dataset(dataset, plans, context.phases, context.spill_folder, context.backend, context.collective)
+    """Compute the derived features and the bin cuts, for fits that share their bins."""
+    where = context.spill_folder, context.backend, context.collective
+
+    def choose(dataset: Dataset, holdout: Holdout) -> tuple[Formula, ...]:
+        return choose_formulas(dataset, holdout, plans[0], *where)
+
+    return sketch_dataset(dataset, plans, choose, context.phases, *where)
 
 
 def settle(sketched: SketchedDataset, plan: FitPlan, context: FitContext) -> FitPlan:
@@ -253,12 +262,13 @@ def _finish(
         warnings=list(dataset.warnings),
         text_columns=describe_text_columns(dataset.schema),
         chosen=describe_choice(contents),
+        derived_features=name_formulas(contents),
     )
     return FitResult(contents, state, summary)
 
 
 def log_findings(booster: Booster) -> None:
-    """Log the settings that the fit chose, and the strings that it read as numbers or dates, in the user's process."""
+    """Log what the fit chose and derived, and the strings that it read as numbers or dates, in the user's process."""
     contents = contents_of(booster)
     if chosen := describe_choice(contents):
         _log.info("Chosen: %s.", chosen)
@@ -266,6 +276,8 @@ def log_findings(booster: Booster) -> None:
             _log.warning(
                 "No round was added, since no held-out rows show a gain. To add some anyway, set their number."
             )
+    if contents.formulas:
+        _log.info("Derived features: %s.", "; ".join(name_formulas(contents)))
     if parsed := describe_text_columns(contents.schema):
         _log.info("Read from text: %s.", "; ".join(parsed))
 

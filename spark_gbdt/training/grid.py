@@ -12,8 +12,9 @@ from spark_gbdt.dataset.raw_rows import RawRows
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.params.settings import Settings, specs
 from spark_gbdt.training import fit
-from spark_gbdt.training.binned_dataset import keeps_keys
+from spark_gbdt.training.binned_dataset import keeps_keys, seeks_formulas
 from spark_gbdt.training.centering import center_labels, find_centers
+from spark_gbdt.training.formulas.pilots import plan_pilot
 from spark_gbdt.training.progress.callbacks import OnRounds
 from spark_gbdt.training.resolve import FitConfig, FitPlan
 from spark_gbdt.training.result import FitResult
@@ -92,9 +93,14 @@ def _group_fits(
 
 
 def _bins_key_of(plan: FitPlan, has_categories: bool, has_keys: bool) -> Any:
-    """Add to `bins_key` the initial model, whose margins the rows get before binning unless boosting is ordered."""
+    """Add to `bins_key` all that decides the formulas, and the initial model.
+
+    The rows get that model's margins before binning, unless boosting is ordered.
+    """
     margins = plan.initial and (id(plan.initial), plan.settings.boosting_type == "ordered")
-    return bins_key(plan.settings, has_categories, has_keys), margins
+    has_formulas = seeks_formulas(plan) or bool(plan.initial and plan.initial.formulas)
+    formulas = has_formulas and (plan_pilot(plan).settings, plan_pilot(plan).objective)
+    return bins_key(plan.settings, has_categories, has_keys), margins, formulas
 
 
 def _values_for(settings: Settings, step: str) -> list[Any]:

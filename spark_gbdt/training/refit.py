@@ -14,7 +14,7 @@ from spark_gbdt.objectives.base_score import BaseScoreFitter
 from spark_gbdt.objectives.evaluation import Evaluator
 from spark_gbdt.objectives.gradients import Gradients
 from spark_gbdt.objectives.sums import Sums
-from spark_gbdt.training.binned_dataset import append_refit_statistics
+from spark_gbdt.training.binned_dataset import append_refit_features
 from spark_gbdt.training.initial_model import trees_with_leaves
 from spark_gbdt.training.progress.callbacks import SyncSchedule
 from spark_gbdt.training.resolve import FitPlan, scale_defaults
@@ -40,7 +40,7 @@ def refit(
     assert model is not None
     total_rows, sums, forest, decay = sum(dataset.rows), Sums(backend, collective), model.forest, settings.refit_decay
     with dataset.open_reader(backend) as reader:
-        batches = append_refit_statistics(dataset, plan, spill_folder, reader, collective)
+        batches = append_refit_features(dataset, plan, spill_folder, reader, collective)
     all_blocks = [make_unbinned_block(batch, backend) for batch in batches]
     blocks, base = all_blocks[: len(dataset.training)], forest.base_margins
     base_score = BaseScoreFitter(blocks, total_rows, model.offset is not None, sums)

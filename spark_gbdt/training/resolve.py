@@ -69,6 +69,8 @@ def resolve_params(
     is_automatic = chooses_rounds(values)
     most_rounds = {"max_iter": MAX_CHOSEN_ROUNDS} if is_automatic else {}
     settings = build_settings(values | most_rounds | {"objective": roles.objective}, spell)
+    if is_automatic and initial is None and "derive_features" not in values and not settings.early_stopping_rounds:
+        settings = replace(settings, derive_features=settings.exportable_to in (None, "onnx"))
     if settings.validation_fraction and (settings.early_stopping_rounds or not is_automatic):
         raise SettingError(
             f"{spell('validation_fraction')} holds out rows to choose the rounds, which this fit does not do. "
@@ -105,6 +107,8 @@ def plan_fit(config: FitConfig, initial: ModelContents | None, dataset: Dataset)
             f"Label column {roles.label!r} holds {dataset.label_count} value(s) in a row, but the model has {outputs}."
         )
     constraints = Constraints(dataset, settings)
+    if initial is not None and settings.refit and not settings.only_evaluates:
+        constraints.check_refit(initial)
     specified, rounds = config.specified, config.rounds
     return FitPlan(roles, settings, specified, rounds, objective, constraints, metrics, initial, config.is_automatic)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spark_gbdt.ensemble.contents import ModelContents
-from spark_gbdt.ensemble.rewriting import trim_unused_statistics
+from spark_gbdt.ensemble.rewriting import trim_derived_features
 from spark_gbdt.ensemble.thresholds import trim_borders
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.training.early_stopping import EarlyStopping
@@ -21,7 +21,7 @@ class TrainingState:
     earlier: int = 0  # the rounds of the initial model
     start: dict[str, float] = field(default_factory=dict)  # that model's metrics, for early stopping
     is_custom_a_score: bool = False  # whether early stopping has found that a higher custom metric is better
-    # Categorical features that trees use only through target statistics, for `trim_unused_statistics`.
+    # Categorical features that trees use only through target statistics, for `trim_derived_features`.
     only_for_statistics: list[int] = field(default_factory=list)
     planned: int | None = None  # the number of rounds that the fit has chosen, if it has
 
@@ -48,7 +48,7 @@ class FitResult:
             forest = contents.forest.first(state.earlier + (stopping.best_round if stopping else rounds))
             contents = replace(contents, forest=forest, history=history)
         # Trim even if no round was dropped here, since a refit that has stopped by itself has not been trimmed.
-        contents = trim_borders(trim_unused_statistics(contents, state.only_for_statistics))
+        contents = trim_borders(trim_derived_features(contents, state.only_for_statistics))
         if not settings.refit:
             stored_settings = contents.metadata["settings"] | {"max_iter": rounds}
             contents = replace(contents, metadata=contents.metadata | {"settings": stored_settings})

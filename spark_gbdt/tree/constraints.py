@@ -6,9 +6,11 @@ from operator import and_
 import numpy as np
 
 from spark_gbdt.dataset.load import Dataset
+from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.errors import DataError
 from spark_gbdt.features.borders import Borders
+from spark_gbdt.features.target_statistics import list_members
 from spark_gbdt.params.settings import Settings
 from spark_gbdt.utils.arrays import flush_subnormals
 
@@ -54,6 +56,24 @@ class Constraints:
         """Tell whether the interaction constraints allow these features together."""
         return bool(self._groups(features))
 
+    def may_derive(self, features: tuple[int, ...]) -> bool:
+        """Tell whether trees may split on a formula of these features.
+
+        Such a split would evade a feature's monotone constraint or its bin borders.
+        """
+        is_free = self._directions.keys().isdisjoint(features) and self._borders.keys().isdisjoint(features)
+        return is_free and self.may_combine(features)
+
+    def check_refit(self, model: ModelContents) -> None:
+        """Raise DataError if no leaf values can make the model monotone, since it splits on a constrained formula."""
+        names = model.schema.feature_names
+        for formula in model.formulas:
+            for feature in sorted(self._directions.keys() & formula.features):
+                raise DataError(
+                    f"A refit cannot make the model monotone in {names[feature]!r}, since its trees split on "
+                    f"{formula.format(names)!r}. Fit a new model with the constraint."
+                )
+
     def table(self, dataset: Dataset, features: np.ndarray, enforces_monotone: bool) -> np.ndarray:
         """Return `TreeWorkspace.constraints` for bin columns whose features are `features`.
 
@@ -63,7 +83,7 @@ class Constraints:
         if not (self._words or (enforces_monotone and self._directions)):
             return np.empty((0, 1), np.int64)
         first = len(dataset.schema.feature_names)
-        derived = [statistic.features for statistic in dataset.statistics for _ in statistic.values]
+        derived = list_members(dataset.formulas, dataset.statistics)
         members = [(feature,) if feature < first else derived[feature - first] for feature in features.tolist()]
         bits = b"".join(self._groups(each).to_bytes(8 * self._words, "little") for each in members if self._words)
         words = np.frombuffer(bits, "<i8").reshape(len(features), self._words)

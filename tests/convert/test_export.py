@@ -75,7 +75,8 @@ def unusual(table, booster):
 @cache
 def fitted(case):
     table, arguments = FRESH_CASES[case] if case in FRESH_CASES else (modelling_table(1000), OTHER_CASES[case])
-    booster = train(table.slice(0, 1500), **arguments | {"exportable_to": "lightgbm"}, device="cpu", num_threads=1)
+    arguments = arguments | {"exportable_to": "lightgbm", "derive_features": False}
+    booster = train(table.slice(0, 1500), **arguments, device="cpu", num_threads=1)
     return booster, unusual(with_text_parsed(table, booster), booster)
 
 

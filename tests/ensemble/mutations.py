@@ -14,6 +14,7 @@ import scipy.sparse
 from spark_gbdt import Booster, DataError, ModelFileError, SettingError, train
 from spark_gbdt.ensemble.file_format import _ARRAYS, _PREFIX, CHECKSUM_BYTES, SIGNATURE, VERSION
 from spark_gbdt.params.objectives import OBJECTIVES
+from tests.formula_tables import SALES, sales_table
 
 _ROWS = 11  # a group of eight for the CPU's kernel, and some single ones
 _WIDEST_SCORED = 4096
@@ -71,6 +72,7 @@ def seed_models():
         "borders": fitted("score", features=["id", "time"], max_depth=4, monotone_constraints={"id": 1}),
         "origins": fitted("arrival", objective="gamma", weight="weight", column_encodings={"kind": "sets"}),
         "text": fitted("late", features=["price", "blank"]),
+        "formulas": fitted(**SALES, data=sales_table(600), derive_features=True, max_iter=4),
         "sparse": fitted(score, scipy.sparse.csr_array(np.column_stack([columns["x"], kind])), features=None),
     }
     grown = pa.table(columns | {"item": item - 1})

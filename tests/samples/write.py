@@ -51,6 +51,7 @@ _KINDS = {
     "sparse": _PLAIN | {"label": "amount", "features": ["terms", "normal"]},
     "exact-borders": _PLAIN | {"features": ["normal", "serial"], "label": "amount", "max_depth": 5},
     "text": _PLAIN | {"label": "amount", "features": ["normal", "written", "moment", "void"]},
+    "formulas": _PLAIN | {"label": "routine", "features": ["level", "size", "day", "city"], "derive_features": True},
     "statistics": _IDS,
     "origins": _PLAIN | {"label": "arrival", "objective": "squared", "offset": "departure"},
     "sets": _IDS | {"column_encodings": {"user": "sets", "item": "one_hot"}},
@@ -70,6 +71,10 @@ def rows():
     moments = pyarrow.array(table["level"].to_numpy().astype(np.int64) * 3600, pyarrow.timestamp("ms", "Europe/Oslo"))
     table = table.append_column("written", [written]).append_column("moment", moments)
     table = table.append_column("void", pyarrow.nulls(len(table)))
+    routine = (ids["day"].cast("int32").to_numpy() % 7 > 4) + np.tanh(
+        table["size"].to_numpy() * table["level"].to_numpy()
+    )
+    table = table.append_column("routine", [routine])
     return table.append_column("spend", ids["amount"])
 
 

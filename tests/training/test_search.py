@@ -131,7 +131,7 @@ def test_very_few_rows_with_another_label(objective, rare):
 def test_a_tiny_table_gets_fixed_settings():
     booster = train(draw(40), **NUMBERS)
     assert booster.fingerprint() == train(draw(40), **NUMBERS, max_iter=100).fingerprint()
-    assert booster.metadata["chosen"] == {"settings": ["max_iter"], "by": "nothing"}
+    assert booster.metadata["chosen"] == {"settings": ["derive_features", "max_iter"], "by": "nothing"}
 
 
 @pytest.mark.parametrize(
@@ -333,7 +333,7 @@ def test_continuing_keeps_the_chosen_trees():
     changed = {
         name for name, value in more.metadata["settings"].items() if default_model().metadata["settings"][name] != value
     }
-    assert changed <= {"max_iter"} and more.num_trees > default_model().num_trees
+    assert changed <= {"max_iter", "derive_features"} and more.num_trees > default_model().num_trees
 
 
 def test_callbacks_see_only_the_final_rounds():

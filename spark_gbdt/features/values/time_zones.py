@@ -4,8 +4,10 @@ It uses Python's zone database, since Arrow's has no daylight saving time after 
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -17,6 +19,7 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_SECOND, _LAST_SECOND = -719_160 * _DAY, 2_932_893 * _DAY  # a little inside Python's years 1 to 9999
+_LISTED_SECONDS = range(-25_567 * _DAY, 84_006 * _DAY, 4 * _DAY)  # from 1900 to 2200, in steps shorter than any period
 _OFFSET = re.compile(r"(?:UTC?|GMT)?([-+])(\d\d?):?(\d\d)?(?::?00)?")
 _UTC = re.compile(r"Z|UT|(?:Etc/)?(?:UTC|UCT|Universal|Zulu|Greenwich|GMT(?:[-+]?0)?)")
 # The three-letter names that Spark accepts, which are Java's `ZoneId.SHORT_IDS`.
@@ -47,6 +50,27 @@ def find_zone(name: str) -> tzinfo:
         return UTC if name == "UTC" else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise DataError(f"Python does not know the time zone {name!r}. Install or upgrade `tzdata`.") from None
+
+
+@lru_cache(maxsize=16)
+def list_offsets(zone: str) -> np.ndarray:
+    """Return float64 of shape (2, periods): the instant at which each period begins, and its offset, in seconds.
+
+    The first period begins at minus infinity, and has the offset of 1900. The last has that of the end of 2199.
+    """
+    rules = find_zone(zone)
+
+    def find_offset(second: int) -> float:
+        time = (_EPOCH + timedelta(seconds=second)).replace(tzinfo=UTC)
+        return (time.astimezone(rules).utcoffset() or timedelta()).total_seconds()
+
+    periods = [(-np.inf, find_offset(_LISTED_SECONDS[0]))]
+    for second in _LISTED_SECONDS if isinstance(rules, ZoneInfo) else ():
+        if find_offset(second) != periods[-1][1]:
+            since = range(second - _LISTED_SECONDS.step, second + 1)
+            start = since[bisect_left(since, True, key=lambda time: find_offset(time) != periods[-1][1])]
+            periods.append((start, find_offset(start)))
+    return np.array(periods).T.copy()
 
 
 def to_instants(times: pa.ChunkedArray, zone: str) -> pa.ChunkedArray:

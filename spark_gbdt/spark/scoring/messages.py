@@ -19,6 +19,7 @@ from spark_gbdt.features.borders import Borders
 from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.categorical import CategoricalEncoder
 from spark_gbdt.features.encoders.whole_numbers import WholeNumbers
+from spark_gbdt.features.formulas.formula import CALENDAR, OPERATIONS, REFERENCES, Formula
 from spark_gbdt.features.roles import slot_name
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.features.target_statistics import Statistic
@@ -109,7 +110,7 @@ def write_signature(contents: ModelContents, signature: Signature) -> bytes:
 def write_model(contents: ModelContents, rounds: int | None) -> bytes:
     """Return the message for Model.java, with the first `rounds` rounds.
 
-    It leaves out the slots and the statistics that no tree reads, and numbers the other features anew.
+    It leaves out the slots and the derived features that no tree reads, and numbers the other features anew.
     """
     check_packable(contents)
     message, schema, forest = Message(), contents.schema, _shorten(contents, rounds)
@@ -117,13 +118,19 @@ def write_model(contents: ModelContents, rounds: int | None) -> bytes:
     statistics = _find_used_statistics(contents, in_trees)
     single_values = [span.start for column, span in schema.spans() if column.slots is None]
     checked = np.array([*single_values, *schema.categories, *schema.borders], np.int64)  # these may be refused
-    kept = np.union1d(in_trees, checked)
+    first_formula, last = len(schema.feature_names), contents.first_statistic
+    formulas = [contents.formulas[feature - first_formula] for feature in in_trees if first_formula <= feature < last]
+    operands = np.array([feature for formula in formulas for feature in formula.features], np.int64)
+    kept = np.union1d(in_trees, np.append(checked, operands))
     message.numbers(len(kept), len(schema.columns))
     for column, span in schema.spans():
         features = kept[slice(*kept.searchsorted([span.start, span.stop]))]
         message.array(features - span.start, "<i4")
         for feature in features.tolist():
             _write_feature(message, schema, feature, column.feature_name(feature - span.start))
+    message.numbers(int(kept.searchsorted(first_formula)), len(formulas))
+    for formula in formulas:
+        _write_formula(message, formula, kept)
     message.numbers(len(statistics))
     for first, statistic in statistics.items():
         _write_statistic(message, schema, statistic, kept, first)
@@ -142,7 +149,7 @@ def _shorten(contents: ModelContents, rounds: int | None) -> TreeEnsemble:
 
 def _find_used_statistics(contents: ModelContents, in_trees: np.ndarray) -> dict[int, Statistic]:
     """Return the statistics with only the derived features that trees use, by the number of the first of those."""
-    used, first = {}, len(contents.schema.feature_names)
+    used, first = {}, contents.first_statistic
     for statistic in contents.statistics:
         features = in_trees[slice(*in_trees.searchsorted([first, first + len(statistic.values)]))]
         if len(features):
@@ -177,6 +184,18 @@ def _write_borders(message: Message, borders: Borders) -> None:
     for values in (borders.doubles, borders.points.imag, borders.find_unclear(32), borders.find_unclear(64)):
         message.array(values, "<f8")
     message.numbers(borders.below_zero)
+
+
+def _write_formula(message: Message, formula: Formula, kept: np.ndarray) -> None:
+    is_reference, feature = formula.operation in REFERENCES, formula.feature
+    message.numbers(OPERATIONS.index(formula.operation), -1 if feature is None else int(kept.searchsorted(feature)))
+    message.array(formula.table if is_reference else (), "<f4")
+    for row in formula.table if formula.operation in CALENDAR else ((), ()):
+        message.array(row, "<f8")
+    operands = () if is_reference else formula.operands
+    message.numbers(len(operands))
+    for operand in operands:
+        _write_formula(message, operand, kept)
 
 
 def _write_statistic(

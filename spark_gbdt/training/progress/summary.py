@@ -21,7 +21,7 @@ class FitSummary:
     threads: list[int]  # by worker
     rows: list[int]  # by worker, without rows of zero weight
     transport: str  # "none", "tcp" or "nccl"
-    seconds: dict[str, float]  # on the first worker, by phase: read, statistics, sketch, any trials, bin, boost
+    seconds: dict[str, float]  # on the first worker, by phase: read, statistics, features, sketch, trials, bin, boost
     positive_class: str | int | bool | None  # the class whose probability a logistic model predicts
     encrypted: bool = False  # whether the transport used TLS
     resumed_rounds: int = 0  # the rounds that came from a checkpoint
@@ -37,6 +37,7 @@ class FitSummary:
     hand_off_seconds: float | None = None  # in which Spark computed the rows and stored them for the workers
     shuffle_reason: str | None = None  # if the rows were shuffled to the workers instead, why
     chosen: str | None = None  # the rounds and trees that a fit without `max_iter` has chosen, and by which rows
+    derived_features: list[str] = field(default_factory=list)  # the names of those that the model computes
 
     def __str__(self) -> str:
         decoders = zip(self.decoders or (), self.decoder_reasons or (), strict=True)
@@ -53,6 +54,7 @@ class FitSummary:
             ("Hand-off", self.shuffle_reason and f"a shuffle, because {self.shuffle_reason}"),
             ("Decoders", _format_counts([f"{name} ({reason})" for name, reason in decoders])),
             ("Chosen", self.chosen),
+            ("Derived", "; ".join(self.derived_features)),
             ("Read from text", "; ".join(self.text_columns)),
             ("Positive class", self.positive_class is not None and repr(self.positive_class)),
             ("Attempts", self.attempts > 1 and self.attempts),

@@ -90,4 +90,6 @@ def _has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
 
 
 def _record(plan: FitPlan, changes: Changes, basis: str, **facts: int) -> FitPlan:
+    if plan.settings.derive_features and "derive_features" not in plan.specified:
+        changes = changes | {"derive_features": True}
     return replace(apply_changes(plan, changes), choice={"settings": sorted(changes), "by": basis, **facts})

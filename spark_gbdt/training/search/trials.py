@@ -9,6 +9,7 @@ import numpy as np
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import BatchStore, EncodedRows
+from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.evaluation import RELATIVE
 from spark_gbdt.training.binned_dataset import SketchedDataset, bin_dataset
 from spark_gbdt.training.boost import measure_rounds
@@ -79,8 +80,9 @@ class Trials:
 
         def measure(plan: FitPlan) -> np.ndarray:
             view = binned.view_for(plan, plan is plans[-1], self.backend)
-            values = measure_rounds(view, plan, SyncSchedule(on_rounds, self.collective), self.backend, self.collective)
-            return _smooth(1 - np.array(values)) if plan.objective.task == "ranking" else np.array(values)
+            schedule = SyncSchedule(on_rounds, self.collective)
+            values, _ = measure_rounds(view, plan, schedule, self.backend, self.collective)
+            return to_losses(values, plan.objective)
 
         return list(map(measure, plans))
 
@@ -106,9 +108,18 @@ def _plan_trial(plan: FitPlan, changes: Changes) -> FitPlan:
     patience = min(max(round(_PATIENCE / plan.settings.step_size), _MIN_PATIENCE), _MAX_PATIENCE)
     patience = _MAX_PATIENCE if plan.objective.task == "ranking" else patience
     settings = replace(plan.settings, custom_metric=None, early_stopping_rounds=patience)
-    objective = plan.objective
+    return replace(plan, settings=settings, metrics=[name_loss(plan.objective)])
+
+
+def name_loss(objective: Objective) -> str:
+    """Return the metric that held-out rows are measured by. Several targets count alike in it."""
     has_targets = objective.task == "regression" and objective.output_per == "labels" and objective.outputs > 1
-    return replace(plan, settings=settings, metrics=[RELATIVE * has_targets + objective.metric])
+    return RELATIVE * has_targets + objective.metric
+
+
+def to_losses(values: Sequence[float], objective: Objective) -> np.ndarray:
+    """Turn that metric's values by round into losses, of which lower is better."""
+    return _smooth(1 - np.array(values)) if objective.task == "ranking" else np.array(values)
 
 
 def _smooth(losses: np.ndarray) -> np.ndarray:

@@ -7,10 +7,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions
 
 from spark_gbdt import DataError, GBDTRegressionModel, GBDTRegressor, train
+from tests.formula_tables import SALES, ZONE, sales_table
+from tests.spark.scoring.support import assert_scores_as_booster
+from tests.spark.support import estimator_for
 from tests.tables import PARITY_CASES
 
 SMALL = {"maxIter": 6, "stepSize": 1.0, "numWorkers": 1, "device": "cpu"}
@@ -173,3 +177,18 @@ def test_void_columns(spark):
     model = GBDTRegressor(inputCols=[*names, "note"], **SMALL).fit(frame.withColumn("note", nothing))
     voided = frame.withColumns(dict.fromkeys(names, nothing) | {"note": frame.kind})
     assert set(score(model, voided)) == {model.predict(dict.fromkeys([*names, "note"]))}
+
+
+@pytest.mark.spark
+def test_a_fit_derives_features_in_the_sessions_zone(spark, tmp_path, direct_read):
+    table, arguments = sales_table(), SALES | {"derive_features": True, "max_iter": 6, "max_depth": 4}
+    expected = train(table, **arguments, device="cpu")
+    pq.write_table(table, tmp_path / "sales.parquet")
+    with in_zones(spark, ZONE, "UTC"):
+        frame = spark.read.parquet(str(tmp_path / "sales.parquet"))
+        model = estimator_for(arguments, device="cpu", directRead=direct_read).fit(frame)
+        assert model.booster.fingerprint() == expected.fingerprint() and "paid - sold" in model.summary.derived_features
+        as_text = frame.withColumn("sold", frame["sold"].cast("string"))
+        assert_scores_as_booster(model, as_text, as_text.toArrow())
+    with in_zones(spark, "Asia/Tokyo", "UTC"):
+        assert_scores_as_booster(model, frame, table)

@@ -14,6 +14,7 @@ from spark_gbdt.features.category_table import CategoryTable
 from spark_gbdt.features.encoders.base import InputColumn
 from spark_gbdt.features.schema import FeatureSchema
 from spark_gbdt.model.booster import contents_of
+from tests.formula_tables import awkward_model
 from tests.samples.stored import FOLDERS, expected_of, rows_of
 from tests.spark.scoring.support import assert_scores_as_booster, assert_scores_single_rows_as_booster, model_of
 
@@ -128,6 +129,16 @@ def test_a_random_model(spark, rows, seed, use_kernels, capsys):
         use_kernels(kernels)
         assert_scores_as_booster(model, *rows)
     assert_scores_single_rows_as_booster(model, *rows, capsys)
+
+
+def test_formulas_of_awkward_values(spark, use_kernels, capsys):
+    booster, table = awkward_model()
+    model, frame = model_of(booster), spark.createDataFrame(table).coalesce(1).localCheckpoint()
+    for kernels in list_kernels(spark):
+        use_kernels(kernels)
+        assert_scores_as_booster(model, frame, table)
+    assert_scores_single_rows_as_booster(model, frame, table, capsys)
+    assert_scores_as_booster(model.setNumTreesToUse(200), frame, table)
 
 
 def test_values_around_many_thresholds_of_any_spread(spark, use_kernels):

@@ -38,6 +38,13 @@ public final class BatchReader {
       if (reader instanceof ValueReader) readValues(rows, (ValueReader) reader, column, batch.features[column.first]);
       else readSlots(rows, reader, column);
     }
+    for (Column column : batch.row.model.timestamps) readSeconds(rows, column.index, batch.seconds[column.first]);
+  }
+
+  private void readSeconds(BinaryRows rows, int field, double[] out) {
+    for (int row = 0; row < rows.count; row++) {
+      out[row] = rows.isNull(row, field) ? Double.NaN : readers[field].readSeconds(rows.get(row), field);
+    }
   }
 
   private void readValues(BinaryRows rows, ValueReader reader, Column column, float[] out) {

@@ -63,6 +63,11 @@ public abstract class ColumnReader implements Serializable {
   /** Sets the features of `target` in `out`, from a value of `row` that is not null. */
   public abstract void read(InternalRow row, int at, Column target, Row out);
 
+  /** Returns the exact seconds of a timestamp that is not null, for a formula, or NaN if it is missing all the same. */
+  double readSeconds(InternalRow row, int at) {
+    return Double.NaN;
+  }
+
   /** A column that had no value in training, or that has none now. */
   private static final class Missing extends ColumnReader {
     private static final long serialVersionUID = 1L;

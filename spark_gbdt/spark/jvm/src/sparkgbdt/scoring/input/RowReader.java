@@ -37,6 +37,10 @@ public final class RowReader {
       if (row.isNullAt(column.index)) out.setMissing(column);
       else readers[column.index].read(row, column.index, column, out);
     }
+    for (Column column : out.model.timestamps) {
+      int at = column.index;
+      out.setSeconds(column, row.isNullAt(at) ? Double.NaN : readers[at].readSeconds(row, at));
+    }
   }
 
   private int[] findPlain(Column[] columns, ValueType type) {

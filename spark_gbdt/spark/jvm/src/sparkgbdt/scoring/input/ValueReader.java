@@ -47,13 +47,23 @@ final class ValueReader extends ColumnReader {
     return hasMicros ? ofTime(row.getLong(at), feature) : valueType.encode(row, at, type, typeName, feature);
   }
 
+  @Override
+  double readSeconds(InternalRow row, int at) {
+    if (valueType != ValueType.STRING) return toSeconds(row.getLong(at));
+    String text = Texts.trim(column.name, row.getUTF8String(at));
+    return text == null ? Double.NaN : Times.toSeconds(Times.parseTimestamp(column, text, zone));
+  }
+
+  private double toSeconds(long micros) {
+    return Times.toSeconds(zone == null ? micros : Times.convert(micros, zone, valueType == ValueType.WALL_TIME));
+  }
+
   private float ofTime(long micros, Feature feature) {
     if (isDate) { // pandas parses the text of dates to timestamps at midnight
       if (micros % Times.MICROS_PER_DAY != 0) throw refuseTime(column, typeName);
       return feature.ofInteger(micros / Times.MICROS_PER_DAY, typeName);
     }
-    long converted = zone == null ? micros : Times.convert(micros, zone, valueType == ValueType.WALL_TIME);
-    return feature.ofSeconds(Times.toSeconds(converted));
+    return feature.ofSeconds(toSeconds(micros));
   }
 
   private float ofText(UTF8String value, Feature feature) {

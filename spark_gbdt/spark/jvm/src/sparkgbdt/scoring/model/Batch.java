@@ -1,6 +1,7 @@
 package sparkgbdt.scoring.model;
 
 import java.util.Arrays;
+import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 import sparkgbdt.scoring.slices.Kernels;
 import sparkgbdt.scoring.slices.SlicedRows;
@@ -11,11 +12,14 @@ public final class Batch {
 
   /** By feature and row. The features that are only checked share one array. */
   public final float[][] features;
+  /** By feature and row, for the model's `timestamps`. */
+  public final double[][] seconds;
   /** Holds the features that `take` takes. */
   public final Row row;
   private final Model model;
-  private final int[][] used; // by column: its features that a tree or a statistic reads
+  private final int[][] used; // by column: its features that a tree, a formula or a statistic reads
   private final int[] entries = new int[ROWS];
+  private final double[][] scratch; // for formulas
   private final float[] sums;
   private SlicedRows sliced;
 
@@ -27,11 +31,13 @@ public final class Batch {
     features = new float[model.width][];
     Arrays.fill(features, unused);
     for (int feature : model.slicedForest().features()) features[feature] = new float[ROWS];
-    for (Statistic statistic : model.statistics) {
-      for (int feature : statistic.members) {
-        if (features[feature] == unused) features[feature] = new float[ROWS];
-      }
-    }
+    IntConsumer use = feature -> {
+      if (features[feature] == unused) features[feature] = new float[ROWS];
+    };
+    for (Statistic statistic : model.statistics) Arrays.stream(statistic.members).forEach(use);
+    seconds = new double[model.timestamps.length > 0 ? model.width : 0][];
+    for (Formula formula : model.formulas) formula.listInputs(use, feature -> seconds[feature] = new double[ROWS]);
+    scratch = new double[Arrays.stream(model.formulas).mapToInt(Formula::countLevels).max().orElse(0)][ROWS];
     used = new int[model.columns.length][];
     for (Column column : model.columns) {
       IntStream all = IntStream.range(column.first, column.first + column.slots.length);
@@ -46,6 +52,9 @@ public final class Batch {
 
   /** Writes the margins of the first `count` rows. An offset is NaN if there is none. */
   public void score(int count, Kernels kernels, double[] offsets, double[][] margins) {
+    for (int i = 0; i < model.formulas.length; i++) {
+      narrow(model.formulas[i].compute(features, seconds, count, scratch, 0), count, features[model.firstFormula + i]);
+    }
     for (Statistic statistic : model.statistics) statistic.derive(features, count, entries);
     if (sliced == null || sliced.kernels != kernels) {
       sliced = new SlicedRows(model.slicedForest(), kernels, sums.length);
@@ -56,6 +65,10 @@ public final class Batch {
       sliced.add(features, first, rows);
       writeMargins(first, rows, offsets, margins);
     }
+  }
+
+  private static void narrow(double[] values, int rows, float[] out) {
+    for (int row = 0; row < rows; row++) out[row] = (float) values[row];
   }
 
   private void writeMargins(int first, int rows, double[] offsets, double[][] margins) {

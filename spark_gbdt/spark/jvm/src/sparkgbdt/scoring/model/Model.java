@@ -1,18 +1,23 @@
 package sparkgbdt.scoring.model;
 
+import java.util.Arrays;
 import sparkgbdt.scoring.Decoder;
 import sparkgbdt.scoring.slices.SlicedForest;
 import sparkgbdt.scoring.trees.Forest;
 import sparkgbdt.scoring.trees.Nodes;
 
 /**
- * A model as an executor holds it, for all its tasks: category tables, statistics and trees.
+ * A model as an executor holds it, for all its tasks: category tables, derived features and trees.
  *
- * <p>Its features are numbered without the slots and statistics that nothing reads, so a wide Vector costs little.
+ * <p>Its features are numbered without the slots and derived features that nothing reads, so a wide Vector costs little.
  */
 public final class Model {
   public final Column[] columns;
   final int width; // the features, with the derived ones
+  /** The columns of the timestamps whose exact seconds a formula reads. */
+  public final Column[] timestamps;
+  final Formula[] formulas;
+  final int firstFormula; // the number of the first one's feature
   final Statistic[] statistics;
   final float[] baseMargins;
   public final boolean isSliced; // whether a `Batch` scores its rows together
@@ -30,6 +35,15 @@ public final class Model {
       columns[index] = new Column(message, index, count);
       for (Feature each : columns[index].features) tableSizes[count++] = each.table == null ? 0 : each.table.size();
     }
+    firstFormula = message.number();
+    formulas = new Formula[message.number()];
+    boolean[] isExact = new boolean[width];
+    for (int i = 0; i < formulas.length; i++) {
+      formulas[i] = new Formula(message);
+      formulas[i].listInputs(feature -> {}, feature -> isExact[feature] = true);
+    }
+    timestamps =
+        Arrays.stream(columns).filter(each -> each.slots.length > 0 && isExact[each.first]).toArray(Column[]::new);
     statistics = new Statistic[message.number()];
     for (int i = 0; i < statistics.length; i++) statistics[i] = new Statistic(message);
     origins = message.doubles();

@@ -12,6 +12,7 @@ public final class Row {
   public final int[][] entries;
 
   final float[] values;
+  private final double[] seconds; // by feature, for the model's `timestamps`
   private final Walk walk; // null if a `Batch` takes the features through the trees
   private final float[] sums;
   private int changes = 1; // not 0 if a feature has changed since `sums` were computed
@@ -24,6 +25,7 @@ public final class Row {
     this.model = model;
     entries = new int[model.columns.length][];
     values = new float[model.width];
+    seconds = new double[model.timestamps.length > 0 ? model.width : 0];
     walk = walks ? new Walk(model.forest()) : null;
     sums = new float[model.baseMargins.length];
   }
@@ -32,6 +34,12 @@ public final class Row {
     changes |= Float.floatToRawIntBits(value) ^ Float.floatToRawIntBits(values[feature]);
     values[feature] = value;
     if (walk != null) walk.set(feature, value);
+  }
+
+  /** Sets the exact value of one of the model's `timestamps`. */
+  public void setSeconds(Column column, double value) {
+    if (Double.compare(value, seconds[column.first]) != 0) changes = 1;
+    seconds[column.first] = value;
   }
 
   public void setMissing(Column column) {
@@ -52,6 +60,8 @@ public final class Row {
 
   /** Walks the trees with the features as they are. */
   public void sumTrees() {
+    Formula[] formulas = model.formulas;
+    for (int i = 0; i < formulas.length; i++) set(model.firstFormula + i, (float) formulas[i].compute(values, seconds));
     for (Statistic statistic : model.statistics) statistic.derive(this);
     System.arraycopy(model.baseMargins, 0, sums, 0, sums.length);
     walk.add(values, sums);
