@@ -14,7 +14,7 @@ from spark_gbdt.features.roles import Roles
 from spark_gbdt.features.targets import Classes, LabelSummary, check_class_count, encode_labels
 from spark_gbdt.features.values import columns
 from spark_gbdt.params.specs import label_text
-from spark_gbdt.utils.arrays import to_host
+from spark_gbdt.utils.arrays import namespace, to_host
 
 _MAX_ROWS_TO_COUNT = 1_000_000  # in a larger table even a rare class has many rows, and counting takes time
 
@@ -98,8 +98,11 @@ def find_telling_share(
         return 1.0
     counts = np.zeros(len(classes), np.int64)
     for batch in batches:
-        labels = to_host(encode_labels(roles.label, batch.load().label, classes))
-        labels = labels if batch.kept is None else labels[to_host(batch.kept)]
-        counts += np.bincount(labels.astype(np.int64).ravel(), minlength=len(classes))
+        labels = encode_labels(roles.label, batch.load().label, classes)
+        xp = namespace(labels)
+        if batch.kept is not None:
+            labels = labels[to_host(batch.kept) if xp is np else xp.asarray(batch.kept)]
+        found, rows = map(to_host, xp.unique(labels.ravel(), return_counts=True))
+        counts[found.astype(np.int64)] += rows
     collective.sum(counts)
     return min(1.0, 4 * int(counts.sum() - counts.max()) / int(counts.sum()))

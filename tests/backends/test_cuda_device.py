@@ -32,8 +32,8 @@ def problem(rows=400_000):
 
 @pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray, lambda array: array.astype(np.float32)])
 def test_a_cupy_input_stays_on_the_device(cupy, arrange, monkeypatch):
-    """Of over a million rows only a sample of a fixed size comes to the host, to show whether float32 is enough."""
-    matrix, label, weight = problem(1_100_000)
+    """Only a sample of a fixed size comes to the host, to show whether float32 is fine enough for the features."""
+    matrix, label, weight = problem(1_000_000)
     arguments = {"objective": "softmax", "categorical": [2], "max_iter": 3}
     expected = train(matrix, label, weight=weight, **arguments, device="cpu")
     inputs = [cupy.asarray(array) for array in (arrange(matrix), label, weight)]
