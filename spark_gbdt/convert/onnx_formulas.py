@@ -70,8 +70,5 @@ class OnnxCalculator(Calculator):
         nearest = values.apply("Round")
         return nearest - self._widen(nearest.apply("Greater", values).name)
 
-    def without_zero(self, values: _Value) -> _Value:
-        return values.apply("Abs").apply("Greater", 0.0).apply("Where", values, np.nan)
-
     def _widen(self, name: str) -> _Value:
         return _Value(self._graph, self._graph.cast(name, np.float64))

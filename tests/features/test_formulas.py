@@ -34,10 +34,10 @@ def test_the_calendar_is_pythons(zone):
     np.testing.assert_array_equal(np.transpose(found), [(t.hour, t.isoweekday(), t.day, t.month) for t in times])
 
 
-def test_a_missing_operand_or_a_divisor_of_zero_gives_a_missing_value():
-    matrix = np.float32([[6, 3], [1, 0], [1, -0.0], [1, 1e-40], [np.nan, 1], [3e38, 0.1], [1e-30, 1e30]])
+def test_a_missing_operand_gives_a_missing_value_and_a_divisor_of_zero_infinity():
+    matrix = np.float32([[6, 3], [-1, 0], [1, -0.0], [1, 1e-40], [0, 0], [np.nan, 1], [3e38, 0.1], [1e-30, 1e30]])
     ratios = ArrayCalculator(matrix, {}).compute_feature(Formula("/", (X, SLOT)))
-    np.testing.assert_array_equal(ratios, [2, np.nan, np.nan, np.nan, np.nan, np.inf, 0])
+    np.testing.assert_array_equal(ratios, [2, -np.inf, np.inf, np.inf, np.nan, np.nan, np.inf, 0])
 
 
 def test_the_names():

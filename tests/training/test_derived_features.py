@@ -62,6 +62,15 @@ def test_nothing_is_kept_where_trees_need_no_help(seed, tmp_path):
     booster.export(tmp_path / "model.json")
 
 
+def test_a_later_divisor_of_zero_is_taken_like_the_smallest():
+    random = np.random.default_rng(0)
+    matrix = np.column_stack([random.uniform(1, 20, 1000), random.uniform(1, 20, 1000)])
+    booster = train(
+        matrix, np.minimum(matrix[:, 0] / matrix[:, 1], 5), derive_features=True, max_iter=30, step_size=0.3
+    )
+    np.testing.assert_allclose(booster.predict(np.array([[10.0, 0]])), 5, atol=0.3)
+
+
 def test_the_hour_is_that_of_the_trained_zone_whatever_the_input_says():
     in_tokyo = NEW_ROWS
     for name in "sold", "paid":

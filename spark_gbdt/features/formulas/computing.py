@@ -26,7 +26,7 @@ class Calculator(ABC):
     """Computes formulas for some rows. A subclass has the rows, and the steps that are not plain arithmetic."""
 
     def compute(self, formula: Formula) -> Doubles:
-        """Return the formula's values. They are missing where an operand is, or where a divisor is 0."""
+        """Return the formula's values. They are missing where an operand is, and for 0 / 0."""
         operation, feature = formula.operation, formula.feature
         if feature is not None and operation in REFERENCES:
             return self.look_up(formula.table, feature)
@@ -38,7 +38,7 @@ class Calculator(ABC):
             return self._read_calendar(operation, self.compute(formula.operands[0]), formula.table)
         left, right = map(self.compute, formula.operands)
         if operation == "/":
-            return self.round(left / self.without_zero(right))
+            return self.round(self.divide(left, right))
         return self.round(left + right if operation == "+" else left - right if operation == "-" else left * right)
 
     def _read_calendar(self, part: str, seconds: Doubles, offsets: Array) -> Doubles:
@@ -61,6 +61,10 @@ class Calculator(ABC):
         if part == "day":
             return of_year - floor((month * 153.0 + 2.0) / 5.0) + 1.0
         return month + 3.0 - floor(month / 10.0) * 12.0
+
+    def divide(self, left: Doubles, right: Doubles) -> Doubles:
+        """Divide as IEEE 754 does. A divisor of 0 gives infinity, so trees treat it like the smallest that they saw."""
+        return left / right
 
     @abstractmethod
     def read(self, feature: int) -> Doubles:
@@ -85,10 +89,6 @@ class Calculator(ABC):
     @abstractmethod
     def floor(self, values: Doubles) -> Doubles:
         """Round down to whole numbers."""
-
-    @abstractmethod
-    def without_zero(self, values: Doubles) -> Doubles:
-        """Replace 0 by NaN."""
 
 
 class ArrayCalculator(Calculator):
@@ -122,9 +122,6 @@ class ArrayCalculator(Calculator):
     def floor(self, values: Array) -> Array:
         return namespace(values).floor(values)
 
-    def without_zero(self, values: Array) -> Array:
-        return namespace(values).where(values == 0, np.float64(np.nan), values)
-
 
 class RowCalculator(Calculator):
     """Computes for one row in Python floats, which is many times faster than with one-element arrays."""
@@ -151,5 +148,5 @@ class RowCalculator(Calculator):
     def floor(self, values: float) -> float:
         return values // 1
 
-    def without_zero(self, values: float) -> float:
-        return values or math.nan
+    def divide(self, left: float, right: float) -> float:
+        return left / right if right else left * math.copysign(math.inf, right)

@@ -84,7 +84,7 @@ final class Formula {
     if (operation == Operation.ADD) return Row.flush(first + second);
     if (operation == Operation.SUBTRACT) return Row.flush(first - second);
     if (operation == Operation.MULTIPLY) return Row.flush(first * second);
-    return second == 0 ? Double.NaN : Row.flush(first / second);
+    return Row.flush(first / second);
   }
 
   /** Spark's times are small enough for every step in Python to be exact, so integers give the same results. */
