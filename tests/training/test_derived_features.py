@@ -62,6 +62,18 @@ def test_nothing_is_kept_where_trees_need_no_help(seed, tmp_path):
     booster.export(tmp_path / "model.json")
 
 
+@pytest.mark.parametrize(("years", "growth", "january"), [(1, 10, 0), (2, 10, 0), (2, 0, 3)])
+def test_the_month_is_kept_for_a_season_but_not_for_a_trend(years, growth, january):
+    random = np.random.default_rng(0)
+    days = np.datetime64("2024-01-01") + np.append(random.integers(-365 * years, 0, 1000), np.arange(28))
+    label = growth * (days - days.max()).astype(int) / (365 * years) + 2 * np.is_busday(days)
+    label += january * (days.astype("M8[M]").astype(int) % 12 == 0)
+    table = pa.table({"day": days, "y": label + 0.2 * random.normal(size=len(days))})
+    booster = train(table[:1000], "y", derive_features=True, max_iter=40, step_size=0.3, max_depth=3)
+    assert "weekday of day" in names_of(booster) and ("month of day" in names_of(booster)) == bool(january)
+    assert abs(booster.predict(table[1000:]) - label[1000:]).mean() < 1
+
+
 def test_a_later_divisor_of_zero_is_taken_like_the_smallest():
     random = np.random.default_rng(0)
     matrix = np.column_stack([random.uniform(1, 20, 1000), random.uniform(1, 20, 1000)])

@@ -60,6 +60,13 @@ def fit_references(
     return tuple(map(ReferenceFitter(dataset, list_keys).fit, formulas))
 
 
+def count_unusual(rows: EncodedRows, dataset: Dataset) -> int:
+    """Count the rows that are not of the most common class, or without classes those whose labels are not 0."""
+    if dataset.classes and dataset.label_count == 1:
+        return rows.rows - int(np.bincount(rows.labels.astype(np.int32)).max(initial=0))
+    return int((rows.labels != 0).reshape(rows.rows, dataset.label_count).any(axis=1).sum())
+
+
 def _make_fitter(dataset: Dataset, rows: EncodedRows) -> ReferenceFitter:
     return ReferenceFitter(dataset, lambda operand, feature: _list_keys(dataset, rows, operand, feature))
 

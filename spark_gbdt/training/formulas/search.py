@@ -8,16 +8,14 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-import numpy as np
-
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
-from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.formulas.formula import Formula
 from spark_gbdt.training.formulas.candidates import Candidates, Inputs
+from spark_gbdt.training.formulas.cycles import may_recur
 from spark_gbdt.training.formulas.pilots import Pilots, plan_pilot
-from spark_gbdt.training.formulas.sample import fit_references, sample_folds
+from spark_gbdt.training.formulas.sample import count_unusual, fit_references, sample_folds
 from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.utils.memory import SpillFolder
@@ -46,13 +44,19 @@ def choose_formulas(
     inputs, seed = Inputs(dataset, plan.constraints, collective), plan.settings.seed
     folds = holdout.make_folds(None) if inputs.allow_formulas else []
     gains: Counter[Formula] = Counter()
+    recurs: dict[Formula, bool] = {}  # each is judged on the first fold that ranks it
     plain_loss = derived_loss = evidence = 0.0
     for done, fold in enumerate(sample_folds(dataset, folds, seed, collective), 1):
-        if not (_count_unusual(fold.fitted, dataset) and _count_unusual(fold.held_out, dataset)):
+        if not (count_unusual(fold.fitted, dataset) and count_unusual(fold.held_out, dataset)):
             return ()
         pilots = Pilots(dataset, fold, plan_pilot(plan), spill_folder, backend)
         plain = pilots.measure([])
         best = _screen(Candidates(inputs, plain.feature_gains, dataset, fold.fitted, plan.constraints), pilots)
+        for formula in best[::-1]:
+            if formula not in recurs:
+                recurs[formula] = may_recur(formula, [other for other in best if other != formula], pilots)
+            if not recurs[formula]:
+                best.remove(formula)
         if not (best and plain.loss > 0):
             return ()
         derived, rows = pilots.measure(best), fold.held_out.rows
@@ -61,7 +65,7 @@ def choose_formulas(
         if dataset.classes:
             evidence += rows * min(_ROWS_PER_NAT * plain.loss, 1)
         else:
-            evidence += min(_ROWS_PER_UNUSUAL_ROW * _count_unusual(fold.held_out, dataset), rows)
+            evidence += min(_ROWS_PER_UNUSUAL_ROW * count_unusual(fold.held_out, dataset), rows)
         needed = max(_MIN_GAIN, _CHANCE / math.sqrt(evidence * len(folds) / done))
         # Most tables gain nothing, so the search goes on only while half of the needed gain shows.
         if 1 - derived_loss / plain_loss < (needed if done == len(folds) else needed / 2):
@@ -79,10 +83,3 @@ def _screen(candidates: Candidates, pilots: Pilots) -> list[Formula]:
 def _take_best(gains: Mapping[Formula, float]) -> list[Formula]:
     ranked = sorted(gains, key=lambda formula: -gains[formula])[:MAX_FORMULAS]
     return [formula for formula in ranked if gains[formula] > _MIN_SHARE_OF_GAINS]
-
-
-def _count_unusual(rows: EncodedRows, dataset: Dataset) -> int:
-    """Count the rows that are not of the most common class, or without classes those whose labels are not 0."""
-    if dataset.classes and dataset.label_count == 1:
-        return rows.rows - int(np.bincount(rows.labels.astype(np.int32)).max(initial=0))
-    return int((rows.labels != 0).reshape(rows.rows, dataset.label_count).any(axis=1).sum())
