@@ -74,6 +74,16 @@ def test_the_month_is_kept_for_a_season_but_not_for_a_trend(years, growth, janua
     assert abs(booster.predict(table[1000:]) - label[1000:]).mean() < 1
 
 
+def test_a_new_category_costs_nothing_where_categories_are_alike():
+    random = np.random.default_rng(0)
+    debt, income = random.lognormal(0, 0.5, (2, 1500))
+    label = 3 * np.log(debt / income)
+    table = pa.table({"debt": debt, "income": income, "store": random.choice(["a", "b", "c"], 1500), "y": label})
+    booster = train(table, "y", derive_features=True, max_iter=30, step_size=0.3)
+    assert "debt / income" in names_of(booster) and not any("store" in name for name in names_of(booster))
+    assert np.std(booster.predict(with_column(table, "store", ["new"] * 1500)) - label) < 0.1
+
+
 def test_a_later_divisor_of_zero_is_taken_like_the_smallest():
     random = np.random.default_rng(0)
     matrix = np.column_stack([random.uniform(1, 20, 1000), random.uniform(1, 20, 1000)])

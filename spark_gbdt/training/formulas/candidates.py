@@ -6,17 +6,18 @@ from itertools import combinations, islice
 import numpy as np
 
 from spark_gbdt.collective.base import Collective, gather_rows, raise_on_all_ranks
-from spark_gbdt.dataset.batches import EncodedRows
 from spark_gbdt.dataset.load import Dataset
 from spark_gbdt.features.formulas.computing import ArrayCalculator
 from spark_gbdt.features.formulas.formula import CALENDAR, OPERATORS, REFERENCES, Formula
 from spark_gbdt.features.values.time_zones import list_offsets
+from spark_gbdt.training.formulas.sample import SampledFold
 from spark_gbdt.tree.constraints import Constraints
 
 _NUMBERS, _TIMES, _CATEGORIES = 8, 4, 3  # how many of the most useful features of each kind are tried
 _RELATIVE_NUMBERS = 4  # how many of those numbers are compared with their categories, or join a second operation
 _EXTENDED = 3  # how many of the best formulas are tried as operands
 _MAX_CATEGORY_VALUES = 2**20  # since a reference takes four bytes for each
+_MIN_SHIFT = 0.04  # the mean change of a row's rank, as a share of the rows, that makes a relative number a new one
 
 
 class Inputs:
@@ -47,15 +48,15 @@ class Candidates:
     """Makes formulas in two steps: of input features, and then of the best of those formulas."""
 
     def __init__(
-        self, inputs: Inputs, gains: np.ndarray, dataset: Dataset, rows: EncodedRows, constraints: Constraints
+        self, inputs: Inputs, gains: np.ndarray, dataset: Dataset, fold: SampledFold, constraints: Constraints
     ) -> None:
-        """`gains` says how useful each input feature is, and `rows` are a sample on the host."""
+        """`gains` says how useful each input feature is."""
 
         def rank(features: Iterable[int]) -> list[int]:
             return sorted(features, key=lambda feature: -gains[feature])
 
-        self._inputs, self._constraints = inputs, constraints
-        self._calculator = ArrayCalculator(rows.load_matrix(), dataset.get_seconds(rows))
+        self._inputs, self._constraints, self._references = inputs, constraints, fold.references
+        self._calculator = ArrayCalculator(fold.fitted.load_matrix(), dataset.get_seconds(fold.fitted))
         varied = (feature for feature in rank(inputs.numbers) if _has_three_values(self._calculator.read(feature)))
         self._numbers = [Formula("number", feature=feature) for feature in islice(varied, _NUMBERS)]
         self._times, self._categories = rank(inputs.times)[:_TIMES], rank(inputs.categories)[:_CATEGORIES]
@@ -94,7 +95,10 @@ class Candidates:
         values = self._calculator.compute_feature(operand)
         operator = "/" if np.count_nonzero(values > 0) > 9 * np.count_nonzero(values <= 0) else "-"
         for feature in self._categories:
-            yield from (Formula(operator, (operand, Formula(name, (operand,), feature))) for name in REFERENCES)
+            relative = {name: Formula(operator, (operand, Formula(name, (operand,), feature))) for name in REFERENCES}
+            # Where categories are alike, trees would take these for the operand, and lose it in a new category.
+            if _reorders(values, self._calculator.compute_feature(self._references.fit(relative["median"]))):
+                yield from relative.values()
 
     def _keep_allowed(self, formulas: Iterable[Formula]) -> list[Formula]:
         return [formula for formula in formulas if self._constraints.may_derive(formula.features)]
@@ -104,6 +108,16 @@ def _agree_on_offsets(zone: str, collective: Collective) -> np.ndarray:
     """Return the first worker's `list_offsets`, since machines may have different rules for a zone."""
     periods = raise_on_all_ranks(collective, lambda: np.empty((0, 2)) if collective.rank else list_offsets(zone).T)
     return gather_rows(periods, collective).T.copy()
+
+
+def _reorders(values: np.ndarray, others: np.ndarray) -> bool:
+    """Tell whether two features put the rows that have both in clearly different orders."""
+    has_both = (values == values) & (others == others)
+    ranks = []  # doubled, so that those of ties are whole numbers too
+    for column in values[has_both], others[has_both]:
+        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ranks.append((2 * counts.cumsum() - counts)[codes])
+    return bool(abs(ranks[0] - ranks[1]).sum() > 2 * _MIN_SHIFT * len(ranks[0]) ** 2)
 
 
 def _has_three_values(values: np.ndarray) -> bool:

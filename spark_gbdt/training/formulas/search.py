@@ -51,7 +51,7 @@ def choose_formulas(
             return ()
         pilots = Pilots(dataset, fold, plan_pilot(plan), spill_folder, backend)
         plain = pilots.measure([])
-        best = _screen(Candidates(inputs, plain.feature_gains, dataset, fold.fitted, plan.constraints), pilots)
+        best = _screen(Candidates(inputs, plain.feature_gains, dataset, fold, plan.constraints), pilots)
         for formula in best[::-1]:
             if formula not in recurs:
                 recurs[formula] = may_recur(formula, [other for other in best if other != formula], pilots)
