@@ -529,6 +529,7 @@ def _without_rounds(arguments):
 
 
 _CHOSEN = MIXED | {"step_size": 0.5}  # so that the trials are short
+_BAG = MIXED | {"quality": "best", "step_size": 1}
 
 
 def _continue_and_choose():
@@ -576,6 +577,14 @@ PARITY_CASES = _Cases(
         "chosen, targets": (
             _modelling.slice(0, 1200),
             _CHOSEN | {"label": "targets", "objective": "huber", "max_depth": 3},
+        ),
+        "bag": (
+            _mixed.slice(0, 1000),
+            _BAG | {"label": "amount", "objective": "squared", "metrics": ["mae"], "validation_fraction": 0.5},
+        ),
+        "bag of classes": (
+            _modelling.slice(0, 1000),
+            _BAG | {"label": "grade", "objective": "softmax", "validation": "held", "early_stopping_rounds": 2},
         ),
         "chosen, continued": _continue_and_choose,
         "continued, exact borders": partial(_from_model, "exact borders"),

@@ -73,15 +73,16 @@ class TreeEnsemble:
         first_codes = np.append(0, self.category_counts.cumsum())
         for number, (root, size) in enumerate(zip(self.roots.tolist(), self.tree_sizes.tolist(), strict=True)):
             codes = slice(first_codes[root], first_codes[root + size])
-            yield self._slice(slice(number, number + 1), slice(root, root + size), codes)
+            yield self.select(slice(number, number + 1), slice(root, root + size), codes)
 
     def first(self, rounds: int) -> "TreeEnsemble":
         """Return the ensemble of only the first `rounds` rounds."""
         trees = slice(rounds * self.trees_per_round)
         nodes = slice(self.tree_sizes[trees].sum())
-        return self._slice(trees, nodes, slice(self.category_counts[nodes].sum()))
+        return self.select(trees, nodes, slice(self.category_counts[nodes].sum()))
 
-    def _slice(self, trees: slice, nodes: slice, codes: slice) -> "TreeEnsemble":
+    def select(self, trees: slice | np.ndarray, nodes: slice | np.ndarray, codes: slice | np.ndarray) -> "TreeEnsemble":
+        """Return some of the trees, given the slices or masks of them, of their nodes and of their category codes."""
         parts = {"base_margins": slice(None), "tree_sizes": trees, "categories": codes}
         return TreeEnsemble(*(getattr(self, array.name)[parts.get(array.name, nodes)] for array in fields(self)))
 

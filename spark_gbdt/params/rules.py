@@ -130,6 +130,13 @@ def _conflicts(settings: Settings) -> Iterator[tuple[str, str, str]]:
             yield name, "early_stopping_rounds", "it is only for early stopping"
     elif settings.refit:
         yield "early_stopping_rounds", "refit", "a refitted model keeps all its trees"
+    if settings.quality == "best":
+        if settings.boosting_type == "forest":
+            yield "quality", "boosting_type", "a forest is a bag already"
+        if settings.refit:
+            yield "quality", "refit", "a refit grows no trees to choose among"
+        if settings.custom_objective and not settings.early_stopping_rounds:
+            yield "quality", "custom_objective", "only early stopping on validation rows can judge fits of that loss"
     may_combine = settings.max_combinations and settings.max_combination_size > 1
     if settings.exportable_to in ("xgboost", "lightgbm") and may_combine:
         yield "max_combinations", "exportable_to", "only 'onnx' can hold a combination"

@@ -13,6 +13,7 @@ from spark_gbdt.params.specs import Spec
 
 EXPORT_FORMATS = ("xgboost", "lightgbm", "onnx")
 MAX_CHOSEN_ROUNDS = 1000  # of a fit without `max_iter`
+MAX_BAG_ROUNDS = 10_000  # likewise, of all members of a bag together
 
 
 def _setting(kind: Callable[[Any], Any], default: Any, help: str, **limits: Any) -> Any:
@@ -95,6 +96,12 @@ class Settings:
         "The number of boosting rounds. Each grows one tree for each class, target or quantile. Unless it is set, the "
         "fit chooses it on held-out rows, along with the learning rate and the kind of trees.",
         minimum=1,
+    )
+    quality: str = _choice(
+        ("standard", "best"),
+        "How much work the fit spends on accuracy. 'best' searches for up to eight differing fits and merges them into "
+        "one model, at up to 20 times the cost.",
+        step="boost",
     )
     validation_fraction: float | None = _for_trees(
         float,

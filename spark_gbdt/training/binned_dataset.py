@@ -28,6 +28,7 @@ from spark_gbdt.statistics.copies.groups import find_relatives
 from spark_gbdt.statistics.seen_rows import encode_seen_rows
 from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.initial_model import add_initial_margins
+from spark_gbdt.training.members import estimate_waiting_bytes, list_starts, plan_members
 from spark_gbdt.training.progress.summary import Phases
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.tree.row_states import estimate_boosting_bytes
@@ -52,7 +53,11 @@ class SketchedDataset:
         if not self.is_ordered:
             return replace(self, dataset=dataset)
         with dataset.open_reader(backend) as reader:
-            return replace(self, dataset=dataset, replayed=_start_from(self.initial, dataset, True, reader))
+            return replace(
+                self,
+                dataset=dataset,
+                replayed=_start_from([self.initial] if self.initial else [], dataset, True, reader),
+            )
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ def sketch_dataset(
             dataset.training[:] = [replace(batch, **dropped) for batch in dataset.training]
             initial = initial and remap_to_schema(initial, dataset.schema, dataset.statistics)
             is_ordered = settings.boosting_type == "ordered"
-            replayed = _start_from(initial, dataset, is_ordered, reader)
+            replayed = _start_from(list_starts(initial, plans[0]), dataset, is_ordered, reader)
         with phases.timing("sketch"):
             value_counts = count_values(dataset, collective)
             cuts, shares = find_cuts(dataset, value_counts, settings.max_bins, reader, collective)
@@ -142,17 +147,17 @@ def sketch_dataset(
 
 
 def _start_from(
-    initial: ModelContents | None, dataset: Dataset, is_ordered: bool, reader: Backend
+    starts: Sequence[ModelContents], dataset: Dataset, is_ordered: bool, reader: Backend
 ) -> list[EncodedRows]:
-    """Give the batches the initial model's margins, in place. Ordered boosting instead replays the returned batches."""
-    if initial is None:
+    """Give the batches the margins of `list_starts`, in place. Ordered boosting instead replays the result."""
+    if not starts:
         return []
-    statistics = initial.statistics[len(dataset.statistics) :]
+    statistics = max((model.statistics for model in starts), key=len)[len(dataset.statistics) :]
     append = partial(append_statistics, statistics=statistics, dataset=dataset, reader=reader)
-    add_initial_margins(dataset.validation, append(dataset.validation), initial, reader)
+    add_initial_margins(dataset.validation, append(dataset.validation), starts, reader)
     if is_ordered:
         return append(dataset.training)[::-1]
-    add_initial_margins(dataset.training, append(dataset.training), initial, reader)
+    add_initial_margins(dataset.training, append(dataset.training), starts, reader)
     return []
 
 
@@ -167,7 +172,7 @@ def bin_dataset(
     dataset, layout, initial = sketched.dataset, sketched.layout, sketched.initial
     device_layout = layout.moved(backend.to_device)
     rows = dataset.rows[collective.rank] + sum(batch.rows for batch in dataset.validation)
-    reserved = max(estimate_boosting_bytes(rows, plan.objective, layout, plan.settings) for plan in plans)
+    reserved = max(_estimate_bytes(rows, layout, plan) for plan in plans)
     if initial is not None and len(plans) > 1:  # for the copy of the margins
         reserved += 4 * rows * plans[0].objective.outputs
     selected = max(count_selected_row_bytes(layout.facts, layout.stored, plan.settings) for plan in plans)
@@ -177,6 +182,13 @@ def bin_dataset(
     blocks = bin_batches(dataset.training, used_layout, budget, backend)
     validation = bin_batches(dataset.validation, used_layout, replace(budget, selected_row_bytes=0), backend)
     return BinnedDataset(dataset, layout, device_layout, blocks, validation, initial, sketched.replayed)
+
+
+def _estimate_bytes(rows: int, layout: BinLayout, plan: FitPlan) -> int:
+    """Estimate the memory for boosting. A bag needs that of its largest member, and the margins of all."""
+    members = plan_members(plan)
+    working = max(estimate_boosting_bytes(rows, one.objective, layout, one.settings) for one in members or [plan])
+    return working + estimate_waiting_bytes(rows, members)
 
 
 def add_needed_keys(

@@ -2,28 +2,24 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble, concatenate_trees
 from spark_gbdt.ensemble.rewriting import recode, trim_unused_statistics
 from spark_gbdt.ensemble.thresholds import trim_borders
-from spark_gbdt.objectives.base_score import BaseScoreFitter
 from spark_gbdt.objectives.evaluation import CUSTOM, Evaluator
-from spark_gbdt.objectives.gradients import Gradients
 from spark_gbdt.objectives.sums import Sums
+from spark_gbdt.training.bag_rounds import BagRounds
 from spark_gbdt.training.binned_dataset import BinnedDataset
 from spark_gbdt.training.checkpoints.keeper import Checkpoints
 from spark_gbdt.training.early_stopping import EarlyStopping
-from spark_gbdt.training.initial_model import trees_with_leaves
+from spark_gbdt.training.members import plan_members
 from spark_gbdt.training.progress.callbacks import History, SyncSchedule
-from spark_gbdt.training.resolve import FitPlan, scale_defaults
+from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.training.result import TrainingState
-from spark_gbdt.training.tree_builder import RoundBuilder
+from spark_gbdt.training.rounds import Rounds, RoundSource, find_start
 from spark_gbdt.tree.collector import TreeCollector
-from spark_gbdt.tree.row_states import allocate_margin_state, allocate_row_states
 
 _START = "initial "  # prefixes the names of the initial model's metrics in a checkpoint's history
 
@@ -37,7 +33,7 @@ def boost(
     collective: Collective,
 ) -> tuple[ModelContents, TrainingState]:
     """Train one model on a binned dataset, and return it with the state needed to truncate it later."""
-    contents, state = _start_loop(binned, plan, backend, collective).run(schedule, checkpoints)
+    contents, state = BoostingLoop(binned, plan, backend, collective).run(schedule, checkpoints)
     categories = binned.dataset.categories
     only_for_statistics = [feature for feature, found in categories.items() if found.encoding == "statistics"]
     contents = trim_unused_statistics(contents, only_for_statistics)
@@ -48,41 +44,22 @@ def measure_rounds(
     binned: BinnedDataset, plan: FitPlan, schedule: SyncSchedule, backend: Backend, collective: Collective
 ) -> list[float]:
     """Boost as `boost` does but make no model, and return the first metric after 0, 1, 2 and so on rounds."""
-    return _start_loop(binned, plan, backend, collective).measure(schedule)
-
-
-def _start_loop(binned: BinnedDataset, plan: FitPlan, backend: Backend, collective: Collective) -> "BoostingLoop":
-    """Find the base margins, and the defaults that depend on the labels."""
-    dataset, initial = binned.dataset, binned.initial
-    has_offsets = dataset.empty_batch.offsets is not None
-    base_score = BaseScoreFitter(binned.blocks, sum(dataset.rows), has_offsets, Sums(backend, collective))
-    plan = scale_defaults(plan, base_score.find_hessian_unit(plan.objective))
-    plan = replace(plan, objective=base_score.fill_defaults(plan.objective, plan.settings))
-    base_margins = initial.forest.base_margins if initial else base_score.base_margins(plan.objective)
-    return BoostingLoop(binned, base_margins, plan, backend, collective)
+    return BoostingLoop(binned, plan, backend, collective).measure(schedule)
 
 
 class BoostingLoop:
     """Runs the rounds of one fit, with its metrics, checkpoints, progress reports and early stopping."""
 
-    def __init__(
-        self, binned: BinnedDataset, base_margins: np.ndarray, plan: FitPlan, backend: Backend, collective: Collective
-    ) -> None:
-        objective, settings, blocks, dataset = plan.objective, plan.settings, binned.blocks, binned.dataset
+    def __init__(self, binned: BinnedDataset, plan: FitPlan, backend: Backend, collective: Collective) -> None:
+        plan, base_margins = find_start(binned, plan, backend, collective)
+        objective, settings, dataset = plan.objective, plan.settings, binned.dataset
         self._binned, self._base_margins, self._objective = binned, base_margins, objective
         self._plan, self._settings, self._backend = plan, settings, backend
-        self._gradients = Gradients(blocks, objective, settings, backend, collective)
-        self._states = allocate_row_states(blocks, base_margins, objective, settings, backend)
-        # A random forest's training margins stay at the base, so metrics on the training rows need separate ones.
-        evaluates_training = bool(plan.metrics) and objective.is_average and not dataset.validation_rows
-        evaluated = blocks if evaluates_training else binned.validation
-        eval_states = [allocate_margin_state(bins, base_margins, backend) for bins in evaluated]
-        scale_stats = self._gradients.scale_stats
-        self._round_builder = RoundBuilder(self._states, eval_states, binned, scale_stats, plan, backend, collective)
-        self._tree_builder = self._round_builder.first
-        if not (evaluates_training or dataset.validation_rows):
-            eval_states = self._tree_builder.workspace.in_layer(0)
-        self._evaluator = Evaluator(plan.metrics, eval_states, dataset, objective, settings, Sums(backend, collective))
+        self._is_bag = bool(plan_members(plan))
+        source = BagRounds if self._is_bag else Rounds
+        self._rounds: RoundSource = source(binned, plan, base_margins, backend, collective)
+        sums = Sums(backend, collective)
+        self._evaluator = Evaluator(plan.metrics, self._rounds.evaluated, dataset, objective, settings, sums)
 
     def run(self, schedule: SyncSchedule, checkpoints: Checkpoints | None) -> tuple[ModelContents, TrainingState]:
         """Boost, and return the model and its state."""
@@ -103,17 +80,19 @@ class BoostingLoop:
         """
         settings, history, resumed = self._settings, self._evaluator.history, self._plan.resumed
         collector = TreeCollector(self._binned.layout, self._base_margins, resumed, self._backend)
-        initial_rounds, initial_metrics = self._replay_initial_model() - resumed, self._start_history(resumed)
+        self._rounds.replay()
+        initial_rounds = self._binned.initial.forest.rounds - resumed if self._binned.initial else 0
+        initial_metrics = self._start_history(resumed)
         stops = bool(settings.early_stopping_rounds)
         is_score = stops and settings.early_stopping_metric == CUSTOM and self._evaluator.is_custom_a_score()
+        stops &= not self._is_bag  # whose members have each been stopped in their trials
         stopping = EarlyStopping(history, settings, initial_metrics, is_score) if stops else None
         done = resumed
         schedule.begin(resumed, history)
         while done < settings.max_iter and not schedule.has_stopped(done):
             if stopping and done == stopping.last_round:
                 break
-            self._gradients.compute(self._states, initial_rounds + done)
-            collector.add_round(self._round_builder.fit_round(initial_rounds + done))
+            collector.add_round(self._rounds.fit(initial_rounds + done))
             done += 1
             self._evaluator.measure(self._base_margins, done / settings.max_iter)
             should_save = checkpoints is not None and checkpoints.is_due(done)
@@ -123,7 +102,10 @@ class BoostingLoop:
                 if checkpoints and should_save:
                     initial_history = {_START + name: [value] for name, value in initial_metrics.items()}
                     so_far = self._build_model(self._join_trees(collector), history | initial_history)
-                    checkpoints.save(done, so_far, settings.max_iter)
+                    if self._rounds.is_resumable:
+                        checkpoints.save(done, so_far, settings.max_iter)
+                    else:
+                        checkpoints.leave_out("a bag cannot resume from leaves as tiny as these. Scale the labels up")
                 schedule.report(done, history)
                 if stopping:
                     stopping.update()
@@ -153,26 +135,8 @@ class BoostingLoop:
 
     def _join_trees(self, grown: TreeCollector) -> TreeEnsemble:
         """Return the initial model's trees, followed by the new ones that have reached the host."""
-        initial = self._binned.initial
-        return concatenate_trees([initial.forest, *grown.forests] if initial else grown.forests)
-
-    def _replay_initial_model(self) -> int:
-        """Return the number of rounds in the initial model, after replaying them if the boosting is ordered.
-
-        A model does not store the leaf values of the folds, so the replay rebuilds the folds' margins.
-        """
-        initial, per_round = self._binned.initial, self._objective.trees_per_round
-        if initial is None:
-            return 0
-        if self._settings.boosting_type == "ordered":
-            states = self._tree_builder.workspace.in_layer(0)
-            for number, tree in enumerate(trees_with_leaves(initial, self._binned.replayed, states, self._backend)):
-                finished, output = divmod(number, per_round)
-                if not output:
-                    self._gradients.compute(self._states, finished)
-                self._tree_builder.replay(finished, output, tree.values.T)
-            self._binned.replayed.clear()
-        return initial.forest.rounds
+        initial, forests = self._binned.initial, list(map(self._rounds.weigh, grown.forests))
+        return concatenate_trees([initial.forest, *forests] if initial else forests)
 
     def _start_history(self, resumed: int) -> dict[str, float]:
         """Restore a checkpoint's metric history, and return the metrics of the model that the user continues.

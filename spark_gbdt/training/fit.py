@@ -28,6 +28,7 @@ from spark_gbdt.ensemble.thresholds import find_used_borders
 from spark_gbdt.model.booster import Booster, contents_of
 from spark_gbdt.objectives.labels import check_domain, with_class_weights
 from spark_gbdt.objectives.weights import find_typical_weight
+from spark_gbdt.training.bag.choice import choose_bag
 from spark_gbdt.training.binned_dataset import BinnedDataset, SketchedDataset, bin_dataset, sketch_dataset
 from spark_gbdt.training.boost import boost
 from spark_gbdt.training.centering import center_labels, choose_origins
@@ -169,7 +170,7 @@ def settle(sketched: SketchedDataset, plan: FitPlan, context: FitContext) -> Fit
     if plan.is_automatic:
         with context.phases.timing("trials"):
             trials = Trials(sketched, context.on_search, context.spill_folder, context.backend, context.collective)
-            plan = choose_settings(plan, trials)
+            plan = (choose_bag if plan.settings.quality == "best" else choose_settings)(plan, trials)
     if plan.choice:
         context.on_search(plan.rounds)
     return plan

@@ -122,7 +122,7 @@ def trees_key(config: FitConfig) -> Any:
     Random forests are excepted, since their leaf values depend on the number of trees, and so are automatic fits.
     """
     settings = config.settings
-    trees = settings if settings.boosting_type == "forest" else replace(settings, max_iter=1)
+    trees = settings if settings.boosting_type == "forest" or config.is_automatic else replace(settings, max_iter=1)
     specified = config.specified - {"max_iter"}  # a default may yet depend on the rows
     return config.roles, trees, config.is_automatic, specified
 

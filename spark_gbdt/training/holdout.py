@@ -70,10 +70,10 @@ class Holdout:
         if dataset.empty_batch.times is not None:
             self._times = _find_first_times(self._draws, dataset.join_on_host("times"), collective)
 
-    def make_folds(self, share: float | None) -> list[Fold]:
+    def make_folds(self, share: float | None, more: int = 1, max_folds: int = _MAX_FOLDS) -> list[Fold]:
         """Return the folds, which hold out different rows, or none if the table cannot be split.
 
-        `share` is the user's `validation_fraction`.
+        `share` is the user's `validation_fraction`. The folds aim to hold out `more` times the usual number of rows.
         """
         if self._rows < _MIN_ROWS:
             return []
@@ -82,8 +82,8 @@ class Holdout:
         if self._times is not None and (latest := self._hold_out_latest(self._times, share)):
             return [latest]
         used, unusual = self._count(self._is_used, self._is_used & self._is_unusual).sum(axis=0).tolist()
-        wanted = math.ceil(self._wanted_rows / (share * max(min(used, _ROWS_PER_UNUSUAL_ROW * unusual), 1)))
-        return list(islice(self._hold_out_at_random(share), min(wanted, _MAX_FOLDS)))
+        wanted = math.ceil(more * self._wanted_rows / (share * max(min(used, _ROWS_PER_UNUSUAL_ROW * unusual), 1)))
+        return list(islice(self._hold_out_at_random(share), min(wanted, max_folds)))
 
     def _draw_hidden_groups(self, numbers: np.ndarray, salt: np.uint64) -> None:
         """Make units of most hidden groups, and scale the draws so that those give a fixed share of any fold's rows.

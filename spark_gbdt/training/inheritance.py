@@ -15,7 +15,7 @@ from spark_gbdt.params.settings import Settings, checked_encodings, specs
 
 # These say how long one fit runs and what it measures, or are known from the model's trees and classes.
 _NOT_INHERITED = {
-    *("max_iter", "validation_fraction", "refit", "refit_decay", "positive_label", "custom_objective"),
+    *("max_iter", "validation_fraction", "refit", "refit_decay", "positive_label", "custom_objective", "quality"),
     *("metrics", "custom_metric", "early_stopping_rounds", "early_stopping_metric", "validation_tol"),
 }
 

@@ -12,19 +12,25 @@ from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.ensemble.forest import TreeEnsemble
 from spark_gbdt.ensemble.packing import pack
 from spark_gbdt.predict.matrix_scoring import MatrixScorer, make_leaf_scorer
+from spark_gbdt.utils.arrays import Array
 
 _MAX_TREES_AT_ONCE, _MAX_LEAVES_AT_ONCE = 32, 1 << 27
 
 
 def add_initial_margins(
-    batches: list[EncodedRows], scored: list[EncodedRows], model: ModelContents, backend: Backend
+    batches: list[EncodedRows], scored: list[EncodedRows], models: Sequence[ModelContents], backend: Backend
 ) -> None:
-    """Set the margins of `batches` to the model's. `scored` has the same rows with all its features."""
+    """Set the margins of `batches` to the models', side by side. `scored` has the same rows with all its features."""
     if not batches:
         return
-    scorer = MatrixScorer(pack(model), backend)
+    scorers = [MatrixScorer(pack(model), backend) for model in models]
+
+    def score(matrix: Array) -> Array:
+        margins = [scorer.margins(matrix) for scorer in scorers]
+        return margins[0] if len(margins) == 1 else backend.xp.concatenate(margins, axis=1)
+
     batches[:] = [
-        replace(batch, margins=scorer.margins(with_features.load_matrix()))
+        replace(batch, margins=score(with_features.load_matrix()))
         for batch, with_features in zip(batches, scored, strict=True)
     ]
 

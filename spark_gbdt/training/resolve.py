@@ -16,7 +16,7 @@ from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.evaluation import metric_names
 from spark_gbdt.params.objectives import OBJECTIVES
 from spark_gbdt.params.rules import Spell, build_settings, chooses_rounds
-from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
+from spark_gbdt.params.settings import MAX_BAG_ROUNDS, MAX_CHOSEN_ROUNDS, Settings
 from spark_gbdt.training.checkpoints.functions import describe_function
 from spark_gbdt.training.inheritance import check_initial_model, inherit_encodings, inherit_params
 from spark_gbdt.tree.constraints import Constraints
@@ -32,7 +32,7 @@ class FitConfig:
     specified: frozenset[str]  # the settings that are given or inherited. The others have their defaults
     spell: Spell  # gives a setting's name as the user writes it
     rounds: int  # that the fit runs unless it is stopped: `max_iter`, or for a refit the initial model's
-    is_automatic: bool  # whether the fit chooses its rounds. `rounds` and `max_iter` are then the most that it may
+    is_automatic: bool  # whether the fit chooses its rounds or a bag. `rounds` and `max_iter` are then the most
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ def resolve_params(
     """
     values = inherit_params(given, initial, spell, dataset.schema if dataset else None)
     roles = _choose_objective(roles, values, dataset)
-    is_automatic = chooses_rounds(values)
-    most_rounds = {"max_iter": MAX_CHOSEN_ROUNDS} if is_automatic else {}
-    settings = build_settings(values | most_rounds | {"objective": roles.objective}, spell)
+    is_best = values.get("quality") == "best"
+    is_automatic = is_best or chooses_rounds(values)
+    most_rounds = {"max_iter": MAX_BAG_ROUNDS if is_best else MAX_CHOSEN_ROUNDS} if is_automatic else {}
+    settings = build_settings(most_rounds | values | {"objective": roles.objective}, spell)
     if settings.validation_fraction and (settings.early_stopping_rounds or not is_automatic):
         raise SettingError(
             f"{spell('validation_fraction')} holds out rows to choose the rounds, which this fit does not do. "

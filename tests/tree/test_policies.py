@@ -10,7 +10,7 @@ import scipy.special
 
 from spark_gbdt import Booster, train
 from spark_gbdt.ensemble.packing import pack
-from spark_gbdt.training import boost
+from spark_gbdt.training import rounds
 from spark_gbdt.utils.arrays import to_host
 from tests.fitting import loss
 from tests.tables import PARITY_CASES
@@ -79,9 +79,9 @@ def test_oblivious_trees_equal_the_references(objective, score, rules, device):
 @pytest.mark.sampled(2)
 def test_ordered_trees_equal_the_references(score, device, monkeypatch):
     matrix, label, weight = small_problem()
-    keys, row_states = [], boost.allocate_row_states
+    keys, row_states = [], rounds.allocate_row_states
     monkeypatch.setattr(
-        boost,
+        rounds,
         "allocate_row_states",
         lambda blocks, *rest: keys.append(to_host(blocks[0].keys)) or row_states(blocks, *rest),
     )

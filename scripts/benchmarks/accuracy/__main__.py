@@ -10,7 +10,7 @@ import pandas as pd
 
 from spark_gbdt.backends.devices import usable_cores
 
-from .libraries import LIBRARIES
+from .libraries import BEST, LIBRARIES
 from .losses import compute_loss
 from .report import print_report
 from .tables import SET_ASIDE, TABLES, Rows, Task
@@ -30,7 +30,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark-accuracy", description=__doc__)
     names = [*_PARTS, *TABLES]
     parser.add_argument("tables", nargs="+", choices=names, metavar="TABLE", help=f"of {', '.join(names)}")
-    parser.add_argument("--libraries", nargs="*", choices=LIBRARIES, default=list(LIBRARIES))
+    usual = [library for library in LIBRARIES if library != BEST]
+    parser.add_argument("--libraries", nargs="*", choices=LIBRARIES, default=usual, help=f"by default all but {BEST}")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument(
         "--log",

@@ -1,6 +1,7 @@
 """Fits each library with nothing set but the task, the threads and which columns are categories."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,11 @@ def fit_constant(task: Task, rows: Rows, threads: int) -> Predict:
     return lambda features: np.broadcast_to(value, (len(features), *value.shape))
 
 
-OURS, CONSTANT = "spark_gbdt", "constant"
+OURS, BEST, CONSTANT = "spark_gbdt", "spark_gbdt_best", "constant"
 PEERS = {"catboost": fit_catboost, "lightgbm": fit_lightgbm, "xgboost": fit_xgboost}
-LIBRARIES: dict[str, Callable[..., Predict]] = {OURS: fit_ours, **PEERS, CONSTANT: fit_constant}
+LIBRARIES: dict[str, Callable[..., Predict]] = {
+    OURS: fit_ours,
+    BEST: partial(fit_ours, quality="best"),
+    **PEERS,
+    CONSTANT: fit_constant,
+}

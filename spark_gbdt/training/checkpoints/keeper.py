@@ -59,6 +59,12 @@ class Checkpoints:
         except OSError as error:
             self._warn(f"The checkpoint of round {rounds} was not stored in full, and the fit goes on: {error}")
 
+    def leave_out(self, reason: str) -> None:
+        """Warn, once, that a checkpoint which is due is not stored."""
+        message = f"No more checkpoints are stored, since {reason}."
+        if not (self._collective.rank or message in self.warnings):
+            self._warn(message)
+
     def _read_newest(self, find_others: Callable[[], Others]) -> bytes:
         try:
             found = self._call_with_timeout(self._folder.list_newest_first, self.key)

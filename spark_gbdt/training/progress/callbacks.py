@@ -37,6 +37,8 @@ class Trial(NamedTuple):
     fold: int  # from 1
     folds: int
     round: int  # of the candidate that is being tried
+    candidate: int = 0  # from 1, if the fit searches for a bag
+    candidates: int = 0  # the most that this fold will have
 
 
 Callback = Callable[[Progress], Any]

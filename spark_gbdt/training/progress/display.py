@@ -45,7 +45,10 @@ class Display:
 
     def show_trial(self, fit: int, trial: Trial) -> None:
         """Show a trial of a fit that chooses its rounds. Nobody knows yet how long it will take."""
-        self._label = f"{self._name(fit)}choosing settings, fold {trial.fold}/{trial.folds}, round {trial.round}"
+        place = f"fold {trial.fold}/{trial.folds}" + f", candidate {trial.candidate}/{trial.candidates}" * bool(
+            trial.candidate
+        )
+        self._label = f"{self._name(fit)}choosing settings, {place}, round {trial.round}"
         self._metrics = ""
         self._show(None)
 

@@ -20,7 +20,7 @@ _MAX_RATE = 0.4
 _MANY_CLASSES = 8
 _MANY_ROWS = 100_000  # from here, depth-wise trees are likelier to win than oblivious ones
 # A user who sets one of these has a kind of tree in mind, and one who sets a part of a sampling has chosen it whole.
-_SHAPE = {
+SHAPE = {
     "grow_policy",
     "max_depth",
     "min_instances_per_node",
@@ -32,29 +32,41 @@ _SAMPLINGS = (
     {"sampling_method", "subsampling_rate"},
     {"colsample_by_tree", "colsample_by_level", "colsample_by_node"},
 )
-CHOOSABLE = {"max_iter", "step_size", "vector_leaves", *_OBLIVIOUS, *_DEPTHWISE}.union(_SHAPE, *_SAMPLINGS)
+CHOOSABLE = {"max_iter", "step_size", "vector_leaves", *_OBLIVIOUS, *_DEPTHWISE}.union(SHAPE, *_SAMPLINGS)
 
 
 def list_candidates(plan: FitPlan, dataset: Dataset) -> list[Changes]:
     """Return the candidates for these rows, with the likeliest first. A continued fit keeps its model's settings."""
     if plan.initial is not None:
         return [{}]
+    rate, depth = size_rate_and_depth(plan, dataset)
+    shared = {"subsampling_rate": _SAMPLED_SHARE, "step_size": rate} | _choose_leaves(plan)
+    kinds = {"oblivious": _OBLIVIOUS, "depthwise": _DEPTHWISE | {"max_depth": depth}, "leafwise": _DEPTHWISE}
+    return [keep_unset(shared | kinds[policy], plan) for policy in list_grow_policies(plan, dataset)]
+
+
+def size_rate_and_depth(plan: FitPlan, dataset: Dataset) -> tuple[float, int]:
+    """Return the learning rate, and the depth of depth-wise trees, that suit these rows."""
     rate, depth = _BY_SIZE[max(rows for rows in _BY_SIZE if rows <= sum(dataset.rows))]
-    shared: Changes = {"subsampling_rate": _SAMPLED_SHARE}
-    if plan.objective.name == "softmax":
-        shared |= _keep_unset({"vector_leaves": True}, plan)
-    if plan.objective.name == "softmax" and shared.get("vector_leaves", plan.settings.vector_leaves):
+    if plan.objective.name == "softmax" and _choose_leaves(plan).get("vector_leaves", plan.settings.vector_leaves):
         # One tree then has the work of a tree for each class.
         classes = plan.objective.outputs
         rate, depth = min(round(rate * math.sqrt(classes / 2), 2), _MAX_RATE), depth + 2 * (classes >= _MANY_CLASSES)
-    kinds = [_OBLIVIOUS, _DEPTHWISE | {"max_depth": depth}]
+    return rate, depth
+
+
+def list_grow_policies(plan: FitPlan, dataset: Dataset) -> list[str]:
+    """Return the kinds of trees to try, with the likeliest first."""
     if plan.settings.grow_policy != "depthwise":
-        kinds = [_OBLIVIOUS if plan.settings.grow_policy == "oblivious" else _DEPTHWISE]
-    elif plan.specified & _SHAPE or dataset.is_sparse:  # an oblivious tree reads few of many sparse features
-        kinds = kinds[1:]
-    elif sum(dataset.rows) >= _MANY_ROWS or _has_large_sets(dataset):
-        kinds.reverse()
-    return [_keep_unset(shared | kind | {"step_size": rate}, plan) for kind in kinds]
+        return [plan.settings.grow_policy]
+    if plan.specified & SHAPE or dataset.is_sparse:  # an oblivious tree reads few of many sparse features
+        return ["depthwise"]
+    is_large = sum(dataset.rows) >= _MANY_ROWS or _has_large_sets(dataset)
+    return ["depthwise", "oblivious"] if is_large else ["oblivious", "depthwise"]
+
+
+def _choose_leaves(plan: FitPlan) -> Changes:
+    return keep_unset({"vector_leaves": True}, plan) if plan.objective.name == "softmax" else {}
 
 
 def apply_changes(plan: FitPlan, changes: Changes) -> FitPlan:
@@ -70,7 +82,7 @@ def _has_large_sets(dataset: Dataset) -> bool:
     return any(len(column.table) > MAX_FOR_SETS for column in sets)
 
 
-def _keep_unset(changes: Changes, plan: FitPlan) -> Changes:
+def keep_unset(changes: Changes, plan: FitPlan) -> Changes:
     """Leave out the changes that would replace, reinterpret or conflict with what the user has set."""
     fixed = plan.specified.union({"objective"}, *(names for names in _SAMPLINGS if names & plan.specified))
     merged = drop_conflicting(changes, {name: getattr(plan.settings, name) for name in fixed})

@@ -1,5 +1,6 @@
 """Settles an automatic fit's settings, by trials or otherwise, and records them for the model and its checkpoints."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from spark_gbdt.objectives.base_score import BaseScoreFitter
 from spark_gbdt.objectives.sums import Sums
 from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
 from spark_gbdt.training.resolve import FitPlan
-from spark_gbdt.training.search.candidates import CHOOSABLE, Changes, apply_changes, list_candidates
+from spark_gbdt.training.search.candidates import CHOOSABLE, Changes, apply_changes, keep_unset, list_candidates
 from spark_gbdt.training.search.trials import Trials
 
 _SHORT_FIT = 5  # a fit that needs at most one in this many of the rounds that it may have can afford twice as many
@@ -21,17 +22,18 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     sketched = trials.sketched
     candidates = list_candidates(plan, sketched.dataset)
     if plan.settings.early_stopping_rounds:
-        return _record(plan, candidates[0] | {"max_iter": MAX_CHOSEN_ROUNDS}, "validation rows")
+        return record_choice(plan, candidates[0] | {"max_iter": MAX_CHOSEN_ROUNDS}, "validation rows")
     assert sketched.holdout is not None
     folds = sketched.holdout.make_folds(plan.settings.validation_fraction)
     if not folds:  # nothing can then show that more rounds would improve an initial model
-        return _record(plan, {"max_iter": 0 if plan.initial else Settings().max_iter}, "nothing")
-    if plan.initial is None and _has_wild_labels(plan, trials):
-        return _record(plan, {"max_iter": Settings().max_iter}, "wild labels")
+        return record_choice(
+            plan, keep_unset({"max_iter": 0 if plan.initial else Settings().max_iter}, plan), "nothing"
+        )
+    if plan.initial is None and has_wild_labels(plan, trials):
+        return record_choice(plan, keep_unset({"max_iter": Settings().max_iter}, plan), "wild labels")
     facts = {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
     if sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
-        is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
-        candidates, limit = (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_oblivious else ([{}], Settings().max_iter)
+        candidates, limit = limit_for_copies(plan, candidates)
         plan, facts["limit_for_copies"] = replace(plan, rounds=limit), limit
     outcome = trials.run(plan, candidates, folds)
     basis = "latest rows" if folds[0].is_by_time else "random rows"
@@ -39,7 +41,13 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     if "step_size" in changes and outcome.rounds <= plan.rounds // _SHORT_FIT:
         # Smaller steps generalise a little better.
         changes |= {"step_size": changes["step_size"] / 2, "max_iter": 2 * outcome.rounds}
-    return _record(plan, changes, basis, **facts)
+    return record_choice(plan, changes, basis, **facts)
+
+
+def limit_for_copies(plan: FitPlan, candidates: list[Changes]) -> tuple[list[Changes], int]:
+    """Return the one candidate, and the most rounds, that are safe if held-out rows cannot show overfitting."""
+    is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
+    return (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_oblivious else ([{}], Settings().max_iter)
 
 
 def resume_choice(plan: FitPlan, checkpoint: ModelContents) -> FitPlan:
@@ -60,6 +68,10 @@ def describe_choice(contents: ModelContents) -> str | None:
         return None
     choice, settings = contents.metadata["chosen"], contents.metadata["settings"]
     trees = f"{settings['grow_policy']} trees at a learning rate of {settings['step_size']:g}"
+    if members := choice.get("members"):
+        kinds = Counter(member.get("grow_policy", settings["grow_policy"]) for member in members)
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        trees = f"a bag of {len(members)} fit(s) ({listed}) out of {choice['candidates']} candidate(s)"
     if choice["by"] == "validation rows":
         return f"{trees}, until early stopping"
     rounds = f"{settings['max_iter']:,} round(s) of {trees}"
@@ -75,7 +87,7 @@ def describe_choice(contents: ModelContents) -> str | None:
     return f"{rounds}, by trials on {which} {choice['held_out_rows']:,} held-out rows{caveat}"
 
 
-def _has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
+def has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
     """Tell whether a few labels would decide a trial's squared loss, which would stop it before it learns the others.
 
     The candidates' sampling would also spread those labels over many leaves, where plain trees isolate them.
@@ -89,5 +101,6 @@ def _has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
     return any(map(labels.has_wild_labels, range(plan.objective.outputs)))
 
 
-def _record(plan: FitPlan, changes: Changes, basis: str, **facts: int) -> FitPlan:
+def record_choice(plan: FitPlan, changes: Changes, basis: str, **facts: Any) -> FitPlan:
+    """Return the plan with these settings, and with the record of the rows and facts by which they were chosen."""
     return replace(apply_changes(plan, changes), choice={"settings": sorted(changes), "by": basis, **facts})

@@ -9,6 +9,7 @@ import numpy as np
 from spark_gbdt.backends.devices import Backend
 from spark_gbdt.collective.base import Collective
 from spark_gbdt.dataset.batches import BatchStore, EncodedRows
+from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.evaluation import RELATIVE
 from spark_gbdt.training.binned_dataset import SketchedDataset, bin_dataset
 from spark_gbdt.training.boost import measure_rounds
@@ -60,7 +61,7 @@ class Trials:
                 curves[index].append(curve)
             held_out = [fold.held_out_rows for fold in folds[: number + 1]]
             outcomes = {
-                index: _find_best_round(candidates[index], by_fold, held_out, plan.initial is not None)
+                index: find_best_round(candidates[index], by_fold, held_out, plan.initial is not None)
                 for index, by_fold in curves.items()
             }
             to_beat = outcomes[0].loss - outcomes[0].noise
@@ -72,7 +73,7 @@ class Trials:
 
     def _measure_fold(self, plans: Sequence[FitPlan], fold: Fold, trial: Trial) -> list[np.ndarray]:
         """Return for each plan the held-out loss after 0, 1, 2 and so on rounds."""
-        binned = bin_dataset(self._split(fold), plans, self.spill_folder, self.backend, self.collective)
+        binned = bin_dataset(self.split(fold), plans, self.spill_folder, self.backend, self.collective)
 
         def on_rounds(done: int, _: History) -> None:
             self.report(trial._replace(round=done))
@@ -80,11 +81,11 @@ class Trials:
         def measure(plan: FitPlan) -> np.ndarray:
             view = binned.view_for(plan, plan is plans[-1], self.backend)
             values = measure_rounds(view, plan, SyncSchedule(on_rounds, self.collective), self.backend, self.collective)
-            return _smooth(1 - np.array(values)) if plan.objective.task == "ranking" else np.array(values)
+            return smooth(1 - np.array(values)) if plan.objective.task == "ranking" else np.array(values)
 
         return list(map(measure, plans))
 
-    def _split(self, fold: Fold) -> SketchedDataset:
+    def split(self, fold: Fold) -> SketchedDataset:
         """Return the rows of a fold, with those that it holds out as the validation rows."""
         sketched, dataset = self.sketched, self.sketched.dataset
         training, held_out = (_select(dataset.training, mask) for mask in (fold.is_fitted, fold.is_held_out))
@@ -103,22 +104,30 @@ def _select(batches: Sequence[EncodedRows], mask: np.ndarray) -> BatchStore:
 def _plan_trial(plan: FitPlan, changes: Changes) -> FitPlan:
     """Return the plan of a fit with these changes, which stops early on the objective's own metric."""
     plan = apply_changes(plan, changes | {"max_iter": plan.rounds})
+    settings = replace(plan.settings, custom_metric=None, early_stopping_rounds=count_patience(plan))
+    return replace(plan, settings=settings, metrics=[name_loss(plan.objective)])
+
+
+def count_patience(plan: FitPlan) -> int:
+    """Return the number of rounds that a trial waits for an improvement."""
     patience = min(max(round(_PATIENCE / plan.settings.step_size), _MIN_PATIENCE), _MAX_PATIENCE)
-    patience = _MAX_PATIENCE if plan.objective.task == "ranking" else patience
-    settings = replace(plan.settings, custom_metric=None, early_stopping_rounds=patience)
-    objective = plan.objective
+    return _MAX_PATIENCE if plan.objective.task == "ranking" else patience
+
+
+def name_loss(objective: Objective) -> str:
+    """Return the metric that held-out rows are measured by. Several targets count alike in it."""
     has_targets = objective.task == "regression" and objective.output_per == "labels" and objective.outputs > 1
-    return replace(plan, settings=settings, metrics=[RELATIVE * has_targets + objective.metric])
+    return RELATIVE * has_targets + objective.metric
 
 
-def _smooth(losses: np.ndarray) -> np.ndarray:
+def smooth(losses: np.ndarray) -> np.ndarray:
     """Average each loss with those of the rounds around it, since a ranking metric has lucky rounds."""
     rounds, sums = np.arange(len(losses)), np.append(0, losses.cumsum())
     firsts, ends = rounds - rounds // 2, np.minimum(rounds + rounds // 2 + 1, len(losses))
     return (sums[ends] - sums[firsts]) / (ends - firsts)
 
 
-def _find_best_round(
+def find_best_round(
     changes: Changes, curves: Sequence[np.ndarray], held_out: Sequence[int], may_add_nothing: bool
 ) -> Outcome:
     """Average the folds' losses by round. A fold that has stopped sooner than others keeps its last loss."""
