@@ -39,7 +39,7 @@ def choose_bag(plan: FitPlan, trials: Trials) -> FitPlan:
         return choose_settings(plan, trials)  # a single fit without trials, which says why
     facts = {}
     if sketched.holdout.leaks:  # the trials would pick the candidates that learn rows by heart
-        candidates, facts["limit_for_copies"] = limit_for_copies(plan, candidates)
+        candidates, facts["limit_for_copies"] = limit_for_copies(plan, candidates, sketched.holdout)
         limit, standard = min(limit, facts["limit_for_copies"]), 1
         judged = apply_changes(plan, {name: value for name, value in candidates[0].items() if name == "vector_leaves"})
     search = BagSearch(_judge_by(judged, name_loss(plan.objective)), candidates, trials, limit)

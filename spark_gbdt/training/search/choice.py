@@ -9,6 +9,7 @@ from spark_gbdt.ensemble.contents import ModelContents
 from spark_gbdt.objectives.base_score import BaseScoreFitter
 from spark_gbdt.objectives.sums import Sums
 from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
+from spark_gbdt.training.holdout import Holdout
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.training.search.candidates import CHOOSABLE, Changes, apply_changes, keep_unset, list_candidates
 from spark_gbdt.training.search.trials import Trials
@@ -33,7 +34,7 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
         return record_choice(plan, keep_unset({"max_iter": Settings().max_iter}, plan), "wild labels")
     facts = {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
     if sketched.holdout.leaks:  # the trials then reward a model for learning rows by heart
-        candidates, limit = limit_for_copies(plan, candidates)
+        candidates, limit = limit_for_copies(plan, candidates, sketched.holdout)
         plan, facts["limit_for_copies"] = replace(plan, rounds=limit), limit
     outcome = trials.run(plan, candidates, folds)
     basis = "latest rows" if folds[0].is_by_time else "random rows"
@@ -44,10 +45,12 @@ def choose_settings(plan: FitPlan, trials: Trials) -> FitPlan:
     return record_choice(plan, changes, basis, **facts)
 
 
-def limit_for_copies(plan: FitPlan, candidates: list[Changes]) -> tuple[list[Changes], int]:
+def limit_for_copies(plan: FitPlan, candidates: list[Changes], holdout: Holdout) -> tuple[list[Changes], int]:
     """Return the one candidate, and the most rounds, that are safe if held-out rows cannot show overfitting."""
     is_oblivious = apply_changes(plan, candidates[0]).settings.grow_policy == "oblivious"
-    return (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_oblivious else ([{}], Settings().max_iter)
+    # Hidden groups may recur, as towns do, and so few oblivious trees would learn less of them than plain ones.
+    is_safe = is_oblivious and not holdout.has_hidden_groups
+    return (candidates[:1], _SAFE_OBLIVIOUS_ROUNDS) if is_safe else ([{}], Settings().max_iter)
 
 
 def resume_choice(plan: FitPlan, checkpoint: ModelContents) -> FitPlan:
