@@ -186,6 +186,9 @@ class _Stage:
     def getPredictionCol(self) -> str: ...
     def setPredictionCol(self, value: str | None) -> Self:
         """prediction column name."""
+    quality: Param[str]
+    """How much work the fit spends on accuracy. 'best' searches for up to eight differing fits and merges them into one model, at up to 20 times the cost. Must be one of 'standard', 'best'."""
+    def getQuality(self) -> str: ...
     quantileProbabilities: Param[list[float]]
     """The quantiles that the 'quantile' objective fits. Must be ascending numbers between 0 and 1."""
     def getQuantileProbabilities(self) -> list[float]: ...
@@ -423,6 +426,8 @@ class _Estimator(_Stage):
         """The loss to minimise. 'auto' chooses it from the label. Must be one of 'auto', 'logistic', 'softmax', 'squared', 'absolute', 'huber', 'quantile', 'poisson', 'gamma', 'tweedie', 'lambdarank', 'pairwise'."""
     def setPositiveLabel(self, value: str | bool | int | None) -> Self:
         """Of two classes, the one whose probability is predicted. By default it is the last. Must be a string, boolean or whole number."""
+    def setQuality(self, value: Literal['standard', 'best'] | str | None) -> Self:
+        """How much work the fit spends on accuracy. 'best' searches for up to eight differing fits and merges them into one model, at up to 20 times the cost. Must be one of 'standard', 'best'."""
     def setQuantileProbabilities(self, value: float | Iterable[float] | None) -> Self:
         """The quantiles that the 'quantile' objective fits. Must be ascending numbers between 0 and 1."""
     def setRandomStrength(self, value: float | None) -> Self:
@@ -556,6 +561,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         predictionCol: str | None = 'prediction',
         predictionsCol: str | None = 'predictions',
         probabilityCol: str | None = 'probability',
+        quality: Literal['standard', 'best'] | str | None = 'standard',
         quantileProbabilities: float | Iterable[float] | None = [0.5],
         queryCol: str | None = None,
         randomStrength: float | None = 0.0,
@@ -643,6 +649,7 @@ class GBDTClassifier(_Estimator, classification.GBDTClassifier):
         predictionCol: str | None = ...,
         predictionsCol: str | None = ...,
         probabilityCol: str | None = ...,
+        quality: Literal['standard', 'best'] | str | None = ...,
         quantileProbabilities: float | Iterable[float] | None = ...,
         queryCol: str | None = ...,
         randomStrength: float | None = ...,
@@ -748,6 +755,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         positiveLabel: str | bool | int | None = None,
         predictionCol: str | None = 'prediction',
         predictionsCol: str | None = 'predictions',
+        quality: Literal['standard', 'best'] | str | None = 'standard',
         quantileProbabilities: float | Iterable[float] | None = [0.5],
         quantilesCol: str | None = '',
         queryCol: str | None = None,
@@ -832,6 +840,7 @@ class GBDTRegressor(_Estimator, regression.GBDTRegressor):
         positiveLabel: str | bool | int | None = ...,
         predictionCol: str | None = ...,
         predictionsCol: str | None = ...,
+        quality: Literal['standard', 'best'] | str | None = ...,
         quantileProbabilities: float | Iterable[float] | None = ...,
         quantilesCol: str | None = ...,
         queryCol: str | None = ...,
@@ -925,6 +934,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         offsetCol: str | None = None,
         positiveLabel: str | bool | int | None = None,
         predictionCol: str | None = 'prediction',
+        quality: Literal['standard', 'best'] | str | None = 'standard',
         quantileProbabilities: float | Iterable[float] | None = [0.5],
         queryCol: str | None = None,
         randomStrength: float | None = 0.0,
@@ -1007,6 +1017,7 @@ class GBDTRanker(_Estimator, ranking.GBDTRanker):
         offsetCol: str | None = ...,
         positiveLabel: str | bool | int | None = ...,
         predictionCol: str | None = ...,
+        quality: Literal['standard', 'best'] | str | None = ...,
         quantileProbabilities: float | Iterable[float] | None = ...,
         queryCol: str | None = ...,
         randomStrength: float | None = ...,
@@ -1065,6 +1076,7 @@ def train(
     custom_objective: Callable[..., Any] | None = None,
     vector_leaves: bool = False,
     max_iter: int = ...,
+    quality: Literal['standard', 'best'] | str = 'standard',
     validation_fraction: float | None = None,
     step_size: float = 0.1,
     boosting_type: Literal['plain', 'ordered', 'forest'] | str = 'plain',

@@ -77,10 +77,15 @@ def _assign_sampling_units(dataset: Dataset, features: np.ndarray) -> np.ndarray
     """Return for each of `features` the unit in which column sampling selects it.
 
     All features of one target statistic form one unit, since an ID column would otherwise crowd out other features.
+    A feature's spare sets belong to that unit too, since a tree uses either them or the statistic.
     """
     first = len(dataset.schema.feature_names)
     ends = first + np.cumsum([len(statistic.values) for statistic in dataset.statistics], dtype=np.int64)
-    return np.where(features < first, features, first + ends.searchsorted(features, "right"))
+    units = np.where(features < first, features, first + ends.searchsorted(features, "right"))
+    for number, statistic in enumerate(dataset.statistics):
+        if len(statistic.features) == 1 and dataset.categories[statistic.features[0]].has_spare_sets:
+            units[features == statistic.features[0]] = first + number
+    return units
 
 
 def _split_into_columns(dataset: Dataset, cuts: dict[int, np.ndarray], feature: int) -> list[np.ndarray]:

@@ -51,10 +51,15 @@ class Categories:
     encoding: str
     table: CategoryTable  # the training table, in which every value from this fit's rows is unhashed
     is_rare: np.ndarray  # for each unhashed value, whether the model keeps only its hash
-    column_codes: list[np.ndarray]  # the ascending codes in each column of bins; empty for "statistics"
+    column_codes: list[np.ndarray]  # the ascending codes in each column of bins; for "statistics" none, or spare ones
     may_combine: bool
     min_rows: int = 1  # the row count below which values were dropped from a table of statistics
     is_automatic: bool = False  # whether "auto" has chosen the encoding
+
+    @property
+    def has_spare_sets(self) -> bool:
+        """Whether the feature has columns for set splits that some members of a bag use in place of statistics."""
+        return self.encoding == "statistics" and bool(self.column_codes)
 
     def __post_init__(self) -> None:
         self._stored: StoredCategories | None = None

@@ -101,7 +101,7 @@ class Settings:
         ("standard", "best"),
         "How much work the fit spends on accuracy. 'best' searches for up to eight differing fits and merges them into "
         "one model, at up to 20 times the cost.",
-        step="boost",
+        step="statistics",
     )
     validation_fraction: float | None = _for_trees(
         float,

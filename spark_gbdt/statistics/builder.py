@@ -24,6 +24,7 @@ from spark_gbdt.params.settings import Settings
 from spark_gbdt.statistics.copies.groups import Copies
 from spark_gbdt.statistics.copy_tables import (
     add_sets,
+    add_spare_sets,
     avoid_sets,
     drop_borrowed,
     find_telltale_tables,
@@ -132,6 +133,8 @@ def add_statistics(
             if members in telltale:
                 limit_trust(encoded[index], members, rows)
     dataset = replace(dataset, categories=add_sets(dataset.categories, rows))
+    if settings.quality == "best":
+        dataset = replace(dataset, categories=add_spare_sets(dataset.categories, rows))
     if not statistics:
         return dataset, rows.copies
     columns = encoded[: len(statistics)].reshape(len(statistics) * outcomes.features_per_table, local_rows)

@@ -73,19 +73,36 @@ def add_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict[i
 
     If every value has a few clusters, their means are alike. Only the value itself, with the numbers, finds a cluster.
     """
-    width = BINS - 1
 
     def adapt(feature: int, column: Categories) -> Categories:
-        if feature not in rows.clustered or column.encoding != "statistics" or not may_have_sets(column):
-            return column
-        counts = np.bincount(rows.sample.codes[feature], minlength=len(column.table))[: len(column.table)]
-        codes = np.argsort(-counts, kind="stable")[: MAX_VALUES_BY_ENCODING["sets"]].astype(np.int32)
-        is_kept = counts[codes] >= np.where(np.arange(len(codes)) < width, *_MIN_ROWS_IN_ADDED_SETS)
-        codes = codes[is_kept]
-        columns = [np.sort(codes[first : first + width]) for first in range(0, len(codes), width)]
+        columns = _list_added_sets(feature, column, rows) if feature in rows.clustered else []
         return replace(column, encoding="sets", column_codes=columns) if columns else column
 
     return {feature: adapt(feature, column) for feature, column in categories.items()}
+
+
+def add_spare_sets(categories: Mapping[int, Categories], rows: TrainingRows) -> dict[int, Categories]:
+    """Return the categories with spare set splits beside the statistics that "auto" has chosen, for a bag to try.
+
+    With copies there are none, since a set split would learn the values that have been copied.
+    """
+
+    def adapt(feature: int, column: Categories) -> Categories:
+        columns = [] if rows.copies else _list_added_sets(feature, column, rows)
+        return replace(column, column_codes=columns) if columns else column
+
+    return {feature: adapt(feature, column) for feature, column in categories.items()}
+
+
+def _list_added_sets(feature: int, column: Categories, rows: TrainingRows) -> list[np.ndarray]:
+    """Return the codes in each column of set splits on the most frequent values, if the feature may get any."""
+    if column.encoding != "statistics" or not may_have_sets(column):
+        return []
+    width = BINS - 1
+    counts = np.bincount(rows.sample.codes[feature], minlength=len(column.table))[: len(column.table)]
+    codes = np.argsort(-counts, kind="stable")[: MAX_VALUES_BY_ENCODING["sets"]].astype(np.int32)
+    codes = codes[counts[codes] >= np.where(np.arange(len(codes)) < width, *_MIN_ROWS_IN_ADDED_SETS)]
+    return [np.sort(codes[first : first + width]) for first in range(0, len(codes), width)]
 
 
 def drop_borrowed(tables: Sequence[Members], rows: TrainingRows, total_rows: int) -> list[Members]:

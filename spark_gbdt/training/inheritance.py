@@ -34,9 +34,18 @@ def inherit_params(
     earlier = _read_changed_settings(initial)
     if Settings(**given).only_evaluates:
         earlier.pop("class_weights", None)
+    if given.get("refit") and (members := _count_members(initial)) > 1:  # each tree has that share of its rate
+        earlier["step_size"] = earlier.get("step_size", Settings().step_size) / members
     if schema is not None:
         earlier |= {name: _rename(earlier[name], initial.schema, schema) for name in CONSTRAINTS if name in earlier}
     return drop_conflicting(earlier, given)
+
+
+def _count_members(initial: ModelContents) -> int:
+    """Return the number of fits in the bag that the model's last fit has merged, or 1."""
+    chosen = initial.metadata.get("chosen")
+    members = chosen.get("members") if isinstance(chosen, dict) else None
+    return len(members) if isinstance(members, list) else 1
 
 
 def read_encodings(initial: ModelContents) -> dict[int, str]:

@@ -23,6 +23,7 @@ _MAX_TURNS, _MIN_ROUNDS_PER_TURN = 16, 4
 _MEMBERS = 6  # the id of the random number stream of the members' seeds
 # The defaults of these settings depend on the weights and the labels, so a member has factors for them and not values.
 FACTORS = {"reg_lambda_factor": "reg_lambda", "min_child_weight_factor": "min_child_weight"}
+NO_SETTINGS = {*FACTORS, "set_splits"}  # the last tells whether a member takes the spare sets
 
 
 def plan_members(plan: FitPlan) -> list[FitPlan]:
@@ -35,13 +36,14 @@ def plan_members(plan: FitPlan) -> list[FitPlan]:
 
 
 def vary_plan(plan: FitPlan, changes: Mapping[str, Any]) -> FitPlan:
-    """Return the plan of a single fit with these settings, and with the `FACTORS` among them applied."""
-    values = {name: value for name, value in changes.items() if name not in FACTORS}
+    """Return the plan of a single fit with these settings, and with the `NO_SETTINGS` among them applied."""
+    values = {name: value for name, value in changes.items() if name not in NO_SETTINGS}
     penalty = plan.settings.reg_lambda * changes.get("reg_lambda_factor", 1)
     settings = replace(plan.settings, **values, reg_lambda=penalty)
     least = plan.objective.min_child_weight * changes.get("min_child_weight_factor", 1)
     objective = replace(plan.objective, min_child_weight=least)
-    return replace(plan, settings=settings, objective=objective, rounds=settings.max_iter, choice=None)
+    plan = replace(plan, settings=settings, objective=objective, rounds=settings.max_iter, choice=None)
+    return replace(plan, takes_spare_sets=changes.get("set_splits", False))
 
 
 def take_turns(members: Sequence[FitPlan]) -> np.ndarray:

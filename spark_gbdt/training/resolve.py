@@ -50,6 +50,7 @@ class FitPlan:
     is_automatic: bool = False  # whether the rounds, and other settings that are not specified, are yet to be chosen
     choice: Mapping[str, Any] | None = None  # once they have been, the record of that for the model's metadata
     resumed: int = 0  # how many of the last rounds of `initial` came from a checkpoint of this fit
+    takes_spare_sets: bool = False  # whether this member of a bag splits on those, in place of their statistics
 
 
 def resolve_params(

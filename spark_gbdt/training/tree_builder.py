@@ -33,6 +33,7 @@ from spark_gbdt.tree.sampling import (
     count_sizes,
     sample_columns,
 )
+from spark_gbdt.tree.spare_sets import rule_out_one_encoding
 from spark_gbdt.utils.arrays import Array, copy_into, write_records
 
 _ROWS, _TREE_COLUMNS, _SPLITS = range(3)  # the ids of independent random number streams
@@ -65,6 +66,7 @@ class TreeBuilder:
         self._scale_stats, self._total_rows, self._settings = scale_stats, total_rows, settings
         self._sketch_index = objective.outputs if objective.leaf_width > 1 else None
         table = constraints.table(binned.dataset, binned.layout.features, enforces_monotone=objective.leaf_width == 1)
+        table = rule_out_one_encoding(table, binned.dataset, binned.layout.features, plan.takes_spare_sets)
         self._backend, self._collective, xp = backend, collective, backend.xp
         self._params = _build_split_params(settings, objective, layout.facts.feature_count, total_rows)
         self._params["first_statistic"] = first_statistic = layout.facts.first_statistic

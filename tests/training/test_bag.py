@@ -54,7 +54,7 @@ def test_the_margin_is_the_mean_of_single_fits():
     table, margins = draw(1000), []
     booster = train(table, **QUICK, exportable_to="xgboost")
     for number, member in enumerate(members_of(booster)):
-        settings = {name: value for name, value in member.items() if name not in members.FACTORS}
+        settings = {name: value for name, value in member.items() if name not in members.NO_SETTINGS}
         settings |= {name: member.get(factor, 1) for factor, name in members.FACTORS.items()}
         margins.append(fit_single(table, settings, members.seed_of(0, members._MEMBERS, number)))
     np.testing.assert_allclose(booster.predict(table, output="margin"), np.mean(margins, axis=0), atol=1e-5)
@@ -129,6 +129,35 @@ def test_what_is_set_holds_for_every_member():
     assert booster._contents.forest.tree_sizes.max() == 7 and len(members_of(booster)) == 8
 
 
+def shops(rows, seed):
+    """Each shop has its own slope, and all have the same mean, which is all that a target statistic shows."""
+    random = np.random.default_rng(seed)
+    shop, price = random.integers(0, 60, rows), random.normal(size=rows)
+    label = np.where(shop % 2, price, -price) + random.normal(size=rows) / 4
+    return pa.table({"shop": shop.astype(str), "price": price, "label": label})
+
+
+def test_members_may_split_on_sets_in_place_of_statistics():
+    arguments = {"features": ["shop", "price"], "label": "label", "step_size": 0.5, "validation_fraction": 0.5}
+    standard, booster = (train(shops(1500, 0), **arguments, quality=quality) for quality in ("standard", "best"))
+    test = shops(3000, 1)
+    errors = [np.std(model.predict(test) - test["label"].to_numpy()) for model in (standard, booster)]
+    assert members_of(booster)[0]["set_splits"] and errors[1] < 0.8 * errors[0]
+
+
+def test_a_member_uses_either_sets_or_statistics(monkeypatch):
+    def fit(candidate):
+        monkeypatch.setattr(choice, "list_portfolio", lambda *_: ([candidate], 1))
+        contents = train(shops(1500, 0), "label", quality="best", max_iter=5)._contents
+        return contents.forest.category_counts.any(), bool(contents.statistics)
+
+    assert fit({"set_splits": True}) == (True, False) and fit({}) == (False, True)
+
+
+def test_a_fold_that_has_stopped_goes_on_getting_worse():
+    assert search._extend(np.array([5.0, 2.0, 3.0, 3.0]), 6).tolist() == [5, 2, 3, 3, 3.5, 4]
+
+
 def test_constraints_hold_and_the_model_exports(tmp_path):
     constraints = {"monotone_constraints": {"b": 1}, "interaction_constraints": [["a"], ["b", "c"]]}
     booster = train(draw(600), **QUICK, **constraints, exportable_to="xgboost")
@@ -191,6 +220,20 @@ def test_a_bag_continues_a_model_and_is_continued():
     later = train(draw(1000, seed=3), **NUMBERS, initial_model=booster, max_iter=3)
     assert later.num_trees == booster.num_trees + 3 and later.metadata["settings"]["quality"] == "standard"
     assert train(draw(300, seed=4), **QUICK, initial_model=bag()).num_trees == bag().num_trees
+
+
+def test_a_refit_takes_the_share_of_the_rate_that_each_tree_has():
+    refitted, test = train(draw(1500, seed=2), **NUMBERS, initial_model=bag(), refit=True), draw(5000, seed=1)
+    assert refitted.metadata["settings"]["step_size"] == 0.5 / 8 and loss_of(refitted, test) < 1.02 * loss_of(
+        bag(), test
+    )
+
+
+def test_early_stopping_adds_nothing_to_a_model_that_no_candidate_improves():
+    table = with_validation(draw(600, strength=0))
+    first = train(table.filter(table["is_new"]), **NUMBERS, max_iter=50)
+    arguments = BEST | {"validation": "is_new", "early_stopping_rounds": 2}
+    assert train(table, **arguments, initial_model=first).num_trees == 50
 
 
 @pytest.mark.parametrize("boosting", [{}, {"boosting_type": "ordered", "grow_policy": "oblivious"}], ids=str)

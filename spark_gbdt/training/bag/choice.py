@@ -10,7 +10,7 @@ from spark_gbdt.params.settings import Settings
 from spark_gbdt.training.bag.portfolio import list_portfolio
 from spark_gbdt.training.bag.search import BagSearch, Findings
 from spark_gbdt.training.holdout import Fold
-from spark_gbdt.training.members import FACTORS, vary_plan
+from spark_gbdt.training.members import NO_SETTINGS, vary_plan
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.training.search.candidates import Changes, apply_changes
 from spark_gbdt.training.search.choice import choose_settings, has_wild_labels, limit_for_copies, record_choice
@@ -72,7 +72,7 @@ def _record(plan: FitPlan, findings: Findings, rows: int, growth: float, basis: 
         picks = picks[:1]
     members = _allot(picks, room, is_exact)
     # Each member names every setting that any of them changes, so that none takes over the first one's.
-    names = sorted({name for member in members for name in member if name not in FACTORS})
+    names = sorted({name for member in members for name in member if name not in NO_SETTINGS})
     members = [{name: getattr(plan.settings, name) for name in names} | member for member in members]
     total = sum(member["max_iter"] for member in members)
     leading = {name: members[0][name] for name in names} | {"max_iter": total}

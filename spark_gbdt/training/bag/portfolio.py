@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from spark_gbdt.dataset.load import Dataset
-from spark_gbdt.training.members import FACTORS
+from spark_gbdt.training.members import FACTORS, NO_SETTINGS
 from spark_gbdt.training.resolve import FitPlan
 from spark_gbdt.training.search.candidates import (
     SHAPE,
@@ -31,7 +31,8 @@ def list_portfolio(plan: FitPlan, dataset: Dataset) -> tuple[list[Changes], int]
     policies = list_grow_policies(plan, dataset)
     if not plan.specified & {*SHAPE, "max_leaves"}:
         policies.append("leafwise")
-    variants = _list_variants(size_rate_and_depth(plan, dataset)[1])
+    has_spare_sets = any(column.has_spare_sets for column in dataset.categories.values())
+    variants = _list_variants(size_rate_and_depth(plan, dataset)[1], has_spare_sets)
     others = [_keep_unset(variant, plan) for variant in variants if variant["grow_policy"] in policies]
     candidates: list[Changes] = []
     for candidate in standard + others:
@@ -40,7 +41,7 @@ def list_portfolio(plan: FitPlan, dataset: Dataset) -> tuple[list[Changes], int]
     return candidates, 1 if plan.initial else len(standard)
 
 
-def _list_variants(depth: int) -> list[Changes]:
+def _list_variants(depth: int, has_spare_sets: bool) -> list[Changes]:
     """`depth` is that of a standard fit's depth-wise trees."""
     leaves = 3 << depth // 2
     oblivious: Changes = {"grow_policy": "oblivious", "sampling_method": "mvs", "random_strength": 1.0}
@@ -54,8 +55,14 @@ def _list_variants(depth: int) -> list[Changes]:
     def leafwise(most: int, rows: float, features: float) -> Changes:
         return depthwise(0, rows, features) | {"grow_policy": "leafwise", "max_leaves": most}
 
+    by_rows = {"min_instances_per_node": 10, "min_child_weight_factor": 0.001}
+    with_sets = [
+        depthwise(depth, 0.8, 0.7) | {"set_splits": True, "min_child_weight_factor": 0.03},
+        leafwise(leaves, 0.7, 0.5) | by_rows | {"set_splits": True, "reg_lambda_factor": 10.0},
+    ]
     return [
-        leafwise(4 * leaves, 0.8, 0.6) | {"min_instances_per_node": 10, "min_child_weight_factor": 0.001},
+        *with_sets * has_spare_sets,
+        leafwise(4 * leaves, 0.8, 0.6) | by_rows,
         oblivious | very_random | {"random_strength": 2.0, "reg_lambda_factor": 10.0},
         depthwise(max(depth + 2, 8), 0.6, 0.25) | {"reg_lambda_factor": 10.0},
         leafwise(leaves, 0.7, 0.3) | {"reg_lambda_factor": 10.0},
@@ -68,7 +75,6 @@ def _list_variants(depth: int) -> list[Changes]:
 
 def _keep_unset(variant: Changes, plan: FitPlan) -> Changes:
     """Leave out the changes and the factors that concern what the user has set."""
-    settings = keep_unset({name: value for name, value in variant.items() if name not in FACTORS}, plan)
-    return settings | {
-        name: variant[name] for name in FACTORS if name in variant and FACTORS[name] not in plan.specified
-    }
+    settings = keep_unset({name: value for name, value in variant.items() if name not in NO_SETTINGS}, plan)
+    others = (name for name in variant if name in NO_SETTINGS and FACTORS.get(name) not in plan.specified)
+    return settings | {name: variant[name] for name in others}

@@ -127,6 +127,7 @@ class BagSearch:
             return runs[0].best_round
         curves = [np.array(list(map(self._judges[0].to_loss, run.values))) for run in runs]
         curves = list(map(smooth, curves)) if plan.objective.task == "ranking" else curves
+        curves = [_extend(curve, max(map(len, curves))) for curve in curves]
         may_add_nothing = plan.initial is not None and "max_iter" not in plan.specified
         outcome = find_best_round({}, curves, [judge.rows for judge in self._judges], may_add_nothing)
         return min(outcome.rounds * runs[0].stride, max(run.rounds for run in runs))
@@ -159,6 +160,16 @@ class BagSearch:
         if measure(tuple(sorted(mix))) > measure((ranked[0],)):  # some of those are far worse than the best
             return extend([], lambda _: iter(ranked), MEMBERS)
         return mix
+
+
+def _extend(losses: np.ndarray, length: int) -> np.ndarray:
+    """Go on with a fold's losses at the pace at which they have risen since the best.
+
+    If they stayed as they are, the one fold that overfits last would set the rounds.
+    """
+    best = int(losses.argmin())
+    rise = (losses[-1] - losses[best]) / max(len(losses) - 1 - best, 1)
+    return np.append(losses, losses[-1] + rise * np.arange(1, length - len(losses) + 1))
 
 
 def _copy(sketched: SketchedDataset) -> SketchedDataset:
