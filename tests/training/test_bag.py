@@ -230,8 +230,9 @@ def test_a_refit_takes_the_share_of_the_rate_that_each_tree_has():
 
 
 def test_early_stopping_adds_nothing_to_a_model_that_no_candidate_improves():
-    table = with_validation(draw(600, strength=0))
-    first = train(table.filter(table["is_new"]), **NUMBERS, max_iter=50)
+    new, opposite = draw(300, strength=5), draw(600, seed=1, strength=-5)
+    table = pa.concat_tables([new, opposite]).append_column("is_new", [np.arange(900) < 300])
+    first = train(new, **NUMBERS, max_iter=50)
     arguments = BEST | {"validation": "is_new", "early_stopping_rounds": 2}
     assert train(table, **arguments, initial_model=first).num_trees == 50
 
