@@ -16,7 +16,7 @@ def rule_out_one_encoding(table: np.ndarray, dataset: Dataset, features: np.ndar
     replaced = [
         len(each.features) == 1 and each.features[0] in spare for each in dataset.statistics for _ in each.values
     ]
-    first = len(dataset.schema.feature_names)
+    first = dataset.first_statistic
     is_ruled_out = np.isin(features, first + np.flatnonzero(replaced) if takes_sets else spare)
     if table.shape[1] == 1:  # without the user's groups, all other columns form one
         directions = table[:, 0] if len(table) else np.zeros(len(features), np.int64)

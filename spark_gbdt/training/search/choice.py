@@ -106,4 +106,6 @@ def has_wild_labels(plan: FitPlan, trials: Trials) -> bool:
 
 def record_choice(plan: FitPlan, changes: Changes, basis: str, **facts: Any) -> FitPlan:
     """Return the plan with these settings, and with the record of the rows and facts by which they were chosen."""
+    if plan.settings.derive_features and "derive_features" not in plan.specified:
+        changes = changes | {"derive_features": True}
     return replace(apply_changes(plan, changes), choice={"settings": sorted(changes), "by": basis, **facts})

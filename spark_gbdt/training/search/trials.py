@@ -80,8 +80,9 @@ class Trials:
 
         def measure(plan: FitPlan) -> np.ndarray:
             view = binned.view_for(plan, plan is plans[-1], self.backend)
-            values = measure_rounds(view, plan, SyncSchedule(on_rounds, self.collective), self.backend, self.collective)
-            return smooth(1 - np.array(values)) if plan.objective.task == "ranking" else np.array(values)
+            schedule = SyncSchedule(on_rounds, self.collective)
+            values, _ = measure_rounds(view, plan, schedule, self.backend, self.collective)
+            return to_losses(values, plan.objective)
 
         return list(map(measure, plans))
 
@@ -118,6 +119,11 @@ def name_loss(objective: Objective) -> str:
     """Return the metric that held-out rows are measured by. Several targets count alike in it."""
     has_targets = objective.task == "regression" and objective.output_per == "labels" and objective.outputs > 1
     return RELATIVE * has_targets + objective.metric
+
+
+def to_losses(values: Sequence[float], objective: Objective) -> np.ndarray:
+    """Turn that metric's values by round into losses, of which lower is better."""
+    return smooth(1 - np.array(values)) if objective.task == "ranking" else np.array(values)
 
 
 def smooth(losses: np.ndarray) -> np.ndarray:
