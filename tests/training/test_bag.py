@@ -19,7 +19,7 @@ from tests.collective.workers import run_in_threads
 from tests.fitting import CutOff, cut_off_at, fit_grid, fit_with_summary, point_of, shuffled
 from tests.training.test_search import NUMBERS, draw, loss_of
 
-BEST = NUMBERS | {"quality": "best"}
+BEST = NUMBERS | {"quality": "best", "derive_features": False}
 QUICK = BEST | {"step_size": 0.5, "validation_fraction": 0.5}  # so that the trials are few and short
 
 
@@ -52,7 +52,7 @@ def test_a_small_budget_has_fewer_candidates_and_members(monkeypatch):
 
 def test_the_margin_is_the_mean_of_single_fits():
     table, margins = draw(1000), []
-    booster = train(table, **QUICK, exportable_to="xgboost")
+    booster = train(table, **QUICK)
     for number, member in enumerate(members_of(booster)):
         settings = {name: value for name, value in member.items() if name not in members.NO_SETTINGS}
         settings |= {name: member.get(factor, 1) for factor, name in members.FACTORS.items()}
@@ -139,6 +139,7 @@ def shops(rows, seed):
 
 def test_members_may_split_on_sets_in_place_of_statistics():
     arguments = {"features": ["shop", "price"], "label": "label", "step_size": 0.5, "validation_fraction": 0.5}
+    arguments["derive_features"] = False
     standard, booster = (train(shops(1500, 0), **arguments, quality=quality) for quality in ("standard", "best"))
     test = shops(3000, 1)
     errors = [np.std(model.predict(test) - test["label"].to_numpy()) for model in (standard, booster)]
@@ -148,7 +149,7 @@ def test_members_may_split_on_sets_in_place_of_statistics():
 def test_a_member_uses_either_sets_or_statistics(monkeypatch):
     def fit(candidate):
         monkeypatch.setattr(choice, "list_portfolio", lambda *_: ([candidate], 1))
-        contents = train(shops(1500, 0), "label", quality="best", max_iter=5)._contents
+        contents = train(shops(1500, 0), "label", quality="best", max_iter=5, derive_features=False)._contents
         return contents.forest.category_counts.any(), bool(contents.statistics)
 
     assert fit({"set_splits": True}) == (True, False) and fit({}) == (False, True)
@@ -252,6 +253,17 @@ def test_a_resumed_bag_is_the_same_without_trials(boosting, continues, cut_off, 
         fit_with_summary(SingleProcess(), table, saving, on_round=cut_off_at(cut_off))
     booster, summary = fit_with_summary(SingleProcess(), shuffled(table), saving | {"checkpoint_interval": 100})
     assert summary.resumed_rounds == cut_off and "trials" not in summary.seconds and len(members_of(booster)) > 1
+    assert booster.to_bytes() == train(table, **arguments).to_bytes()
+
+
+def test_a_bag_derives_features_and_resumes_with_them(tmp_path):
+    table = draw(1500, strength=3)
+    arguments = NUMBERS | {"quality": "best", "step_size": 0.8, "validation_fraction": 0.5}
+    saving = arguments | {"checkpoint_dir": tmp_path, "checkpoint_interval": 3}
+    with pytest.raises(CutOff):
+        fit_with_summary(SingleProcess(), table, saving, on_round=cut_off_at(3))
+    booster, summary = fit_with_summary(SingleProcess(), table, saving | {"checkpoint_interval": 100})
+    assert summary.resumed_rounds and summary.derived_features and len(members_of(booster)) == 8
     assert booster.to_bytes() == train(table, **arguments).to_bytes()
 
 
