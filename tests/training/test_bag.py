@@ -257,8 +257,10 @@ def test_a_resumed_bag_is_the_same_without_trials(boosting, continues, cut_off, 
 
 
 def test_a_bag_derives_features_and_resumes_with_them(tmp_path):
-    table = draw(1500, strength=3)
-    arguments = NUMBERS | {"quality": "best", "step_size": 0.8, "validation_fraction": 0.5}
+    table = draw(1500)
+    wave = np.sin(4 * (table["b"].to_numpy() - table["c"].to_numpy()))
+    table = table.append_column("amount", [wave + np.random.default_rng(5).normal(size=1500) / 3])
+    arguments = NUMBERS | {"label": "amount", "objective": "squared", "quality": "best", "step_size": 0.8}
     saving = arguments | {"checkpoint_dir": tmp_path, "checkpoint_interval": 3}
     with pytest.raises(CutOff):
         fit_with_summary(SingleProcess(), table, saving, on_round=cut_off_at(3))
