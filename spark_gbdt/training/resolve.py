@@ -16,7 +16,7 @@ from spark_gbdt.objectives.definitions import Objective
 from spark_gbdt.objectives.evaluation import metric_names
 from spark_gbdt.params.objectives import OBJECTIVES
 from spark_gbdt.params.rules import Spell, build_settings, chooses_rounds
-from spark_gbdt.params.settings import MAX_CHOSEN_ROUNDS, Settings
+from spark_gbdt.params.settings import MAX_BAG_ROUNDS, MAX_CHOSEN_ROUNDS, Settings
 from spark_gbdt.training.checkpoints.functions import describe_function
 from spark_gbdt.training.inheritance import check_initial_model, inherit_encodings, inherit_params
 from spark_gbdt.tree.constraints import Constraints
@@ -32,7 +32,7 @@ class FitConfig:
     specified: frozenset[str]  # the settings that are given or inherited. The others have their defaults
     spell: Spell  # gives a setting's name as the user writes it
     rounds: int  # that the fit runs unless it is stopped: `max_iter`, or for a refit the initial model's
-    is_automatic: bool  # whether the fit chooses its rounds. `rounds` and `max_iter` are then the most that it may
+    is_automatic: bool  # whether the fit chooses its rounds or a bag. `rounds` and `max_iter` are then the most
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class FitPlan:
     is_automatic: bool = False  # whether the rounds, and other settings that are not specified, are yet to be chosen
     choice: Mapping[str, Any] | None = None  # once they have been, the record of that for the model's metadata
     resumed: int = 0  # how many of the last rounds of `initial` came from a checkpoint of this fit
+    takes_spare_sets: bool = False  # whether this member of a bag splits on those, in place of their statistics
 
 
 def resolve_params(
@@ -66,9 +67,10 @@ def resolve_params(
     """
     values = inherit_params(given, initial, spell, dataset.schema if dataset else None)
     roles = _choose_objective(roles, values, dataset)
-    is_automatic = chooses_rounds(values)
-    most_rounds = {"max_iter": MAX_CHOSEN_ROUNDS} if is_automatic else {}
-    settings = build_settings(values | most_rounds | {"objective": roles.objective}, spell)
+    is_best = values.get("quality") == "best"
+    is_automatic = is_best or chooses_rounds(values)
+    most_rounds = {"max_iter": MAX_BAG_ROUNDS if is_best else MAX_CHOSEN_ROUNDS} if is_automatic else {}
+    settings = build_settings(most_rounds | values | {"objective": roles.objective}, spell)
     if is_automatic and initial is None and "derive_features" not in values and not settings.early_stopping_rounds:
         settings = replace(settings, derive_features=settings.exportable_to in (None, "onnx"))
     if settings.validation_fraction and (settings.early_stopping_rounds or not is_automatic):

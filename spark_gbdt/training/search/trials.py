@@ -61,7 +61,7 @@ class Trials:
                 curves[index].append(curve)
             held_out = [fold.held_out_rows for fold in folds[: number + 1]]
             outcomes = {
-                index: _find_best_round(candidates[index], by_fold, held_out, plan.initial is not None)
+                index: find_best_round(candidates[index], by_fold, held_out, plan.initial is not None)
                 for index, by_fold in curves.items()
             }
             to_beat = outcomes[0].loss - outcomes[0].noise
@@ -73,7 +73,7 @@ class Trials:
 
     def _measure_fold(self, plans: Sequence[FitPlan], fold: Fold, trial: Trial) -> list[np.ndarray]:
         """Return for each plan the held-out loss after 0, 1, 2 and so on rounds."""
-        binned = bin_dataset(self._split(fold), plans, self.spill_folder, self.backend, self.collective)
+        binned = bin_dataset(self.split(fold), plans, self.spill_folder, self.backend, self.collective)
 
         def on_rounds(done: int, _: History) -> None:
             self.report(trial._replace(round=done))
@@ -86,7 +86,7 @@ class Trials:
 
         return list(map(measure, plans))
 
-    def _split(self, fold: Fold) -> SketchedDataset:
+    def split(self, fold: Fold) -> SketchedDataset:
         """Return the rows of a fold, with those that it holds out as the validation rows."""
         sketched, dataset = self.sketched, self.sketched.dataset
         training, held_out = (_select(dataset.training, mask) for mask in (fold.is_fitted, fold.is_held_out))
@@ -105,10 +105,14 @@ def _select(batches: Sequence[EncodedRows], mask: np.ndarray) -> BatchStore:
 def _plan_trial(plan: FitPlan, changes: Changes) -> FitPlan:
     """Return the plan of a fit with these changes, which stops early on the objective's own metric."""
     plan = apply_changes(plan, changes | {"max_iter": plan.rounds})
-    patience = min(max(round(_PATIENCE / plan.settings.step_size), _MIN_PATIENCE), _MAX_PATIENCE)
-    patience = _MAX_PATIENCE if plan.objective.task == "ranking" else patience
-    settings = replace(plan.settings, custom_metric=None, early_stopping_rounds=patience)
+    settings = replace(plan.settings, custom_metric=None, early_stopping_rounds=count_patience(plan))
     return replace(plan, settings=settings, metrics=[name_loss(plan.objective)])
+
+
+def count_patience(plan: FitPlan) -> int:
+    """Return the number of rounds that a trial waits for an improvement."""
+    patience = min(max(round(_PATIENCE / plan.settings.step_size), _MIN_PATIENCE), _MAX_PATIENCE)
+    return _MAX_PATIENCE if plan.objective.task == "ranking" else patience
 
 
 def name_loss(objective: Objective) -> str:
@@ -119,17 +123,17 @@ def name_loss(objective: Objective) -> str:
 
 def to_losses(values: Sequence[float], objective: Objective) -> np.ndarray:
     """Turn that metric's values by round into losses, of which lower is better."""
-    return _smooth(1 - np.array(values)) if objective.task == "ranking" else np.array(values)
+    return smooth(1 - np.array(values)) if objective.task == "ranking" else np.array(values)
 
 
-def _smooth(losses: np.ndarray) -> np.ndarray:
+def smooth(losses: np.ndarray) -> np.ndarray:
     """Average each loss with those of the rounds around it, since a ranking metric has lucky rounds."""
     rounds, sums = np.arange(len(losses)), np.append(0, losses.cumsum())
     firsts, ends = rounds - rounds // 2, np.minimum(rounds + rounds // 2 + 1, len(losses))
     return (sums[ends] - sums[firsts]) / (ends - firsts)
 
 
-def _find_best_round(
+def find_best_round(
     changes: Changes, curves: Sequence[np.ndarray], held_out: Sequence[int], may_add_nothing: bool
 ) -> Outcome:
     """Average the folds' losses by round. A fold that has stopped sooner than others keeps its last loss."""
