@@ -1,4 +1,4 @@
-"""Fits each library with nothing set but the task, the threads and which columns are categories."""
+"""Fits each library with nothing set but the task, the threads, the device and which columns are categories."""
 
 from collections.abc import Callable
 from functools import partial
@@ -40,11 +40,11 @@ def _predict(model: Any, task: Task, features: pd.DataFrame) -> np.ndarray:
     return model.predict_proba(features) if task in ("binary", "multiclass") else model.predict(features)
 
 
-def fit_ours(task: Task, rows: Rows, threads: int, **settings: Any) -> Predict:
+def fit_ours(task: Task, rows: Rows, threads: int, device: str, **settings: Any) -> Predict:
     objective = {"binary": "logistic", "multiclass": "softmax", "counts": "poisson"}.get(task, "auto")
     query = rows.groups if task == "ranking" else None
     booster = spark_gbdt.train(
-        rows.features, rows.labels, objective=objective, query=query, device="cpu", num_threads=threads, **settings
+        rows.features, rows.labels, objective=objective, query=query, device=device, num_threads=threads, **settings
     )
 
     def predict(features: pd.DataFrame) -> np.ndarray:
@@ -54,10 +54,10 @@ def fit_ours(task: Task, rows: Rows, threads: int, **settings: Any) -> Predict:
     return predict
 
 
-def fit_xgboost(task: Task, rows: Rows, threads: int) -> Predict:
+def fit_xgboost(task: Task, rows: Rows, threads: int, device: str) -> Predict:
     import xgboost
 
-    options = {"n_jobs": threads, "enable_categorical": True}
+    options = {"n_jobs": threads, "enable_categorical": True, "device": device}
     if task == "ranking":
         return _fit_categoricals(xgboost.XGBRanker(**options), task, rows, qid=rows.groups)
     if task == "counts":
@@ -66,7 +66,8 @@ def fit_xgboost(task: Task, rows: Rows, threads: int) -> Predict:
     return _fit_categoricals(kind(**options), task, rows)
 
 
-def fit_lightgbm(task: Task, rows: Rows, threads: int) -> Predict:
+def fit_lightgbm(task: Task, rows: Rows, threads: int, device: str) -> Predict:
+    """Its published wheel has no CUDA, so it always runs on the CPU."""
     import lightgbm
 
     options = {"n_jobs": threads, "verbose": -1}
@@ -79,11 +80,12 @@ def fit_lightgbm(task: Task, rows: Rows, threads: int) -> Predict:
     return _fit_categoricals(kind(**options), task, rows)
 
 
-def fit_catboost(task: Task, rows: Rows, threads: int) -> Predict:
+def fit_catboost(task: Task, rows: Rows, threads: int, device: str) -> Predict:
     import catboost
 
     strings = _list_strings(rows.features)
     options = {"thread_count": threads, "cat_features": strings, "verbose": False, "allow_writing_files": False}
+    options["task_type"] = "GPU" if device == "cuda" else "CPU"
 
     def prepare(features: pd.DataFrame) -> pd.DataFrame:
         return _with_numeric_times(features).assign(**{name: features[name].fillna("<null>") for name in strings})
@@ -98,7 +100,7 @@ def fit_catboost(task: Task, rows: Rows, threads: int) -> Predict:
     return lambda features: _predict(model, task, prepare(features))
 
 
-def fit_constant(task: Task, rows: Rows, threads: int) -> Predict:
+def fit_constant(task: Task, rows: Rows, threads: int, device: str) -> Predict:
     """Predict the classes' shares, or the mean label."""
     is_class = task in ("binary", "multiclass")
     value = np.bincount(rows.labels.astype(int)) / len(rows.labels) if is_class else rows.labels.mean()
