@@ -14,6 +14,7 @@ from spark_gbdt.jobs.outputs.tables import TableWriter, open_table_writer
 from spark_gbdt.jobs.outputs.text_output import TEXT_FORMATS, TextWriter
 from spark_gbdt.spark.lineage.delta import prepare_scans
 from spark_gbdt.spark.model import BoostingModel
+from spark_gbdt.spark.runtime.rapids import without_rapids
 from spark_gbdt.spark.schema.columns import Columns, reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
@@ -71,7 +72,7 @@ class Output:
         elif self._is_drafted:
             counter = Observation() if writes_files(scored.sparkSession, self._format) else None
             scored = scored.observe(counter, functions.count("*").alias("rows")) if counter else scored
-            with self._destination.draft(self._overwrite) as draft:
+            with without_rapids(scored.sparkSession), self._destination.draft(self._overwrite) as draft:
                 if self.text_writer is not None:
                     self.text_writer.write(scored, model, draft)
                 else:
