@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, Observation, SparkSession, functions
 
 from spark_gbdt.errors import SettingError
 from spark_gbdt.jobs.accents import compose
-from spark_gbdt.jobs.catalog import find_short_name, materialize, writes_files
+from spark_gbdt.jobs.catalog import find_short_name, materialize, override_settings, writes_files
 from spark_gbdt.jobs.data_source import LAKE_FORMATS, TABLE, DataSource, format_by_name, suffix_of
 from spark_gbdt.jobs.lake_tables import require_jars
 from spark_gbdt.jobs.outputs.path_tables import open_path_writer
@@ -14,7 +14,7 @@ from spark_gbdt.jobs.outputs.tables import TableWriter, open_table_writer
 from spark_gbdt.jobs.outputs.text_output import TEXT_FORMATS, TextWriter
 from spark_gbdt.spark.lineage.delta import prepare_scans
 from spark_gbdt.spark.model import BoostingModel
-from spark_gbdt.spark.runtime.rapids import without_rapids
+from spark_gbdt.spark.runtime.rapids import switch_off_rapids
 from spark_gbdt.spark.schema.columns import Columns, reference
 from spark_gbdt.spark.storage.destinations import Destination
 from spark_gbdt.spark.storage.replaceable import describe_spark_output
@@ -72,7 +72,8 @@ class Output:
         elif self._is_drafted:
             counter = Observation() if writes_files(scored.sparkSession, self._format) else None
             scored = scored.observe(counter, functions.count("*").alias("rows")) if counter else scored
-            with without_rapids(scored.sparkSession), self._destination.draft(self._overwrite) as draft:
+            spark = scored.sparkSession
+            with override_settings(spark, switch_off_rapids(spark)), self._destination.draft(self._overwrite) as draft:
                 if self.text_writer is not None:
                     self.text_writer.write(scored, model, draft)
                 else:

@@ -1,8 +1,7 @@
 """Shares the executors' GPUs with the RAPIDS Accelerator, and keeps from it the queries that it cannot plan."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -15,7 +14,6 @@ Setting = Callable[[str, str], str]  # takes a key and a default
 logger = logging.getLogger("spark_gbdt")
 
 _POOL = "spark.rapids.memory.gpu"
-_ENABLED = "spark.rapids.sql.enabled"
 _MAX_POOL_FRACTION = 0.9
 _MIN_RESERVE_BYTES = 2 << 30
 
@@ -50,15 +48,6 @@ def avoid_full_pool(spark: SparkSession, device: str) -> str:
     return "cpu" if warning and device == "auto" else device
 
 
-@contextmanager
-def without_rapids(spark: SparkSession) -> Iterator[None]:
-    """Leave the queries of this block to Spark itself. The Accelerator fails to plan any that has an Observation."""
-    if not has_rapids(partial(cluster_setting, spark)):
-        yield
-        return
-    before = spark.conf.get(_ENABLED, "true")
-    spark.conf.set(_ENABLED, "false")
-    try:
-        yield
-    finally:
-        spark.conf.set(_ENABLED, str(before))
+def switch_off_rapids(spark: SparkSession) -> dict[str, str]:
+    """Return the settings that leave queries to Spark itself. The Accelerator fails to plan any with an Observation."""
+    return {"spark.rapids.sql.enabled": "false"} if has_rapids(partial(cluster_setting, spark)) else {}
