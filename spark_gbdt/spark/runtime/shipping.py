@@ -86,4 +86,4 @@ def _make_archive() -> tuple[bytes, str]:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in read_package_files():
             archive.writestr(name, content)
-    return zlib.compress(buffer.getvalue(), 4), hashlib.sha256(buffer.getvalue()).hexdigest()[:16]
+    return zlib.compress(buffer.getvalue()), hashlib.sha256(buffer.getvalue()).hexdigest()[:16]
