@@ -1,13 +1,12 @@
 """Judges an application's settings. These functions need no running Spark."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from spark_gbdt.cli.doctor.findings import Finding
 from spark_gbdt.spark.driver.cluster import Cluster, describe_idle_limit
 from spark_gbdt.spark.executor.container import find_container
 from spark_gbdt.spark.runtime.rapids import describe_full_pool, has_rapids
-
-Setting = Callable[[str, str], str]  # takes a key and a default
+from spark_gbdt.spark.runtime.session import Setting
 
 _MIN_OVERHEAD_MB = 2048  # Spark's default of a tenth of the heap is meant for the JVM alone
 

@@ -1,15 +1,12 @@
 """Shares the executors' GPUs with the RAPIDS Accelerator, and keeps from it the queries that it cannot plan."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 from pyspark.sql import SparkSession
 
-from spark_gbdt.spark.runtime.session import cluster_setting
+from spark_gbdt.spark.runtime.session import Setting, cluster_setting
 from spark_gbdt.spark.runtime.sizes import parse_bytes
-
-Setting = Callable[[str, str], str]  # takes a key and a default
 
 logger = logging.getLogger("spark_gbdt")
 

@@ -1,6 +1,7 @@
 """Hides the differences between classic and Connect sessions: their versions, settings and errors."""
 
 import re
+from collections.abc import Callable
 
 import pyspark
 from pyspark.errors import PySparkException
@@ -33,6 +34,9 @@ def release(spark: SparkSession) -> tuple[int, ...]:
             f"{versions[1]}. Use a classic session."
         )
     return oldest
+
+
+Setting = Callable[[str, str], str]  # `cluster_setting` for one session: takes a key and a default
 
 
 def cluster_setting(spark: SparkSession, key: str, default: str = "", if_hidden: str | None = None) -> str:

@@ -28,9 +28,8 @@ def choose_bag(plan: FitPlan, trials: Trials) -> FitPlan:
     settings, sketched = plan.settings, trials.sketched
     candidates, standard = list_portfolio(plan, sketched.dataset)
     limit = min(plan.rounds, _MAX_TRIAL_ROUNDS)
-    judged = apply_changes(plan, {name: value for name, value in candidates[0].items() if name == "vector_leaves"})
     if settings.early_stopping_rounds:
-        judged = _judge_by(judged, settings.early_stopping_metric or plan.metrics[0])
+        judged = _judge_by(plan, candidates[0], settings.early_stopping_metric or plan.metrics[0])
         findings = BagSearch(judged, candidates, trials, limit).run([None], 1, 1)
         return _record(plan, findings, sum(sketched.dataset.rows), 1.0, "validation rows")
     assert sketched.holdout is not None
@@ -41,8 +40,7 @@ def choose_bag(plan: FitPlan, trials: Trials) -> FitPlan:
     if sketched.holdout.leaks:  # the trials would pick the candidates that learn rows by heart
         candidates, facts["limit_for_copies"] = limit_for_copies(plan, candidates, sketched.holdout)
         limit, standard = min(limit, facts["limit_for_copies"]), 1
-        judged = apply_changes(plan, {name: value for name, value in candidates[0].items() if name == "vector_leaves"})
-    search = BagSearch(_judge_by(judged, name_loss(plan.objective)), candidates, trials, limit)
+    search = BagSearch(_judge_by(plan, candidates[0], name_loss(plan.objective)), candidates, trials, limit)
     findings = search.run(folds, standard, len(sketched.holdout.make_folds(settings.validation_fraction)))
     folds, rows = folds[: findings.folds], sum(sketched.dataset.rows)
     facts |= {"folds": len(folds), "held_out_rows": sum(fold.held_out_rows for fold in folds)}
@@ -50,8 +48,9 @@ def choose_bag(plan: FitPlan, trials: Trials) -> FitPlan:
     return _record(plan, findings, rows, growth, "latest rows" if folds[0].is_by_time else "random rows", **facts)
 
 
-def _judge_by(plan: FitPlan, metric: str) -> FitPlan:
-    """Return the plan with this one metric."""
+def _judge_by(plan: FitPlan, candidate: Changes, metric: str) -> FitPlan:
+    """Return the plan with this one metric, and with the kind of leaves that all candidates share."""
+    plan = apply_changes(plan, {name: value for name, value in candidate.items() if name == "vector_leaves"})
     function = plan.settings.custom_metric if metric == "custom" else None
     return replace(plan, settings=replace(plan.settings, custom_metric=function), metrics=[metric])
 
